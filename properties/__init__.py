@@ -1,0 +1,1 @@
+"""The search: a scenario grammar, campaigns, shrinking, and the gate."""

@@ -1,0 +1,29 @@
+"""The source of a grammar's choices: a seeded generator here, Hypothesis in `strategies`."""
+
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Choices:
+    """The grammar lists its plainest option first, which is where Hypothesis shrinks to."""
+
+    def integer(self, low: int, high: int) -> int:
+        raise NotImplementedError
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[self.integer(0, len(options) - 1)]
+
+    def chance(self, percent: int) -> bool:
+        return self.integer(0, 99) >= 100 - percent
+
+
+class SeededChoices(Choices):
+    def __init__(self, seed: str) -> None:
+        # `random()` is the one method whose sequence Python promises never to change.
+        self._random = random.Random(seed).random
+
+    def integer(self, low: int, high: int) -> int:
+        return low + int(self._random() * (high - low + 1))

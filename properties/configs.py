@@ -1,0 +1,195 @@
+"""The grammar of configurations: small sizes, tight pools and a random subset of features."""
+
+from collections.abc import Collection
+from typing import get_args
+
+from msgspec.structs import replace
+
+from pagedcheck.properties.choices import Choices
+from pagedcheck.spec.config import PD_CONNECTORS, CacheGroup, Config, ConnectorConfig, NodeConfig
+from pagedcheck.spec.drafters import Drafter, lookahead
+from pagedcheck.spec.features import MODELLED, PREREQUISITES
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.legality import min_budget
+
+_CONNECTOR_FEATURES = ("pd", "connector", "offloading")
+# Nearly every server runs these, and most other features act through them.
+_COMMON_FEATURES = ("prefix-cache", "chunked-prefill", "spec", "async")
+# Each of these changes the model, and so splits the search rather than adding to it.
+_MODEL_FEATURES = ("sliding-window", "chunked-local", "mamba", "cross-attention")
+
+
+def draw_features(choose: Choices, allowed: Collection[str]) -> frozenset[str]:
+    """Swarm testing: one feature left out often uncovers what another would hide."""
+    density = choose.pick((25, 45, 65)) if len(allowed) > 4 else 70
+    chosen = set()
+    for name in MODELLED:
+        percent = density
+        if name in _COMMON_FEATURES:
+            percent = min(density + 20, 85)
+        elif name in _MODEL_FEATURES and len(allowed) > 8:
+            percent = density // 2
+        if name in allowed and choose.chance(percent):
+            chosen.add(name)
+    connectors = [name for name in _CONNECTOR_FEATURES if name in chosen]
+    if connectors:
+        chosen -= set(connectors) - {choose.pick(connectors)}
+    if "cross-attention" in chosen:
+        chosen -= {"prefix-cache", "pd", "offloading"}
+    if {"mamba", "offloading"} <= chosen:
+        chosen.add("prefix-cache") if "prefix-cache" in allowed else chosen.remove("mamba")
+    if {"mamba", "prefix-cache"} <= chosen:
+        chosen.add("chunked-prefill")
+    if "partial-hits" in chosen and "mamba" in chosen:
+        chosen -= {"sliding-window", "chunked-local"}
+    return frozenset(
+        name
+        for name in chosen
+        if all(chosen.intersection(options) for options in PREREQUISITES.get(name, ()))
+    )
+
+
+def draw_config(choose: Choices, features: frozenset[str]) -> Config:
+    size = choose.pick((4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8))
+    drafter = choose.pick(get_args(Drafter)) if "spec" in features else None
+    groups = _draw_groups(choose, features, size, drafter)
+    connector = _draw_connector(choose, features, groups)
+    most_drafts = min(4, size - 1) if {"mamba", "prefix-cache"} <= features else 4
+    config = Config(
+        max_model_len=max(size * choose.integer(2, 7) + choose.integer(-1, 2), 6),
+        groups=groups,
+        main=_draw_node(choose, features, size, most_drafts),
+        drafter=drafter,
+        connector=connector,
+        match_unit=choose.pick((size // 2, 2, 1)) if "partial-hits" in features else 0,
+    )
+    if "pd" in features:
+        config = _add_prefill_node(choose, features, config, most_drafts)
+    config = make_room(config)
+    nodes = {name: _loosen(choose, Layout(config, name)) for name in config.nodes}
+    config = make_room(replace(config, **nodes))
+    return replace(config, **{name: _pad_pool(choose, n) for name, n in config.nodes.items()})
+
+
+def make_room(config: Config) -> Config:
+    """Raise each budget and pool, and lower each threshold, as far as legality demands."""
+    for name, node in config.nodes.items():
+        threshold = min(node.long_prefill_threshold, config.max_model_len)
+        node = replace(
+            node,
+            token_budget=max(node.token_budget, min_budget(config, Layout(config, name))),
+            long_prefill_threshold=threshold if node.chunked_prefill else 0,
+        )
+        config = replace(config, **{name: node})
+        node = replace(node, num_blocks=max(node.num_blocks, Layout(config, name).min_blocks))
+        config = replace(config, **{name: node})
+    return config
+
+
+def _draw_groups(
+    choose: Choices, features: frozenset[str], size: int, drafter: Drafter | None
+) -> tuple[CacheGroup, ...]:
+    groups = []
+    full_size = size
+    if "sliding-window" in features:
+        window_size = size
+        if features.isdisjoint(("mamba", "chunked-local")):
+            full_size, window_size = choose.pick(((size, size),) * 2 + ((2 * size, size), (size, 2 * size)))
+        groups.append(CacheGroup("sliding-window", window_size, choose.integer(2, 3 * size)))
+    if "chunked-local" in features:
+        groups.append(CacheGroup("chunked-local", size, size * choose.integer(1, 3)))
+    may_stand_alone = len(groups) == 1 and not lookahead(drafter, 1).slots
+    if "mamba" in features:
+        groups.append(CacheGroup("mamba", size))
+    if "cross-attention" in features:
+        groups.append(CacheGroup("cross-attention", size, choose.integer(2, 3 * size)))
+    if may_stand_alone and len(groups) == 1 and choose.chance(25):
+        return tuple(groups)
+    return (CacheGroup("full", full_size), *groups)
+
+
+def _draw_connector(
+    choose: Choices, features: frozenset[str], groups: tuple[CacheGroup, ...]
+) -> ConnectorConfig | None:
+    recompute = "load-failure" in features and choose.chance(60)
+    if "pd" in features:
+        kind = choose.pick(("nixl-pull", *PD_CONNECTORS))
+        return ConnectorConfig(
+            kind,
+            role=choose.pick(("kv_consumer", "kv_both")),
+            recompute_failures=recompute,
+            host_buffer=kind != "mooncake" and choose.chance(30),
+        )
+    if "connector" in features:
+        role = choose.pick(("kv_consumer", "kv_both", "kv_both", "kv_producer"))
+        sends = choose.pick(("never", "finished", "always")) if role != "kv_consumer" else "never"
+        return ConnectorConfig(
+            "simulated",
+            role=role,
+            recompute_failures=recompute,
+            sync_loads=choose.chance(35),
+            rounding=choose.pick(("exact", "down", "up")),
+            delay_sends=sends,
+        )
+    if "offloading" not in features:
+        return None
+    if [group.kind for group in groups] == ["full"] and choose.chance(50):
+        return ConnectorConfig("mooncake-store", role="kv_both")
+    return ConnectorConfig("offloading", role="kv_both", store_blocks=choose.pick((32, 8, 3)))
+
+
+def _draw_node(
+    choose: Choices, features: frozenset[str], size: int, most_drafts: int
+) -> NodeConfig:
+    """A node with no budget and no pool yet."""
+    caching, chunked = "prefix-cache" in features, "chunked-prefill" in features
+    stages = choose.pick((2, 2, 3)) if "pipeline" in features else 1
+    retention = None
+    if caching and not features.isdisjoint(("sliding-window", "mamba")):
+        retention = choose.pick((None, 0, None, 0, 2 * size))
+    return NodeConfig(
+        num_blocks=0,
+        token_budget=0,
+        max_requests=choose.pick((1, 2, 2, 3, 3, 4)),
+        prefix_cache=caching,
+        chunked_prefill=chunked,
+        long_prefill_threshold=choose.integer(1, 2 * size) if chunked and choose.chance(30) else 0,
+        priority="priority" in features,
+        async_steps=(2 if stages == 1 and choose.chance(20) else 1) if "async" in features else 0,
+        pipeline_stages=min(stages, 2) if "async" in features else stages,
+        num_drafts=choose.integer(1, most_drafts) if "spec" in features else 0,
+        admit_whole_prompt=not (chunked and choose.chance(35)),
+        retention_interval=retention,
+        kv_events="kv-events" in features,
+    )
+
+
+def _add_prefill_node(
+    choose: Choices, features: frozenset[str], config: Config, most_drafts: int
+) -> Config:
+    """The two sides differ wherever the handshake lets them: two faults may cancel otherwise."""
+    assert config.connector is not None
+    optional = {"priority", "async", "kv-events"}
+    if "mamba" not in features:
+        optional |= {"prefix-cache", "chunked-prefill"}
+    own = features - {name for name in sorted(optional & features) if choose.chance(25)}
+    if "prefix-cache" not in own:
+        own -= {"kv-events"}
+    prefill = _draw_node(choose, own, min(g.block_size for g in config.groups), most_drafts)
+    if choose.chance(50):
+        prefill = replace(prefill, num_drafts=config.main.num_drafts)
+    if config.connector.kind.startswith("nixl") and "pipeline" in features:
+        main, connector = replace(config.main, pipeline_stages=1), config.connector
+        config = replace(config, main=main, connector=replace(connector, role="kv_consumer"))
+    return replace(config, prefill=prefill)
+
+
+def _loosen(choose: Choices, layout: Layout) -> NodeConfig:
+    node, size = layout.node, layout.groups[0].block_size
+    extra = choose.pick((1, size, 2 * size, 3 * size, layout.max_model_len))
+    return replace(node, token_budget=node.token_budget + choose.integer(0, extra))
+
+
+def _pad_pool(choose: Choices, node: NodeConfig) -> NodeConfig:
+    extra = choose.pick((0, 2, node.num_blocks // 2, node.num_blocks, 3 * node.num_blocks))
+    return replace(node, num_blocks=node.num_blocks + choose.integer(0, extra))

@@ -1,0 +1,145 @@
+"""The grammar of events: prompts that share prefixes, with lengths around block edges."""
+
+from collections.abc import Callable, Collection
+
+from pagedcheck.properties.choices import Choices, SeededChoices
+from pagedcheck.properties.configs import draw_config, draw_features
+from pagedcheck.spec.config import Config, NodeName
+from pagedcheck.spec.scenario import (
+    Abort,
+    Arrive,
+    Event,
+    Land,
+    ResetCache,
+    Scenario,
+    Tick,
+    WarmUp,
+    text_token,
+)
+
+_DEVIATIONS = (1, 2, 3)
+"""Tokens that leave the common text. Few, so that two requests often leave it alike."""
+
+
+class History:
+    """Draws the events of one episode, each in the light of the requests so far."""
+
+    def __init__(self, config: Config, features: frozenset[str]) -> None:
+        self.config = config
+        self.features = features
+        self.arrivals: list[Arrive] = []
+        self.unit = config.match_unit or min(group.block_size for group in config.groups)
+        self.num_drafts = max(node.num_drafts for node in config.nodes.values())
+
+    def _near_edge(self, choose: Choices, limit: int) -> int:
+        """A number from 1 to `limit`, most often within a draft window of a block edge."""
+        if choose.chance(25):
+            return choose.integer(1, limit)
+        reach = choose.pick((1, 1, 1 + self.num_drafts))
+        edge = self.unit * choose.integer(0, limit // self.unit)
+        return min(max(edge + choose.integer(-reach, reach), 1), limit)
+
+    def _prompt(self, choose: Choices) -> tuple[int, ...]:
+        limit = self.config.max_model_len - 1
+        text: list[int] = []
+        if self.arrivals and choose.chance(70):
+            earlier = choose.pick(self.arrivals)
+            if choose.chance(40):
+                return earlier.prompt
+            text = [*earlier.prompt, *earlier.samples]  # The next turn, or a sibling.
+        length = self._near_edge(choose, limit if choose.chance(65) else max(limit // 2, 1))
+        text = text[:length] + [text_token(position) for position in range(len(text), length)]
+        if choose.chance(55):
+            position = self._near_edge(choose, length) - 1 if choose.chance(65) else 0
+            text[position] = choose.pick(_DEVIATIONS)
+        elif choose.chance(10):
+            text = [text[position % self.unit] for position in range(length)]
+        return tuple(text)
+
+    def _draft_counts(self, choose: Choices) -> tuple[int, ...]:
+        return tuple(choose.integer(0, self.num_drafts) for _ in range(choose.integer(1, 3)))
+
+    def arrive(self, choose: Choices) -> Arrive:
+        features, limit = self.features, self.config.max_model_len
+        prompt = self._prompt(choose)
+        max_tokens = choose.integer(1, choose.pick((1, 3, 2 * self.unit + 2, limit)))
+        simulated, drafts = "connector" in features, self.num_drafts > 0
+        fails = "load-failure" in features and choose.chance(40)
+        arrive = Arrive(
+            request=_name(len(self.arrivals)),
+            prompt=prompt,
+            max_tokens=max_tokens,
+            min_tokens=choose.integer(1, max_tokens) if choose.chance(10) else 0,
+            samples=(choose.pick(_DEVIATIONS),) if choose.chance(25) else (),
+            stop_at=choose.integer(0, max_tokens - 1) if choose.chance(25) else None,
+            priority=choose.integer(0, 2) if "priority" in features else 0,
+            salt=choose.pick(("x", "y")) if choose.chance(6) else None,
+            accepts=self._draft_counts(choose) if drafts else (0,),
+            proposes=self._draft_counts(choose) if drafts and choose.chance(40) else (),
+            disaggregated="pd" in features and choose.chance(80),
+            external_tokens=self._external(choose, len(prompt)) if simulated else 0,
+            deferred_lookups=choose.integer(1, 3) if simulated and choose.chance(20) else 0,
+            load_failure=choose.pick(("first-block", "last-block", "request")) if fails else "none",
+        )
+        self.arrivals.append(arrive)
+        return arrive
+
+    def _external(self, choose: Choices, prompt_len: int) -> int:
+        return choose.pick((0, prompt_len, self._near_edge(choose, prompt_len)))
+
+    def _node(self, choose: Choices) -> NodeName:
+        return choose.pick(tuple(self.config.nodes))
+
+    def tick(self, choose: Choices) -> Tick:
+        return Tick(choose.pick((1, 1, 1, 2, 3, 6)), self._node(choose))
+
+    def land(self, choose: Choices) -> Land:
+        return Land(choose.integer(0, 3) if choose.chance(55) else None)
+
+    def abort(self, choose: Choices) -> Abort:
+        # The newest requests are the likeliest to be live.
+        back = choose.integer(1, max(min(len(self.arrivals), 3), 1))
+        return Abort(_name(max(len(self.arrivals) - back, 0)), mid_step=choose.chance(30))
+
+    def reset_cache(self, choose: Choices) -> ResetCache:
+        return ResetCache(choose.chance(60), self._node(choose))
+
+    def warm_up(self, choose: Choices) -> WarmUp:
+        return WarmUp(choose.pick(("save-restore", "null-block")), raises=choose.chance(30))
+
+    def draw_events(self, choose: Choices) -> tuple[Event, ...]:
+        # Each episode has its own mix, from crowded to sparse.
+        kinds: list[Callable[[Choices], Event]] = [self.arrive] * choose.pick((3, 5, 8))
+        kinds += [self.tick] * 8 * len(self.config.nodes)
+        kinds += [self.abort] * choose.pick((0, 0, 1, 2))
+        if self.config.connector is not None:
+            kinds += [self.land] * choose.pick((2, 4, 8)) * len(self.config.nodes)
+        if "cache-reset" in self.features:
+            kinds.append(self.reset_cache)
+        if "warm-up" in self.features:
+            kinds.append(self.warm_up)
+        count = choose.integer(8, 40) * len(self.config.nodes)
+        return (self.arrive(choose), *(choose.pick(kinds)(choose) for _ in range(count)))
+
+
+def _name(index: int) -> str:
+    return chr(ord("a") + index) if index < 26 else f"r{index}"
+
+
+def draw_scenario(choose: Choices, allowed: Collection[str]) -> Scenario:
+    features = draw_features(choose, allowed)
+    config = draw_config(choose, features)
+    return Scenario(config, History(config, features).draw_events(choose))
+
+
+EPISODES_PER_CONFIG = 2
+"""vLLM takes as long to validate a configuration as to run a short episode."""
+
+
+def episode(seed: int, index: int, allowed: Collection[str]) -> Scenario:
+    """Episode `index` of a campaign. It depends on nothing but these arguments."""
+    choose = SeededChoices(f"config {seed} {index // EPISODES_PER_CONFIG}")
+    features = draw_features(choose, allowed)
+    config = draw_config(choose, features)
+    events = History(config, features).draw_events(SeededChoices(f"events {seed} {index}"))
+    return Scenario(config, events)

@@ -1,0 +1,261 @@
+"""Shrinks a failing scenario by moves that know the domain."""
+
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from pagedcheck.properties.configs import make_room
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
+from pagedcheck.spec.drafters import Drafter
+from pagedcheck.spec.features import ingredients_of
+from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick, text_token
+
+Move = Callable[[Scenario], Iterator[Scenario]]
+
+DEFAULT_TRIES = 1500
+
+
+def shrink(
+    scenario: Scenario, still_fails: Callable[[Scenario], bool], max_tries: int = DEFAULT_TRIES
+) -> Scenario:
+    """Greedy descent until no move helps. The result depends only on the arguments."""
+    tried: set[Scenario] = set()
+
+    def improve(move: Move, best: Scenario, skip: int) -> tuple[Scenario, int] | None:
+        size = _size(best)
+        for index, candidate in enumerate(move(best)):
+            if index < skip or len(tried) >= max_tries:
+                continue
+            candidate = replace(candidate, config=make_room(candidate.config))
+            if candidate in tried or _size(candidate) >= size or first_problem(candidate):
+                continue
+            tried.add(candidate)
+            if still_fails(candidate):
+                return candidate, index
+        return None
+
+    while True:
+        before = scenario
+        for move in _MOVES:
+            # After a success, go on from the same place instead of retrying what just failed.
+            position = 0
+            while step := improve(move, scenario, position):
+                scenario, position = step
+        if scenario == before:
+            break
+    renamed = _rename(scenario)
+    return renamed if renamed == scenario or still_fails(renamed) else scenario
+
+
+def _size(scenario: Scenario) -> tuple[int, ...]:
+    config, connector = scenario.config, scenario.config.connector
+    return (
+        len(ingredients_of(scenario)),
+        len(config.nodes) + (connector is not None and connector.kind != "simulated"),
+        len(scenario.events),
+        get_args(Drafter).index(config.drafter) if config.drafter else -1,
+        sum(len(arrive.prompt) for arrive in scenario.arrivals),
+        _weight(msgspec.to_builtins(scenario)),
+    )
+
+
+def _weight(value: object) -> int:
+    """Defaults are left out of the builtin form, so they weigh nothing."""
+    if isinstance(value, dict):
+        return sum(100 + _weight(item) for key, item in value.items() if key != "prompt")
+    if isinstance(value, list | tuple):
+        return sum(1 + _weight(item) for item in value)
+    return abs(value) if isinstance(value, int) else 0
+
+
+def _lower(value: int, floor: int = 0) -> list[int]:
+    return [n for n in dict.fromkeys((floor, value // 2, value - 1)) if floor <= n < value]
+
+
+def _with_events(scenario: Scenario, change: Callable[[Event], Event | None]) -> Scenario:
+    return replace(scenario, events=tuple(filter(None, map(change, scenario.events))))
+
+
+def _with_arrivals(scenario: Scenario, change: Callable[[Arrive], Arrive]) -> Scenario:
+    return _with_events(scenario, lambda e: change(e) if isinstance(e, Arrive) else e)
+
+
+def _with_config(scenario: Scenario, **changes: object) -> Scenario:
+    return replace(scenario, config=replace(scenario.config, **changes))
+
+
+def _on_all_nodes(scenario: Scenario, **changes: object) -> Scenario:
+    nodes = scenario.config.nodes
+    return _with_config(scenario, **{name: replace(nodes[name], **changes) for name in nodes})
+
+
+def _defaults(value: Event | NodeConfig | ConnectorConfig) -> Iterator[dict[str, object]]:
+    for field in msgspec.structs.fields(value):
+        if not field.required and getattr(value, field.name) != field.default:
+            yield {field.name: field.default}
+
+
+# Events
+
+
+def _drop_events(scenario: Scenario) -> Iterator[Scenario]:
+    events = scenario.events
+    for kind in dict.fromkeys(map(type, events)):
+        yield replace(scenario, events=tuple(e for e in events if type(e) is not kind))
+    length = len(events) // 2
+    while length:
+        for end in range(len(events), 0, -length):
+            yield replace(scenario, events=events[: max(end - length, 0)] + events[end:])
+        length //= 2
+
+
+def _merge_ticks(scenario: Scenario) -> Iterator[Scenario]:
+    events = scenario.events
+    for i, (first, second) in enumerate(zip(events, events[1:], strict=False)):
+        if isinstance(first, Tick) and isinstance(second, Tick) and first.node == second.node:
+            merged = replace(first, times=first.times + second.times)
+            yield replace(scenario, events=(*events[:i], merged, *events[i + 2 :]))
+
+
+def _simplify_events(scenario: Scenario) -> Iterator[Scenario]:
+    events = scenario.events
+    for i, event in enumerate(events):
+        for changes in _simpler_fields(event):
+            simpler = replace(event, **changes)
+            yield replace(scenario, events=(*events[:i], simpler, *events[i + 1 :]))
+
+
+def _simpler_fields(event: Event) -> Iterator[dict[str, object]]:
+    yield from _defaults(event)
+    if isinstance(event, Tick):
+        yield from ({"times": times} for times in _lower(event.times, 1))
+    if isinstance(event, Arrive):
+        yield from ({"prompt": event.prompt[:n]} for n in _lower(len(event.prompt), 1))
+        for name in ("max_tokens", "min_tokens", "external_tokens", "deferred_lookups", "stop_at"):
+            yield from ({name: value} for value in _lower(getattr(event, name) or 0))
+        yield from ({"accepts": (count,)} for count in event.accepts)
+
+
+# Features
+
+
+def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
+    config = scenario.config
+    yield from _plainer_connectors(scenario)
+    yield _with_config(_on_all_nodes(scenario, num_drafts=0), drafter=None)
+    yield from (_with_config(scenario, drafter=drafter) for drafter in get_args(Drafter))
+    yield _with_config(scenario, match_unit=0)
+    dense = _with_config(_on_all_nodes(scenario, retention_interval=None), match_unit=0)
+    for i, group in enumerate(config.groups):
+        rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)
+        yield _with_config(scenario, groups=rest)
+        yield _with_config(dense, groups=rest)
+    yield _on_all_nodes(dense, prefix_cache=False, kv_events=False)
+    for node in config.nodes.values():
+        yield from (_on_all_nodes(scenario, **changes) for changes in _defaults(node))
+    # Async scheduling is the plainer way to have steps in flight.
+    for steps in (1, 2):
+        yield _on_all_nodes(scenario, pipeline_stages=1, async_steps=steps)
+    yield _with_arrivals(scenario, lambda arrive: replace(arrive, load_failure="none"))
+
+
+def _plainer_connectors(scenario: Scenario) -> Iterator[Scenario]:
+    config, connector = scenario.config, scenario.config.connector
+    if connector is None:
+        return
+    local = _with_arrivals(scenario, lambda a: replace(a, disaggregated=False, load_failure="none"))
+    for node in config.nodes.values():
+        yield _with_config(local, main=node, prefill=None, connector=None)
+    if config.prefill is not None:
+        yield _with_config(scenario, connector=replace(connector, kind="nixl-pull"))
+        yield _with_config(scenario, prefill=config.main)
+    for changes in _defaults(connector):
+        yield _with_config(scenario, connector=replace(connector, **changes))
+
+
+# Sizes
+
+
+def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
+    """Cut the same positions out of every prompt, so that shared prefixes stay shared."""
+    config = scenario.config
+    size = max(group.block_size for group in config.groups)
+    for block in range(config.max_model_len // size):
+        cut = _without(scenario, range(block * size, (block + 1) * size))
+        yield _with_config(cut, max_model_len=config.max_model_len - size)
+        yield cut
+    unit = min(group.block_size for group in config.groups)
+    for offset in range(unit if unit > 2 and not config.match_unit else 0):
+        positions = range(offset, config.max_model_len, unit)
+        groups = tuple(
+            replace(g, block_size=g.block_size - g.block_size // unit, window=g.window - g.window // unit)
+            for g in config.groups
+        )
+        limit = config.max_model_len - len(positions)
+        yield _with_config(_without(scenario, positions), groups=groups, max_model_len=limit)
+    longest = max((len(arrive.prompt) for arrive in scenario.arrivals), default=0)
+    for length in range(longest - 1, 0, -1):
+        yield _without(scenario, range(length, longest))
+
+
+def _without(scenario: Scenario, positions: range) -> Scenario:
+    def cut(arrive: Arrive) -> Arrive:
+        kept = [(p, token) for p, token in enumerate(arrive.prompt) if p not in positions]
+        prompt = tuple(text_token(i) if t == text_token(p) else t for i, (p, t) in enumerate(kept))
+        external = sum(p not in positions for p in range(arrive.external_tokens))
+        return replace(arrive, prompt=prompt or arrive.prompt[:1], external_tokens=external)
+
+    return _with_arrivals(scenario, cut)
+
+
+def _lower_sizes(scenario: Scenario) -> Iterator[Scenario]:
+    config = scenario.config
+    for name, node in config.nodes.items():
+        for changes in (*_defaults(node), *_lower_node_sizes(node)):
+            yield _with_config(scenario, **{name: replace(node, **changes)})
+    yield from (_with_config(scenario, max_model_len=n) for n in _lower(config.max_model_len, 2))
+    yield from (_with_config(scenario, groups=groups) for groups in _smaller_groups(config))
+
+
+def _lower_node_sizes(node: NodeConfig) -> Iterator[dict[str, object]]:
+    for name in ("num_drafts", "max_requests", "token_budget", "num_blocks", "pipeline_stages"):
+        yield from ({name: value} for value in _lower(getattr(node, name), 1))
+    for name in ("async_steps", "long_prefill_threshold"):
+        yield from ({name: value} for value in _lower(getattr(node, name)))
+
+
+def _smaller_groups(config: Config) -> Iterator[tuple[CacheGroup, ...]]:
+    groups = config.groups
+    for size in (2, min(group.block_size for group in groups)):
+        yield tuple(replace(group, block_size=size) for group in groups)
+    for i, group in enumerate(groups):
+        for window in _lower(group.window, 2):
+            yield (*groups[:i], replace(group, window=window), *groups[i + 1 :])
+
+
+def _rename(scenario: Scenario) -> Scenario:
+    """Call the requests a, b, c... in order of arrival."""
+    arrivals = scenario.arrivals
+    if len(arrivals) > 26:
+        return scenario
+    names = {arrive.request: chr(ord("a") + i) for i, arrive in enumerate(arrivals)}
+
+    def rename(event: Event) -> Event | None:
+        if not isinstance(event, Arrive | Abort):
+            return event
+        return replace(event, request=names[event.request]) if event.request in names else None
+
+    return _with_events(scenario, rename)
+
+
+_MOVES: tuple[Move, ...] = (
+    _drop_events,
+    _drop_features,
+    _merge_ticks,
+    _drop_positions,
+    _simplify_events,
+    _lower_sizes,
+)

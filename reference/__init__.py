@@ -1,0 +1,1 @@
+"""A scheduler and block manager in pure Python that keep every invariant."""

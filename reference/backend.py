@@ -1,0 +1,60 @@
+"""The reference as something that the simulator can run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import wraps
+from types import MappingProxyType
+from typing import ParamSpec, TypeVar
+
+from pagedcheck.reference.engine import ReferenceEngine
+from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
+from pagedcheck.spec.config import STORE_CONNECTORS
+from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.engine import Engine, EngineCrash, WarmUpGuard
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.transfers import Connector
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+GUARDS: Mapping[str, WarmUpGuard] = {
+    "save-restore": save_and_restore,
+    "null-block": write_to_null_block,
+}
+
+
+@dataclass(frozen=True)
+class ReferenceBackend:
+    engine_type: type[ReferenceEngine] = ReferenceEngine
+    guards: Mapping[str, WarmUpGuard] = field(default_factory=lambda: GUARDS)
+    lacks = MappingProxyType({"offloading": "the reference has no offloading connector"})
+
+    def build(self, layout: Layout, connector: Connector | None) -> Engine:
+        config = layout.config
+        if config.connector is not None and config.connector.kind in STORE_CONNECTORS:
+            raise Unsupported(self.lacks["offloading"])
+        depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
+        if len(depths) > 1:
+            self.refuse_unequal_peers()
+        engine = self.engine_type(layout, connector)
+        for call in ("add", "abort", "schedule", "update", "propose", "reset_cache"):
+            setattr(engine, call, _blame_engine(call, getattr(engine, call)))
+        return engine
+
+    def refuse_unequal_peers(self) -> None:
+        raise Unsupported("the reference refuses P/D peers whose hash lookahead differs")
+
+    def warm_up_guard(self, form: str) -> WarmUpGuard:
+        return self.guards[form]
+
+
+def _blame_engine(call: str, method: Callable[P, T]) -> Callable[P, T]:
+    @wraps(method)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            raise EngineCrash(call, error) from error
+
+    return guarded

@@ -1,0 +1,102 @@
+"""One step under construction: its token budget, and how much each request gets of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pagedcheck.reference.caches.base import Span
+from pagedcheck.reference.manager import BlockManager
+from pagedcheck.reference.request import Request
+from pagedcheck.spec import rules
+from pagedcheck.spec.layout import Layout
+
+
+class Chunk(NamedTuple):
+    start: int
+    tokens: int
+    drafts: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.start + self.tokens
+
+
+@dataclass
+class Share:
+    chunk: Chunk
+    blocks: list[list[int]]
+    admitted: bool
+
+
+class Batch:
+    def __init__(self, layout: Layout, blocks: BlockManager, num_requests: int) -> None:
+        self.layout = layout
+        self.blocks = blocks
+        self.shares: dict[Request, Share] = {}
+        # A lone request has nobody to starve. And a cap below what the drafter reads ahead
+        # would leave the last tokens of a prompt unschedulable.
+        threshold = layout.node.long_prefill_threshold if num_requests > 1 else 0
+        self.threshold = max(threshold, layout.lookahead.reads) if threshold else None
+
+    @property
+    def room(self) -> int:
+        """The tokens that one more request could get."""
+        used = sum(share.chunk.tokens for share in self.shares.values())
+        drafter_rows = self.layout.lookahead.inputs * (len(self.shares) + 1)
+        return self.layout.node.token_budget - used - drafter_rows
+
+    def span(self, chunk: Chunk) -> Span:
+        draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len
+        slots = rules.slots_for_step(chunk.start, chunk.tokens, draft_slots, limit)
+        return Span(chunk.start, chunk.end, slots)
+
+    def next_chunk(self, request: Request) -> Chunk:
+        """What a running request gets. It may be nothing."""
+        real = request.goal + request.placeholders - request.computed
+        if real <= 0:
+            return Chunk(request.computed, 0)
+        tokens = self._cut(request, request.computed, real + request.drafts)
+        tokens = min(tokens, self.context_left(request))
+        return Chunk(request.computed, tokens, max(tokens - real, 0))
+
+    def context_left(self, request: Request) -> int:
+        # The last position is kept for the token that the step samples.
+        return self.layout.max_model_len - 1 - request.computed
+
+    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+        """What a request gets on admission. None: it and those behind it wait for the next step."""
+        left = request.goal - start
+        if self.pads(request, start):
+            num_drafts = self.layout.node.num_drafts
+            return Chunk(start, 1 + num_drafts, num_drafts) if num_drafts < self.room else None
+        if not self.layout.node.chunked_prefill and left > self.room:
+            return None
+        return Chunk(start, self._cut(request, start, left))
+
+    def pads(self, request: Request, start: int) -> bool:
+        """Whether a new decode joins as 1+K rows, so that the batch keeps one shape (B1, B2)."""
+        node = self.layout.node
+        running = [other for other, share in self.shares.items() if not share.admitted]
+        return (
+            node.num_drafts > 0
+            and request.known - start == 1
+            and not any(other.prefilling for other in running)
+            and (bool(running) or start > 0)
+            and rules.padding_fits(start, node.num_drafts, self.layout.max_model_len)
+            and self.could_ever_pad()
+        )
+
+    def could_ever_pad(self) -> bool:
+        """Waiting for room makes sense only if an empty step has it."""
+        node = self.layout.node
+        return 1 + node.num_drafts <= node.token_budget - self.layout.lookahead.inputs
+
+    def _cut(self, request: Request, start: int, wanted: int) -> int:
+        tokens = min(wanted, self.room, self.threshold or wanted)
+        if self.layout.node.prefix_cache and start < request.goal - 1:
+            for mamba in self.blocks.mambas:
+                tokens = mamba.chunk_end(request, start, start + tokens) - start
+        return self.leave_lookahead(request, start, tokens)
+
+    def leave_lookahead(self, request: Request, start: int, tokens: int) -> int:
+        reads = self.layout.lookahead.reads
+        return rules.chunk_leaving_lookahead(start, tokens, request.known, reads)

@@ -1,0 +1,131 @@
+"""The attention layers of the simulated model: the target's, and the drafter's."""
+
+from pagedcheck.simulator.memory import Memory
+from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.row import Pass, Row
+from pagedcheck.simulator.story import FAILED, GUESSED, REJECTED
+from pagedcheck.spec.layout import NULL_BLOCK, Layout
+
+DRAFT_GROUP = 0
+"""The drafter's layer shares the block table of the first group."""
+
+_HOW_IT_CAME = {
+    "hit": "took from the prefix cache",
+    "loaded": "got from a connector",
+    "computed": "computed itself",
+}
+
+
+class Attention:
+    def __init__(self, layout: Layout, memory: Memory, observer: Observer) -> None:
+        self.layout = layout
+        self.memory = memory
+        self.observer = observer
+        self.groups = [(i, group) for i, group in enumerate(layout.groups) if group.follows_tokens]
+
+    def write(self, part: Pass, skip_drafts: bool) -> None:
+        good_end = part.good_end
+        stamps = part.row.story.stamps[part.start : good_end]
+        if good_end < part.end:
+            stamps += [REJECTED] * (part.end - good_end)
+        self.write_target(part, stamps)
+        if self.layout.lookahead.has_kv:
+            self._write_drafts(part, skip_drafts)
+
+    def write_target(self, part: Pass, stamps: list[int]) -> None:
+        for index, group in self.groups:
+            self._store(part, index, group.block_size, part.start, stamps, draft=False)
+
+    def _write_drafts(self, part: Pass, skip_drafts: bool) -> None:
+        row, ahead = part.row, self.layout.lookahead
+        known = part.good_end + 1 if part.samples else row.known
+        # A position's draft KV is final once the tokens that it reads ahead are known. After a
+        # sampling step the drafter comes back to the rest; after a prefill chunk it never does.
+        first = min(row.draft_final, part.start)
+        final = max(min(known - ahead.depth, part.good_end), first)
+        end = part.end if skip_drafts else max(part.end, part.good_end + ahead.slots)
+        stamps = row.story.stamps[first + ahead.depth : final + ahead.depth]
+        stamps += [GUESSED] * (min(end, self.layout.max_model_len) - final)
+        size = self.layout.groups[DRAFT_GROUP].block_size
+        self._store(part, DRAFT_GROUP, size, first, stamps, draft=True)
+        row.draft_final = final if part.samples else part.end
+        if row.draft_final > final:
+            row.must_verify = True
+
+    def _store(
+        self, part: Pass, group: int, size: int, start: int, stamps: list[int], draft: bool
+    ) -> None:
+        row, done = part.row, 0
+        table = row.tables[group]
+        entry, offset = divmod(start, size)
+        while done < len(stamps):
+            block = self.memory.open(table[entry], group, part.writer, row)
+            if table[entry] == NULL_BLOCK:
+                row.must_verify = True
+            if block.holds_state_bytes and not draft:
+                block.holds_state_bytes = False
+                self.observer.report(
+                    "content.zeroed",
+                    row.origin(entry * size),
+                    f"Block {table[entry]} held a recurrent state, and {row.name!r} uses it for"
+                    " attention without zeroing. The kernel reads whole blocks, and NaN bytes in"
+                    " the unwritten slots survive its mask.",
+                    [table[entry]],
+                )
+            piece = stamps[done : done + size - offset]
+            (block.draft if draft else block.target)[offset : offset + len(piece)] = piece
+            done, entry, offset = done + len(piece), entry + 1, 0
+
+    def read(self, part: Pass, failure_excused: bool) -> bool:
+        """Verify all that the pass attends to. False: it read a failed load, and is excused."""
+        row = part.row
+        for index, group in self.groups:
+            wrong = self._first_wrong(row, index, group.first_read(part.start), part.good_end, 0)
+            if wrong is not None:
+                if wrong[2] == FAILED and failure_excused:
+                    return False
+                self.observer.fail("content.target-kv", *self._explain(row, wrong, draft=False))
+        if self.layout.lookahead.has_kv and not row.draft_is_stale:
+            depth = self.layout.lookahead.depth
+            wrong = self._first_wrong(row, DRAFT_GROUP, 0, row.draft_final, depth, draft=True)
+            if wrong is not None:
+                # Only the acceptance rate suffers, so the episode goes on.
+                row.draft_is_stale = True
+                self.observer.report("content.draft-kv", *self._explain(row, wrong, draft=True))
+        return True
+
+    def _first_wrong(
+        self, row: Row, group: int, start: int, end: int, depth: int, draft: bool = False
+    ) -> tuple[int, int, int, int] | None:
+        """The position, block, stamp found and stamp expected of the first wrong slot."""
+        size, table, truth = self.layout.groups[group].block_size, row.tables[group], row.story.stamps
+        for entry in range(start // size, -(-end // size)):
+            base, block_id = entry * size, table[entry]
+            low, high = max(start, base), min(end, base + size)
+            block = self.memory.blocks[block_id]
+            block.readers.add(row)
+            slots = block.draft if draft else block.target
+            usable = block.group == group and block_id != NULL_BLOCK
+            if usable and slots[low - base : high - base] == truth[low + depth : high + depth]:
+                continue
+            for position in range(low, high):
+                found = self.memory.stamp(block_id, group, position - base, draft)
+                if not usable or found != truth[position + depth]:
+                    return position, block_id, found, truth[position + depth]
+        return None
+
+    def _explain(
+        self, row: Row, wrong: tuple[int, int, int, int], draft: bool
+    ) -> tuple[str, str, list[int]]:
+        position, block_id, found, expected = wrong
+        origin, describe = row.origin(position), self.observer.stamps.describe
+        reader = f"The drafter of {row.name!r}" if draft else f"Request {row.name!r}"
+        opening = f"{reader} reads position {position}, which it {_HOW_IT_CAME[origin]},"
+        if block_id == NULL_BLOCK:
+            return f"{origin}, null block", f"{opening} from the null block.", [block_id]
+        writer = self.memory.blocks[block_id].writer
+        message = (
+            f"{opening} from block {block_id}. The slot should hold {describe(expected)}, and holds"
+            f" {describe(found)}." + (f" The block was last written by {writer}." if writer else "")
+        )
+        return f"{origin}, failed load" if found == FAILED else origin, message, [block_id]

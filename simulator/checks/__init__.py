@@ -1,0 +1,26 @@
+"""The invariants that are judged at the engine's boundary, one concern a file.
+
+The `content` family needs memory, so the worker and the courier judge it.
+"""
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.events import EventSubscriber
+from pagedcheck.simulator.checks.handover import Handover
+from pagedcheck.simulator.checks.hashes import Hashes
+from pagedcheck.simulator.checks.holding import Holding
+from pagedcheck.simulator.checks.limits import StepLimits
+from pagedcheck.simulator.checks.output import Outputs
+from pagedcheck.simulator.checks.ownership import Ownership
+from pagedcheck.simulator.checks.reuse import Reuse
+
+# A malformed step is reported as such before anything tries to follow its tables.
+BUILT_IN: tuple[type[Check], ...] = (
+    StepLimits,
+    Handover,
+    Ownership,
+    Holding,
+    Outputs,
+    Hashes,
+    Reuse,
+    EventSubscriber,
+)

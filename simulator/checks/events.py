@@ -1,0 +1,98 @@
+"""The `events` family: a subscriber that rebuilds the prefix cache from KV events (C7)."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Launch, Ledger
+from pagedcheck.spec.engine import BlocksRemoved, BlocksStored, Engine
+from pagedcheck.spec.layout import Layout
+
+
+class EventSubscriber(Check):
+    def __init__(self, ledger: Ledger, engine: Engine) -> None:
+        super().__init__(ledger, engine)
+        # Two blocks can have one hash, and each is announced and removed on its own.
+        self.mirror: Counter[tuple[int, Hashable]] = Counter()
+        self.recipes: dict[tuple[int, Hashable], object] = {}
+        self.hashes: dict[object, Hashable] = {}
+        self.reset_pending = False
+
+    @classmethod
+    def applies_to(cls, layout: Layout) -> bool:
+        return layout.node.kv_events
+
+    def on_reset(self) -> None:
+        self.reset_pending = True  # Events go out with the next step's output.
+
+    def on_retire(self, launch: Launch) -> None:
+        self.reset_pending = False
+        for event in self.engine.take_cache_events():
+            self.observer.saw("KV event")
+            if isinstance(event, BlocksStored):
+                self._check_stored(event)
+                self.mirror.update((event.group, block_hash) for block_hash in event.hashes)
+            elif isinstance(event, BlocksRemoved):
+                self.mirror.subtract((event.group, block_hash) for block_hash in event.hashes)
+            else:
+                self.mirror.clear()
+
+    def _malformed(self, signature: str, message: str) -> None:
+        self.observer.report("events.well-formed", signature, f"A stored event {message}")
+
+    def _check_stored(self, event: BlocksStored) -> None:
+        count, size = len(event.hashes), event.block_size
+        depth, keys = self.engine.traits.hash_lookahead, event.extra_keys
+        lookahead = event.lookahead_tokens or [()] * count
+        if not count:
+            return
+        if len(event.tokens) != count * size:
+            self._malformed(
+                "tokens without a hash",
+                f"of group {event.group} has {count} hashes for {len(event.tokens)} tokens in"
+                f" blocks of {size}. A subscriber can't tell which tokens belong to which hash.",
+            )
+        elif keys is not None and (len(keys) != count or not all(map(_is_flat, keys))):
+            self._malformed("extra keys", f"has the extra keys {keys} for {count} blocks.")
+        elif len(lookahead) != count or any(len(tokens) != depth for tokens in lookahead):
+            self._malformed(
+                "lookahead",
+                f"gives the lookahead tokens {event.lookahead_tokens} for {count} hashes, each of"
+                f" which covers {depth}.",
+            )
+        else:
+            parents = [event.parent, *event.hashes]
+            for i, block_hash in enumerate(event.hashes):
+                tokens = tuple(event.tokens[i * size : (i + 1) * size])
+                recipe = (parents[i], tokens, tuple(lookahead[i]), repr(keys[i]) if keys else "None")
+                self._check_recipe(size, block_hash, recipe)
+
+    def _check_recipe(self, size: int, block_hash: Hashable, recipe: object) -> None:
+        """Whatever the hash function is, the event's fields and its hash determine each other."""
+        same_recipe = self.recipes.setdefault((size, block_hash), recipe) == recipe
+        if not same_recipe or self.hashes.setdefault(recipe, block_hash) != block_hash:
+            self._malformed(
+                "hash can't be rebuilt",
+                "has a parent, tokens, lookahead and extra keys that an earlier event gave for"
+                " another hash, or the reverse.",
+            )
+
+    def on_idle(self) -> None:
+        if self.reset_pending:
+            return
+        believed, cached = set(+self.mirror), self.engine.pool.cached()
+        if believed != cached:
+            self.observer.report(
+                "events.mirror-cache",
+                "missed a removal" if believed - cached else "missed a store",
+                f"By the KV events the cache has {len(believed - cached)} entries that it doesn't"
+                f" have, and lacks {len(cached - believed)} that it has.",
+            )
+
+
+def _is_flat(keys: object) -> bool:
+    """One tuple of keys, or None. A key is a scalar, or a media identifier with its offset."""
+    if not isinstance(keys, tuple | list):
+        return keys is None
+    parts = [part for key in keys for part in (key if isinstance(key, tuple | list) else [key])]
+    return all(isinstance(part, str | bytes | int) for part in parts)

@@ -1,0 +1,56 @@
+"""The `holding` family: nobody keeps more than it needs."""
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Job, Launch
+from pagedcheck.spec import rules
+from pagedcheck.spec.layout import NULL_BLOCK
+
+
+class Holding(Check):
+    def on_launch(self, launch: Launch) -> None:
+        for job in launch.jobs:
+            if job.work.blocks is not None:
+                self._check_growth(job)
+
+    def _check_growth(self, job: Job) -> None:
+        layout, tenant = self.layout, job.tenant
+        # A failed load leaves a request the blocks that were to receive it.
+        if self.ledger.may_be_wound_back(tenant):
+            return
+        slots = rules.slots_for_step(tenant.end, 0, layout.lookahead.slots, layout.max_model_len)
+        for index, group in enumerate(layout.groups):
+            table = job.tables[index]
+            if len(table) == job.old_lengths[index]:
+                continue
+            if group.kind == "full":
+                held, allowed = len(table), rules.blocks_for(slots, group.block_size)
+            else:
+                real = self.engine.pool.tables(tenant.name)[index]
+                held, allowed = len(real) - real.count(NULL_BLOCK), layout.max_blocks_held(group)
+                if group.follows_tokens:
+                    # Released at the next allocation, and only up to what is settled.
+                    first = group.first_block(max(tenant.settled - 1, 0))
+                    allowed = rules.blocks_for(slots, group.block_size) - first
+                if held < len(real):
+                    self.observer.saw("released window")
+            if held > allowed:
+                self.observer.report(
+                    "holding.bounded",
+                    group.kind,
+                    f"Request {tenant.name!r} holds {held} {group.kind} blocks of"
+                    f" {group.block_size} with {tenant.end} tokens scheduled, and needs at most"
+                    f" {allowed}.",
+                    table,
+                )
+
+    def on_idle(self) -> None:
+        pool, usable = self.engine.pool, range(1, self.layout.node.num_blocks)
+        if pool.num_free() != len(usable):
+            held = [block for block in usable if not pool.is_free(block)]
+            self.observer.report(
+                "holding.idle-is-empty",
+                "leak" if pool.num_free() < len(usable) else "freed twice",
+                f"Every request and transfer has ended, and the pool counts {pool.num_free()} of"
+                f" {len(usable)} blocks free. Still held: {held}.",
+                held,
+            )

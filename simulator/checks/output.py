@@ -1,0 +1,42 @@
+"""The `output` family: batching must not change what a request emits."""
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Tenant
+from pagedcheck.simulator.story import CORRUPT_TOKEN
+from pagedcheck.spec.engine import Output
+
+
+class Outputs(Check):
+    def on_output(self, tenant: Tenant, output: Output) -> None:
+        story, name, tokens = tenant.story, tenant.name, list(output.tokens)
+        if tenant.finished:
+            message = f"Request {name!r} emits {tokens} after it has ended."
+            self.observer.fail("output.stops-on-time", "after the end", message)
+        expected = story.tokens[tenant.known : tenant.known + len(tokens)]
+        if tokens != expected:
+            corrupt = CORRUPT_TOKEN in tokens and self.ledger.sync_load_failed
+            source = " They were sampled from KV that failed to load." if corrupt else ""
+            self.observer.fail(
+                "output.same-as-alone",
+                "failed load" if corrupt else "",
+                f"After {tenant.emitted} output tokens, {name!r} emits {tokens}. Alone it would"
+                f" emit {expected}.{source}",
+            )
+        total = tenant.emitted + len(tokens)
+        if output.finish == "error":
+            is_right = self.ledger.may_be_wound_back(tenant)
+        elif output.finish == "done":
+            # The proxy discards what a prefill node samples, so it need not sample.
+            is_right = total == story.num_outputs or (tenant.leg == "prefill" and total == 0)
+        else:
+            is_right = total < story.num_outputs
+        if not is_right:
+            late = output.finish != "error" and total >= story.num_outputs
+            verb = {None: "goes on", "done": "ends", "error": "fails"}[output.finish]
+            self.observer.fail(
+                "output.stops-on-time",
+                "late" if late else "early",
+                f"Request {name!r} {verb} after {total} output tokens. With a prompt of"
+                f" {story.prompt_len}, max_tokens {story.arrive.max_tokens} and a context of"
+                f" {self.layout.max_model_len} it should end after {story.num_outputs}.",
+            )

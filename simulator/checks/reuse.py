@@ -1,0 +1,145 @@
+"""The `reuse` family: a cache that never hits is safe, and wrong (C3, C4, C6).
+
+We promise a hit only on blocks that we saw filled and have not seen handed out since, so no
+eviction policy can make this check fail.
+"""
+
+from dataclasses import dataclass
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
+from pagedcheck.spec import rules
+from pagedcheck.spec.engine import Engine
+from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.transfers import Allocated, ConnectorCall
+
+
+@dataclass
+class _Promise:
+    content: int
+    """The stamp of a prefix and its lookahead."""
+    stands: bool = True
+
+
+class Reuse(Check):
+    def __init__(self, ledger: Ledger, engine: Engine) -> None:
+        super().__init__(ledger, engine)
+        self.depth = engine.traits.hash_lookahead
+        self.alignment = self.layout.hit_alignment
+        # Windows and states may be cached sparsely, so only a prompt's checkpoint is promised.
+        self.is_dense = [group.kind for group in self.layout.groups] == ["full"]
+        self.promises: dict[int, _Promise] = {}
+        self.pledges: dict[tuple[Tenant, int], _Promise] = {}
+        """Promises that take effect when a step is retired."""
+        self.resting_on: dict[int, list[_Promise]] = {}
+        self.promised_up_to: dict[tuple[Tenant, int], int] = {}
+
+    @classmethod
+    def applies_to(cls, layout: Layout) -> bool:
+        return layout.node.prefix_cache
+
+    def on_reset(self) -> None:
+        self.promises.clear()
+
+    def on_preempt(self, tenant: Tenant) -> None:
+        # The victim may have been given blocks in this very pass, which no step shows.
+        self.promises.clear()
+        self.pledges.clear()
+
+    def on_connector_call(self, tenant: Tenant, call: ConnectorCall) -> None:
+        if isinstance(call, Allocated) and call.external and tenant.loading:
+            self._note_reassigned(tenant, [0] * len(tenant.tables))
+
+    def on_launch(self, launch: Launch) -> None:
+        for job in launch.jobs:
+            if job.work.blocks is not None:
+                self._note_reassigned(job.tenant, job.old_lengths)
+        for source, target in launch.step.copies:
+            self._void(target)
+            # A copy may take a cached state along with it.
+            self.resting_on[target] = list(self.resting_on.get(source, ()))
+        for job in launch.jobs:
+            if job.work.tokens is not None and self._is_plain(job.tenant):
+                self._check_hit(job)
+            if not self.is_dense and not self.engine.traits.drops_last_hit:
+                self._pledge_checkpoint(job, launch.number)
+
+    def _is_plain(self, tenant: Tenant) -> bool:
+        """Loads skip checkpoints, failures evict, and connectors cut a prefill node's prompts."""
+        failed = self.ledger.may_be_wound_back(tenant)
+        return not (tenant.external or failed or tenant.leg == "prefill")
+
+    def _note_reassigned(self, tenant: Tenant, old_lengths: list[int]) -> None:
+        for group, table, old in zip(self.layout.groups, tenant.tables, old_lengths, strict=True):
+            for block in table[max(old, tenant.hit // group.block_size) :]:
+                self._void(block)
+
+    def _void(self, block: int) -> None:
+        for promise in self.resting_on.pop(block, ()):
+            self.observer.saw("eviction")
+            promise.stands = False
+
+    def _is_promised(self, tenant: Tenant, tokens: int) -> bool:
+        promise = self.promises.get(tenant.story.stamps[tokens + self.depth - 1])
+        return promise is not None and promise.stands
+
+    def _check_hit(self, job: Job) -> None:
+        tenant, step = job.tenant, self.alignment
+        limit = rules.reusable_prefix(tenant.known, self.depth, step)
+        if self.is_dense:
+            due = 0
+            while due < limit and self._is_promised(tenant, due + step):
+                due += step
+            due -= step if self.engine.traits.drops_last_hit else 0
+        else:
+            due = limit if limit and self._is_promised(tenant, limit) else 0
+        if due > 0:
+            self.observer.saw("promised hit")
+        if job.work.start < due:
+            self.observer.report(
+                "reuse.hits-in-full",
+                "prefix" if self.is_dense else "checkpoint",
+                f"Request {tenant.name!r} hits {job.work.start} of its {tenant.known} tokens. An"
+                f" earlier request computed the first {due} with the same lookahead, and none of"
+                " those blocks has been reused since.",
+            )
+
+    def on_retire(self, launch: Launch) -> None:
+        for job in launch.jobs:
+            tenant = job.tenant
+            pledge = self.pledges.pop((tenant, launch.number), None)
+            aborted = tenant.finished and tenant.emitted < tenant.story.num_outputs
+            if aborted or job.epoch != tenant.epoch or not self._is_plain(tenant):
+                continue
+            if self.is_dense:
+                self._promise_blocks(tenant)
+            elif pledge is not None:
+                self.promises[pledge.content] = pledge
+
+    def _promise_blocks(self, tenant: Tenant) -> None:
+        size, key = self.alignment, (tenant, tenant.epoch)
+        computed = min(tenant.settled, tenant.known - 1)
+        end = rules.publishable(computed, tenant.known, self.depth, size)
+        for tokens in range(self.promised_up_to.get(key, 0) + size, end + 1, size):
+            promise = self._rest_on(tenant, tokens, [tenant.tables[0][tokens // size - 1]])
+            self.promises[promise.content] = promise
+            self.promised_up_to[key] = tokens
+
+    def _pledge_checkpoint(self, job: Job, step: int) -> None:
+        """Note the checkpoint's blocks now: by the time the step is retired they may be gone."""
+        tenant = job.tenant
+        tokens = rules.reusable_prefix(tenant.story.prompt_len, self.depth, self.alignment)
+        if job.work.start < tokens <= tenant.end:
+            blocks = [
+                table[entry]
+                for group, table in zip(self.layout.groups, tenant.tables, strict=True)
+                for entry in group.entries_to_resume(tokens)
+            ]
+            self.pledges[tenant, step] = self._rest_on(tenant, tokens, blocks)
+
+    def _rest_on(self, tenant: Tenant, tokens: int, blocks: list[int]) -> _Promise:
+        promise = _Promise(tenant.story.stamps[tokens + self.depth - 1])
+        for block in blocks:
+            if block != NULL_BLOCK:
+                self.resting_on.setdefault(block, []).append(promise)
+        return promise

@@ -1,0 +1,145 @@
+"""A readable record of an episode. It is kept only when a trace is explained, never in a search."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from pagedcheck.simulator.ledger import Launch
+from pagedcheck.spec.engine import Output, StepResult
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import Abort, Arrive, Event, ResetCache, WarmUp
+from pagedcheck.spec.transfers import (
+    Allocated,
+    Claimed,
+    ConnectorCall,
+    Fetch,
+    Flush,
+    Load,
+    Store,
+    Tables,
+    Transfer,
+)
+
+
+class Line(Struct):
+    request: str = ""
+    what: str = ""
+    blocks: str = ""
+
+
+class Entry(Struct):
+    node: str
+    title: str
+    lines: list[Line] = []
+    step: int = 0
+    written: list[int] = []
+    """The blocks of this node's memory that were written."""
+    holders: dict[int, str] = {}
+    """Afterwards: the requests that need each block of this node."""
+
+
+def _tables(tables: Tables | None) -> str:
+    return " | ".join(" ".join(map(str, table)) or "-" for table in tables or ())
+
+
+def _tokens(tokens: Sequence[int]) -> str:
+    return f"[{' '.join(map(str, tokens[:16]))}{' ...' * (len(tokens) > 16)}]"
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.before_entry = lambda: None
+        """Called when an entry is complete, so that the world can fill in its memory and pool."""
+
+    def begin(self, node: str, title: str, step: int = 0) -> list[Line]:
+        self.before_entry()
+        self.entries.append(Entry(node, title, step=step))
+        return self.entries[-1].lines
+
+    def event(self, node: str, event: Event) -> None:
+        match event:
+            case Arrive():
+                what = f"prompt {_tokens(event.prompt)}, max_tokens {event.max_tokens}"
+                self.begin(node, "arrive").append(Line(event.request, what))
+            case Abort():
+                when = "during the next step" if event.mid_step else ""
+                self.begin(node, "abort").append(Line(event.request, when))
+            case ResetCache():
+                what = "preempting running requests" if event.preempt else ""
+                self.begin(node, "reset cache").append(Line(what=what))
+            case WarmUp():
+                self.begin(node, "warm-up").append(Line(what=event.guard))
+
+    def landing(self, node: str, label: str) -> None:
+        self.begin(node, "land").append(Line(what=label))
+
+    def scheduled(self, layout: Layout, launch: Launch) -> None:
+        step = launch.step
+        lines = self.begin(layout.name, f"step {launch.number}", launch.number)
+        lines += [Line(name, "preempted") for name in sorted(step.preempted)]
+        for work in step.work:
+            end = work.start + work.num_tokens
+            what = f"positions {work.start}-{end - 1}" if work.num_tokens > 1 else f"position {work.start}"
+            if work.num_drafts:
+                what += f", {work.num_drafts} of them drafts"
+            blocks = _tables(work.blocks) if work.blocks and any(work.blocks) else ""
+            if work.tokens is None:
+                lines.append(Line(work.request, what, blocks and f"+ {blocks}"))
+            else:
+                lines.append(Line(work.request, f"admitted, {what}", blocks))
+        if step.zero:
+            lines.append(Line(what="zero", blocks=_tables([step.zero])))
+        lines += [Line(what="copy", blocks=f"{source} to {to}") for source, to in step.copies]
+        lines += map(_transfer, step.transfers)
+
+    def running(self, layout: Layout, launch: Launch) -> None:
+        last = self.entries[-1]
+        if (last.node, last.step) != (layout.name, launch.number):
+            self.begin(layout.name, f"run {launch.number}", launch.number)
+
+    def ran(self, result: StepResult) -> None:
+        lines = self.entries[-1].lines
+        lines += [Line(name, "load reported") for name in result.loaded]
+        lines += [Line(name, "send reported") for name in result.sent]
+        lines += [Line(name, "load reported as failed") for name in result.failed_requests]
+        if result.invalid_blocks:
+            lines.append(Line(what="reported invalid", blocks=_tables([result.invalid_blocks])))
+
+    def emitted(self, outputs: list[Output]) -> None:
+        for output in outputs:
+            ending = {None: "", "done": ", ends", "error": ", fails"}[output.finish]
+            self.entries[-1].lines.append(
+                Line(output.request, f"emits {_tokens(output.tokens)}{ending}")
+            )
+
+    def connector_call(self, call: ConnectorCall) -> None:
+        lines = self.entries[-1].lines
+        if isinstance(call, Claimed):
+            if call.tokens is None:
+                lines.append(Line(call.request, "connector: ask again"))
+        elif isinstance(call, Allocated):
+            if call.external:
+                what = f"allocated to load {call.external} tokens"
+                lines.append(Line(call.request, what, _tables(call.tables)))
+        elif any(call.tables):
+            what = "handed to the connector" + (", which keeps them" if call.kept else "")
+            lines.append(Line(call.request, what, _tables(call.tables)))
+
+
+def _transfer(transfer: Transfer) -> Line:
+    match transfer:
+        case Flush():
+            return Line(what=f"flush of store jobs {sorted(transfer.jobs)}")
+        case Load() | Store():
+            what = "load starts" if isinstance(transfer, Load) else f"store job {transfer.job}"
+            return Line(transfer.request, what, _tables([[block for _, block in transfer.pairs]]))
+        case Fetch():
+            what = f"{'sync' if transfer.sync else 'async'} load of {transfer.start}-{transfer.end - 1}"
+            return Line(transfer.request, what)
+        case _:
+            names = {"Offer": "offered", "Pull": "pulled into", "HostCopy": "copied to the host"}
+            what = names.get(type(transfer).__name__, "send starts")
+            if not any(transfer.blocks):
+                what = "declines the offer"
+            return Line(transfer.request, what, _tables(transfer.blocks))

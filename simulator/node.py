@@ -1,0 +1,238 @@
+"""One engine with its worker and its step queue. The loop mirrors vLLM's `EngineCore`."""
+
+from collections.abc import Callable, Sequence
+
+from pagedcheck.simulator.checks.base import Check, Checks
+from pagedcheck.simulator.connector import SimulatedConnector
+from pagedcheck.simulator.courier import Courier
+from pagedcheck.simulator.journal import Journal
+from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.simulator.network import Network
+from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.worker import Worker
+from pagedcheck.spec.engine import Backend, Leg, Output, StepResult
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.transfers import Allocated, Claimed
+
+
+class Node:
+    def __init__(
+        self,
+        layout: Layout,
+        backend: Backend,
+        network: Network,
+        observer: Observer,
+        check_types: Sequence[type[Check]],
+        journal: Journal | None,
+    ) -> None:
+        self.layout = layout
+        self.observer = observer
+        self.journal = journal
+        connector = layout.config.connector
+        self.has_connector = connector is not None
+        self.simulated = None
+        if connector is not None and connector.kind == "simulated":
+            self.simulated = SimulatedConnector(layout, connector)
+        self.engine = backend.build(layout, self.simulated)
+        self.ledger = Ledger(layout, observer)
+        self.worker = Worker(layout, observer)
+        self.courier = Courier(self.ledger, self.worker, self.engine.traits, network)
+        self.checks = Checks(check_types, self.ledger, self.engine)
+        self.on_launch: Callable[[Launch], None] | None = None
+        self.on_finish: Callable[[Output], None] | None = None
+        self.aborts_mid_step: list[str] = []
+        self.claims: dict[str, Claimed] = {}
+        self.num_steps = 0
+        self.num_busy_steps = 0
+        self.progress = 0
+        """Goes up with each token that a request computes or emits for the first time."""
+
+    def take_focus(self, step: int | None = None) -> None:
+        """Violations from now on belong to this node and step."""
+        self.observer.node, self.observer.step = self.layout.name, step or self.num_steps
+
+    # What clients do
+
+    def add(self, arrive: Arrive, leg: Leg, ticket: object = None) -> None:
+        self.take_focus()
+        self.ledger.add(arrive, leg)
+        if self.simulated is not None:
+            self.simulated.expect(arrive)
+        self.engine.add(arrive, leg, ticket)
+
+    def abort(self, request: str) -> None:
+        tenant = self.ledger.tenants.get(request)
+        if tenant is None or tenant.finished:
+            return
+        self.take_focus()
+        self.observer.saw("abort during a load" if tenant.loading else "abort")
+        self.engine.abort(request)
+        self.ledger.finish(tenant)
+        self._read_connector_calls()
+        self._let_go(tenant)
+
+    def reset_cache(self, preempt: bool) -> None:
+        self.take_focus()
+        succeeded = self.engine.reset_cache(preempt)
+        if preempt:
+            for tenant in self.ledger.tenants.values():
+                if tenant.running:
+                    self._evict(tenant)
+        if succeeded:
+            self.observer.saw("cache reset")
+            for hook in self.checks.on_reset:
+                hook()
+
+    # The engine loop
+
+    def tick(self, force: bool = False) -> None:
+        """`force` schedules a step even if the engine would sleep, as a new arrival would."""
+        queue, launch = self.ledger.queue, None
+        if force or self.engine.has_work():
+            launch = self._launch()
+        queue_has_room = len(queue) < self.engine.traits.steps_in_flight
+        keeps_filling = launch and queue_has_room and (launch.jobs or self.engine.has_work())
+        if queue and not keeps_filling:
+            self._retire()
+        node = self.layout.node
+        if launch and launch.jobs and node.num_drafts and not node.async_steps:
+            self._propose(launch)
+
+    def _launch(self) -> Launch:
+        self.num_steps += 1
+        self.take_focus()
+        ledger = self.ledger
+        step = self.engine.schedule()
+        launch = Launch(self.num_steps, step, [])
+        if self.journal is not None:
+            self.journal.scheduled(self.layout, launch)
+        for name in sorted(step.preempted):
+            if ledger.tenants[name].running:
+                self.observer.saw("preemption")
+                for on_preempt in self.checks.on_preempt:
+                    on_preempt(ledger.tenants[name])
+                self._evict(ledger.tenants[name])
+        ledger.queue.append(launch)
+        if self.has_connector:
+            self._read_connector_calls()
+        launch.jobs = [ledger.book(work) for work in step.work]
+        if step.work:
+            self.num_busy_steps += 1
+        for hook in self.checks.on_launch:
+            hook(launch)
+        if step.transfers:
+            self.courier.start(launch)
+            if self.on_launch is not None:
+                self.on_launch(launch)
+        return launch
+
+    def _retire(self) -> None:
+        # The step runs as late as it can, so that every transfer has had its chance to race it.
+        launch = self.ledger.queue[0]
+        self.take_focus(launch.number)
+        if self.journal is not None:
+            self.journal.running(self.layout, launch)
+        result = self._run(launch)
+        self.ledger.queue.popleft()
+        while self.aborts_mid_step:
+            self.abort(self.aborts_mid_step.pop(0))
+            self.take_focus(launch.number)
+        if self.journal is not None:
+            self.journal.ran(result)
+        outputs = self.engine.update(launch.step, result)
+        if self.journal is not None:
+            self.journal.emitted(outputs)
+        self._settle(launch, result, outputs)
+
+    def _run(self, launch: Launch) -> StepResult:
+        has_transfers = bool(launch.step.transfers)
+        if has_transfers:
+            self.courier.flush(launch)
+        self.worker.prepare(launch)
+        if has_transfers:
+            self.courier.before_forward(launch)
+        result = StepResult(self.worker.forward(launch))
+        if has_transfers:
+            self.courier.after_forward(launch)
+        launch.has_run = True
+        if self.courier.reports:
+            self.courier.collect(launch, result)
+        return result
+
+    def _settle(self, launch: Launch, result: StepResult, outputs: list[Output]) -> None:
+        ledger = self.ledger
+        for job in launch.jobs:
+            ledger.settle(job)
+            if job.computed > job.tenant.furthest:
+                job.tenant.furthest = job.computed
+                self.progress += 1
+        ended = []
+        for output in outputs:
+            tenant = ledger.tenants[output.request]
+            for on_output in self.checks.on_output:
+                on_output(tenant, output)
+            tenant.emitted += len(output.tokens)
+            self.progress += 1
+            if output.finish is not None:
+                ledger.finish(tenant)
+                ended.append(tenant)
+                if output.finish == "done" and self.on_finish is not None:
+                    self.on_finish(output)
+        for hook in self.checks.on_retire:
+            hook(launch)
+        if self.has_connector:
+            self._read_connector_calls()
+            for name in result.loaded:
+                ledger.tenants[name].loading = False
+            for name in result.sent:
+                ledger.tenants[name].sending = False
+            ended += [ledger.tenants[name] for name in (*result.loaded, *result.sent)]
+        for tenant in ended:
+            self._let_go(tenant)
+
+    def _propose(self, launch: Launch) -> None:
+        counts = {}
+        num_drafts = 0 if launch.step.skip_drafts else self.layout.node.num_drafts
+        for job in launch.jobs:
+            tenant, count = job.tenant, num_drafts
+            plan = tenant.story.arrive.proposes
+            if plan and not self.layout.lookahead.slots:
+                count = min(plan[tenant.num_proposals % len(plan)], count)
+                tenant.num_proposals += 1
+            counts[tenant.name] = count
+        self.engine.propose(counts)
+
+    # Bookkeeping
+
+    def _read_connector_calls(self) -> None:
+        for call in self.engine.take_connector_calls():
+            tenant = self.ledger.tenants[call.request]
+            if isinstance(call, Claimed):
+                self.claims[call.request] = call
+            elif isinstance(call, Allocated) and call.external:
+                claim = self.claims[call.request]
+                tenant.hit, tenant.external = claim.local, call.external
+                if claim.is_async:
+                    self.ledger.start_load(tenant, call.tables)
+            if self.journal is not None:
+                self.journal.connector_call(call)
+            for hook in self.checks.on_connector_call:
+                hook(tenant, call)
+
+    def _let_go(self, tenant: Tenant) -> None:
+        """Drop the tables of a request that has no more use for them."""
+        if tenant.loading or tenant.sending:
+            for hook in self.checks.on_linger:
+                hook(tenant)
+        elif tenant.finished or (tenant.load_failed and not tenant.running):
+            self._evict(tenant)
+
+    def _evict(self, tenant: Tenant) -> None:
+        for hook in self.checks.on_release:
+            hook(tenant)
+        self.ledger.evict(tenant)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.ledger.num_unfinished or self.ledger.queue or self.courier.reports)

@@ -1,0 +1,70 @@
+"""The recurrent layers of the simulated model, which follow vLLM's Mamba "align" kernels.
+
+A step runs in the table entry of its last token, so the live state is first copied there. With
+drafts it leaves one state for each prefix of them, in consecutive entries. Afterwards, the state
+at a block boundary that the accepted tokens reached is copied to the entry that ends there.
+"""
+
+from pagedcheck.simulator.memory import Memory
+from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.row import Pass
+from pagedcheck.simulator.story import FAILED, REJECTED
+from pagedcheck.spec import rules
+from pagedcheck.spec.layout import NULL_BLOCK, Layout
+
+
+class Recurrence:
+    def __init__(self, layout: Layout, memory: Memory, observer: Observer) -> None:
+        self.memory = memory
+        self.observer = observer
+        self.groups = [
+            (index, group.block_size)
+            for index, group in enumerate(layout.groups)
+            if group.kind == "mamba"
+        ]
+
+    def read(self, part: Pass) -> None:
+        if part.start == 0:
+            return
+        row = part.row
+        expected = row.story.stamps[part.start - 1]
+        for index, size in self.groups:
+            entry = row.state_entry.get(index, rules.state_index(part.start, size))
+            block_id = row.tables[index][entry + row.state_offset.get(index, 0)]
+            found = self.memory.stamp(block_id, index, 0)
+            if found == expected and block_id != NULL_BLOCK:
+                continue
+            origin, describe = row.origin(part.start - 1), self.observer.stamps.describe
+            opening = f"Request {row.name!r} resumes after {part.start} tokens"
+            if block_id == NULL_BLOCK:
+                message = f"{opening}, and its table has no state for that point."
+                self.observer.fail("content.state", f"{origin}, null block", message, [block_id])
+            writer = self.memory.blocks[block_id].writer or "nobody"
+            self.observer.fail(
+                "content.state",
+                f"{origin}, failed load" if found == FAILED else origin,
+                f"{opening} from the state in block {block_id}. It should be the"
+                f" {describe(expected)}, and is {describe(found)}, last written by {writer}.",
+                [block_id],
+            )
+
+    def write(self, part: Pass) -> None:
+        row = part.row
+        states = row.story.stamps[part.real_end - 1 : part.good_end]
+        states += [REJECTED] * (part.end - part.good_end)
+        for index, size in self.groups:
+            entry = rules.state_index(part.end, size)
+            for offset, stamp in enumerate(states):
+                self._store(part, index, entry + offset, stamp)
+            row.state_entry[index], row.state_offset[index] = entry, part.accepted
+            boundary = rules.round_down(part.good_end, size)
+            if boundary >= part.real_end:
+                home = rules.state_index(boundary, size)
+                self._store(part, index, home, states[boundary - part.real_end])
+                if home == entry:
+                    row.state_offset[index] = 0
+
+    def _store(self, part: Pass, group: int, entry: int, stamp: int) -> None:
+        block = self.memory.open(part.row.tables[group][entry], group, part.writer)
+        block.target[0] = stamp
+        block.holds_state_bytes = True

@@ -1,0 +1,53 @@
+"""What the worker keeps for one request."""
+
+from pagedcheck.simulator.ledger import Job
+
+
+class Row:
+    def __init__(self, job: Job) -> None:
+        work = job.work
+        assert work.tokens is not None and work.blocks is not None
+        self.name = work.request
+        self.story = job.tenant.story
+        self.tables = [list(table) for table in work.blocks]
+        self.known = len(work.tokens)
+        self.computed = work.start
+        self.hit = job.hit
+        self.admitted_at = work.start
+        self.has_drafts = False
+        self.must_verify = True
+        self.draft_final = work.start
+        """Draft KV before this position will not be written again."""
+        self.draft_is_stale = False
+        self.known_before_failure: int | None = None
+        """Set while it runs on a failed load that the scheduler could not yet know of."""
+        # Recurrent groups: the running table entry, and how many entries past it the accepted
+        # drafts have put the live state.
+        self.state_entry: dict[int, int] = {}
+        self.state_offset: dict[int, int] = {}
+
+    def origin(self, position: int) -> str:
+        """How the request came by the KV of this position."""
+        if position >= self.admitted_at:
+            return "computed"
+        return "hit" if position < self.hit else "loaded"
+
+
+class Pass:
+    """One row's part in a forward pass, by the worker's own count."""
+
+    __slots__ = ("accepted", "end", "real_end", "row", "samples", "start", "writer")
+
+    def __init__(self, row: Row, tokens: int, drafts: int, accepted: int, writer: str) -> None:
+        self.row = row
+        self.start = row.computed
+        self.end = row.computed + tokens
+        self.real_end = self.end - drafts
+        self.accepted = accepted
+        self.samples = self.real_end == row.known
+        self.writer = writer
+
+    @property
+    def good_end(self) -> int:
+        """The computed count after the rejected drafts are dropped."""
+        return self.real_end + self.accepted

@@ -1,0 +1,35 @@
+"""Turns a scheduler that loops for ever into an exception."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+PATIENCE_SECONDS = 1.0
+"""CPU time, so that a loaded machine raises no alarm. A step takes about a five-thousandth of it."""
+
+
+class Hang(BaseException):
+    """Not an `Exception`, so that the code under test does not swallow it."""
+
+
+@contextmanager
+def watchdog(heartbeat: Callable[[], object]) -> Iterator[None]:
+    """Raise `Hang` if `heartbeat` gives the same value for two whole periods."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Signals reach only the main thread.
+        return
+    beats: list[object] = []
+
+    def look(*_: object) -> None:
+        beats[:] = [*beats[-2:], heartbeat()]
+        if beats == [beats[-1]] * 3:
+            raise Hang
+
+    previous = signal.signal(signal.SIGVTALRM, look)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)

@@ -1,0 +1,112 @@
+"""The simulated worker. Like the real one, it knows only what the scheduler's steps told it."""
+
+from pagedcheck.simulator.attention import Attention
+from pagedcheck.simulator.ledger import Job, Launch
+from pagedcheck.simulator.memory import Block, Memory
+from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.recurrence import Recurrence
+from pagedcheck.simulator.row import Pass, Row
+from pagedcheck.simulator.story import CORRUPT_TOKEN, FAILED
+from pagedcheck.spec.layout import Layout
+
+_ZEROS = Block()
+
+
+class Worker:
+    def __init__(self, layout: Layout, observer: Observer) -> None:
+        self.observer = observer
+        self.memory = Memory(layout)
+        self.attention = Attention(layout, self.memory, observer)
+        self.recurrence = Recurrence(layout, self.memory, observer) if layout.recurrent else None
+        self.rows: dict[str, Row] = {}
+        self.failure_excused_until = 0
+        """The last step that was scheduled before the scheduler heard of a failed sync load."""
+
+    def prepare(self, launch: Launch) -> None:
+        """All that comes before the forward pass, in the real worker's order."""
+        step, memory = launch.step, self.memory
+        for name in (*step.finished, *step.preempted):
+            self.rows.pop(name, None)
+        for job in launch.jobs:
+            work = job.work
+            if work.tokens is not None:
+                self.rows[work.request] = Row(job)
+            elif work.blocks is not None:
+                for table, blocks in zip(self.rows[work.request].tables, work.blocks, strict=True):
+                    table += blocks
+        for block in step.zero:
+            memory.overwrite(block, _ZEROS, f"the zeroing in step {launch.number}")
+        sources = [memory.blocks[source].snapshot() for source, _ in step.copies]
+        for (source, target), content in zip(step.copies, sources, strict=True):
+            memory.overwrite(target, content, f"a copy of block {source} in step {launch.number}")
+
+    def forward(self, launch: Launch) -> dict[str, list[int]]:
+        """Run the model. Returns the sampled tokens."""
+        parts = [self._plan(job, launch.number) for job in launch.jobs]
+        if self.recurrence is not None:
+            for part in parts:
+                self.recurrence.read(part)
+            for part in parts:
+                self.recurrence.write(part)
+        # Within an attention layer every write precedes every read.
+        for part in parts:
+            self.attention.write(part, launch.step.skip_drafts)
+
+        sampled = {}
+        for job, part in zip(launch.jobs, parts, strict=True):
+            row = part.row
+            if row.must_verify:
+                row.must_verify = False
+                if not self.attention.read(part, launch.number <= self.failure_excused_until):
+                    self._corrupt(part)
+            job.computed = row.computed = part.good_end
+            row.has_drafts = part.samples and not launch.step.skip_drafts
+            if part.samples:
+                tokens = row.story.tokens[row.known : part.good_end + 1]
+                corrupt = row.known_before_failure is not None
+                sampled[row.name] = [CORRUPT_TOKEN] * len(tokens) if corrupt else tokens
+                row.known = part.good_end + 1
+        return sampled
+
+    def _corrupt(self, part: Pass) -> None:
+        row = part.row
+        self.attention.write_target(part, [FAILED] * (part.end - part.start))
+        row.must_verify = True
+        if row.known_before_failure is None:
+            row.known_before_failure = row.known
+
+    def _plan(self, job: Job, number: int) -> Pass:
+        work, row, tenant = job.work, self.rows[job.work.request], job.tenant
+        if row.known_before_failure is not None and number > self.failure_excused_until:
+            self._rewind(row, work.start)
+        if not 0 <= work.start - row.computed <= job.slack:
+            self.observer.fail(
+                "step.continues",
+                "ahead" if work.start > row.computed else "behind",
+                f"The scheduler starts {row.name!r} at position {work.start}, but the worker has"
+                f" computed {row.computed} tokens of it.",
+            )
+        accepted = 0
+        if work.num_drafts and row.has_drafts:
+            plan = row.story.arrive.accepts
+            accepted = min(plan[tenant.num_verifications % len(plan)], work.num_drafts)
+            tenant.num_verifications += 1
+            self.observer.saw("accepted draft" if accepted == work.num_drafts else "rejected draft")
+        writer = f"{row.name!r} in step {number}"
+        part = Pass(row, work.num_tokens, work.num_drafts, accepted, writer)
+        if part.real_end > row.known or (work.num_drafts and not part.samples):
+            self.observer.fail(
+                "step.continues",
+                "unknown tokens" if part.real_end > row.known else "drafts inside the prompt",
+                f"The step runs {row.name!r} up to position {part.real_end} and then"
+                f" {work.num_drafts} drafts, but {row.known} of its tokens are known.",
+            )
+        return part
+
+    def _rewind(self, row: Row, start: int) -> None:
+        """The scheduler has heard of the failure: take its count, and forget what was sampled."""
+        assert row.known_before_failure is not None
+        row.known, row.known_before_failure = row.known_before_failure, None
+        row.computed = min(row.computed, start)
+        row.admitted_at = min(row.admitted_at, start)
+        row.has_drafts = False

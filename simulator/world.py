@@ -1,0 +1,204 @@
+"""Plays a scenario on an engine and says what broke."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+from pagedcheck.simulator.checks import BUILT_IN
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.progress import report_stall
+from pagedcheck.simulator.journal import Entry, Journal
+from pagedcheck.simulator.link import Link
+from pagedcheck.simulator.network import InFlight, Network
+from pagedcheck.simulator.node import Node
+from pagedcheck.simulator.observer import EpisodeOver, Observer
+from pagedcheck.simulator.warm_up import warm_up
+from pagedcheck.simulator.watchdog import Hang, watchdog
+from pagedcheck.spec.config import Config
+from pagedcheck.spec.engine import Backend, EngineCrash
+from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, ResetCache, Scenario, Tick, WarmUp
+
+EMPTY_ROUNDS = 24
+"""Rounds in which nothing runs or lands before the engine counts as stalled. Deferred lookups
+and the steps in flight account for at most 10 and 16."""
+
+
+class Outcome(Struct):
+    violations: list[Violation]
+    steps: int = 0
+    situations: dict[str, int] = {}
+    journal: list[Entry] = []
+
+
+def play(
+    scenario: Scenario, backend: Backend, checks: Sequence[type[Check]] = (), record: bool = False
+) -> Outcome:
+    """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
+    world = World(scenario.config, backend, checks, record)
+    with world.guarded():
+        for event in scenario.events:
+            world.apply(event)
+        world.drain()
+    return world.outcome()
+
+
+class World:
+    def __init__(
+        self,
+        config: Config,
+        backend: Backend,
+        checks: Sequence[type[Check]] = (),
+        record: bool = False,
+    ) -> None:
+        self.config = config
+        self.backend = backend
+        self.observer = Observer()
+        self.network = Network()
+        self.journal = journal = Journal() if record else None
+        self.is_over = False
+        self.num_ticks = 0
+        self.nodes = {
+            name: Node(
+                Layout(config, name), backend, self.network, self.observer, (*BUILT_IN, *checks), journal
+            )
+            for name in config.nodes
+        }
+        self.main = self.nodes["main"]
+        self.link = Link(self.nodes["prefill"], self.main, self.network) if config.prefill else None
+        if journal is not None:
+            journal.before_entry = self._complete_entry
+            for node in self.nodes.values():
+                node.worker.memory.written = []
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Whatever ends the episode inside this block becomes a violation."""
+        try:
+            with watchdog(lambda: self.num_ticks):
+                yield
+            return
+        except EpisodeOver:
+            pass
+        except EngineCrash as crash:
+            error = type(crash.error).__name__
+            detail = f": {crash.error}" if str(crash.error) else ""
+            where = f" It was raised at {crash.where}." if crash.where else ""
+            self.observer.report(
+                "crash.no-exception",
+                f"{error} in {crash.call}",
+                f"The scheduler's {crash.call} raised {error}{detail}, which stops the engine.{where}",
+                culprit="connector" if crash.in_connector else "scheduler",
+            )
+        except Hang:
+            message = "A call into the scheduler used seconds of CPU time without returning."
+            self.observer.report("progress.call-returns", "", message)
+        self.is_over = True
+
+    def apply(self, event: Event) -> None:
+        node = self._node_for(event)
+        if self.journal is not None:
+            self.journal.event(node.layout.name, event)
+        match event:
+            case Tick():
+                for _ in range(event.times):
+                    self._tick(node)
+            case Arrive():
+                if self.link is not None and event.disaggregated:
+                    self.link.arrive(event)
+                else:
+                    node.add(event, "local")
+            case Land():
+                ready = self.network.ready()
+                if ready and event.pick is not None:
+                    ready = [ready[event.pick % len(ready)]]
+                self._land(ready)
+            case Abort(mid_step=True):
+                if event.request in node.ledger.tenants:
+                    node.aborts_mid_step.append(event.request)
+            case Abort():
+                node.abort(event.request)
+            case ResetCache():
+                node.reset_cache(event.preempt)
+            case WarmUp():
+                node.take_focus()
+                warm_up(node.worker, self.backend.warm_up_guard(event.guard), event.raises)
+
+    def _node_for(self, event: Event) -> Node:
+        if self.link is None:
+            return self.main
+        if isinstance(event, Tick | ResetCache):
+            return self.nodes[event.node]
+        if isinstance(event, Abort):
+            return self.link.node_serving(event.request)
+        if isinstance(event, Arrive) and event.disaggregated:
+            return self.link.prefill
+        return self.main
+
+    def _tick(self, node: Node, force: bool = False) -> None:
+        self.num_ticks += 1
+        node.tick(force)
+
+    def _land(self, transfers: list[InFlight]) -> None:
+        for transfer in transfers:
+            if self.journal is not None:
+                self.journal.landing(transfer.node, transfer.label)
+            self.nodes[transfer.node].take_focus()
+            self.network.land(transfer)
+
+    def drain(self) -> None:
+        """Land everything and step until all is idle, or nothing moves any more."""
+        nodes = list(reversed(self.nodes.values()))
+        # A preempted request may recompute its whole context, a token a step, before it advances.
+        patience = EMPTY_ROUNDS + 4 * self.config.max_model_len * max(
+            node.engine.traits.steps_in_flight for node in nodes
+        )
+        empty_rounds = fruitless_rounds = 0
+        while empty_rounds < EMPTY_ROUNDS and fruitless_rounds < patience:
+            if not self.network.in_flight and all(
+                node.is_idle and not node.engine.has_work() for node in nodes
+            ):
+                break
+            landing = self.network.ready()
+            self._land(landing)
+            empty_rounds = 0 if landing else empty_rounds + 1
+            fruitless_rounds += 1
+            for node in nodes:
+                busy_steps, progress = node.num_busy_steps, node.progress
+                self._tick(node, force=bool(node.courier.reports) and not node.ledger.queue)
+                if node.num_busy_steps > busy_steps:
+                    empty_rounds = 0
+                if node.progress > progress:
+                    fruitless_rounds = 0
+        for node in nodes:
+            node.take_focus()
+            if node.ledger.num_unfinished:
+                report_stall(node.ledger, node.engine, spinning=empty_rounds < EMPTY_ROUNDS)
+        for node in nodes:
+            node.take_focus()
+            for hook in node.checks.on_idle:
+                hook()
+
+    def outcome(self) -> Outcome:
+        self._complete_entry()
+        return Outcome(
+            list(self.observer.violations.values()),
+            sum(node.num_steps for node in self.nodes.values()),
+            dict(self.observer.situations),
+            self.journal.entries if self.journal else [],
+        )
+
+    def _complete_entry(self) -> None:
+        if self.journal is None or not self.journal.entries:
+            return
+        entry = self.journal.entries[-1]
+        node = self.nodes[entry.node]
+        entry.written, node.worker.memory.written = node.worker.memory.written or [], []
+        for tenant in node.ledger.tenants.values():
+            for group, table in zip(node.layout.groups, tenant.tables, strict=False):
+                for block in table[group.first_block(tenant.settled) :]:
+                    if block != NULL_BLOCK:
+                        sharers = entry.holders.get(block)
+                        entry.holders[block] = f"{sharers}+{tenant.name}" if sharers else tenant.name

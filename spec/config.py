@@ -1,0 +1,115 @@
+"""The configuration half of a scenario: a model, a connector, and one or two nodes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pagedcheck.spec import rules
+from pagedcheck.spec.drafters import Drafter
+
+GroupKind = Literal["full", "sliding-window", "chunked-local", "mamba", "cross-attention"]
+ConnectorKind = Literal[
+    "simulated", "nixl-pull", "nixl-push", "mooncake", "offloading", "mooncake-store"
+]
+Role = Literal["kv_consumer", "kv_producer", "kv_both"]
+NodeName = Literal["main", "prefill"]
+
+PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
+STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
+
+
+class Data(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A part of a trace. Defaults are left out of files, so a default can never change."""
+
+
+class CacheGroup(Data, frozen=True):
+    kind: GroupKind
+    block_size: int
+    window: int = 0
+    """The sliding window, the local chunk, or the encoder length of cross-attention."""
+
+    @property
+    def follows_tokens(self) -> bool:
+        """Whether the table has one slot for each of the request's tokens."""
+        return self.kind not in ("mamba", "cross-attention")
+
+    def first_read(self, position: int) -> int:
+        """The first position whose KV or state is needed to compute `position`."""
+        if self.kind == "sliding-window":
+            return rules.window_start(position, self.window)
+        if self.kind == "chunked-local":
+            return rules.local_chunk_start(position, self.window)
+        if self.kind == "mamba":
+            return max(position - 1, 0)
+        return 0
+
+    def first_block(self, position: int) -> int:
+        """The first table entry needed to compute `position`. Earlier ones may be released."""
+        return self.first_read(position) // self.block_size
+
+    def entries_to_resume(self, tokens: int) -> range:
+        """The table entries that a request needs in order to go on after `tokens` tokens."""
+        return range(self.first_block(tokens), rules.blocks_for(tokens, self.block_size))
+
+
+class NodeConfig(Data, frozen=True):
+    num_blocks: int
+    """The size of the pool, the null block included."""
+    token_budget: int
+    max_requests: int
+    prefix_cache: bool = False
+    chunked_prefill: bool = False
+    long_prefill_threshold: int = 0
+    priority: bool = False
+    async_steps: int = 0
+    """Steps that async scheduling runs ahead. 0 turns it off."""
+    pipeline_stages: int = 1
+    num_drafts: int = 0
+    admit_whole_prompt: bool = True
+    """Admit a request only if all of its prompt fits, not just its first chunk."""
+    retention_interval: int | None = None
+    """Cache windows and states only at multiples of this. 0: only at prompt ends; None: always."""
+    kv_events: bool = False
+
+    @property
+    def steps_in_flight(self) -> int:
+        return self.pipeline_stages + self.async_steps
+
+
+class ConnectorConfig(Data, frozen=True):
+    kind: ConnectorKind
+    role: Role = "kv_consumer"
+    """The main node's role. A prefill node is the producer, unless this is `kv_both`."""
+    recompute_failures: bool = False
+    """After a failed load, recompute instead of failing the request."""
+    host_buffer: bool = False
+    """NIXL: the prefill node stages KV in host memory."""
+    store_blocks: int = 0
+    """Offloading: the capacity of the CPU tier."""
+    sync_loads: bool = False
+    """Simulated, Mooncake Store: load within the step that first runs the request."""
+    rounding: Literal["exact", "down", "up"] = "exact"
+    """Simulated: what it claims when its tokens end inside a block."""
+    delay_sends: Literal["never", "finished", "always"] = "never"
+    """Simulated: whose blocks it keeps to send. `always` includes aborted requests."""
+
+
+class Config(Data, frozen=True):
+    max_model_len: int
+    groups: tuple[CacheGroup, ...]
+    main: NodeConfig
+    """The only node, or the decode node of a P/D pair."""
+    prefill: NodeConfig | None = None
+    drafter: Drafter | None = None
+    connector: ConnectorConfig | None = None
+    match_unit: int = 0
+    """Partial hits: the hash block size, when it is smaller than every block."""
+
+    @property
+    def nodes(self) -> dict[NodeName, NodeConfig]:
+        if self.prefill is None:
+            return {"main": self.main}
+        return {"main": self.main, "prefill": self.prefill}
+
+    def has_group(self, kind: GroupKind) -> bool:
+        return any(group.kind == kind for group in self.groups)

@@ -1,0 +1,179 @@
+"""The boundary between a scheduler and the world. The reference and real vLLM both fit it."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables, Transfer
+
+Leg = Literal["local", "prefill", "decode"]
+"""The part of a request that a node serves: all of it, or one half of a P/D request."""
+
+
+class Work(Struct):
+    """One request's share of a step."""
+
+    request: str
+    start: int
+    """The scheduler's count of computed tokens. Optimistic while drafts are in flight."""
+    num_tokens: int
+    num_drafts: int
+    blocks: Tables | None
+    """The whole tables on admission. After that, the blocks appended to them."""
+    tokens: Sequence[int] | None = None
+    """Every token known so far. Set only when the request is admitted or resumed."""
+
+
+class Step(Struct):
+    work: list[Work]
+    finished: Collection[str] = ()
+    preempted: Collection[str] = ()
+    zero: Sequence[int] = ()
+    copies: Sequence[tuple[int, int]] = ()
+    """Simultaneous block copies, source first."""
+    transfers: Sequence[Transfer] = ()
+    skip_drafts: bool = False
+    handle: object = None
+    """The engine's own record of the step, returned to it in `update`."""
+
+
+class StepResult(Struct):
+    sampled: dict[str, list[int]] = {}
+    loaded: list[str] = []
+    """Requests whose async load has ended, well or not."""
+    sent: list[str] = []
+    failed_requests: list[str] = []
+    invalid_blocks: list[int] = []
+    jobs: list[int] = []
+    """Store and load jobs that have ended."""
+
+
+class Output(Struct):
+    request: str
+    tokens: Sequence[int]
+    finish: Literal["done", "error"] | None = None
+    ticket: object = None
+    """P/D: what the proxy passes from the prefill node to the decode node."""
+
+
+class BlocksStored(Struct):
+    group: int
+    hashes: Sequence[Hashable]
+    parent: Hashable | None
+    tokens: Sequence[int]
+    block_size: int
+    extra_keys: Sequence[object] | None
+    lookahead_tokens: Sequence[Sequence[int]] | None
+
+
+class BlocksRemoved(Struct):
+    group: int
+    hashes: Sequence[Hashable]
+
+
+class CacheCleared(Struct):
+    pass
+
+
+CacheEvent = BlocksStored | BlocksRemoved | CacheCleared
+
+
+class Traits(Struct, frozen=True):
+    """What an engine says of itself, where releases legally differ."""
+
+    steps_in_flight: int
+    hash_block_size: int
+    hash_lookahead: int
+    drops_last_hit: bool = False
+    """It protects draft KV by dropping the last matched block, not by lookahead hashes."""
+    fails_by_request: bool = True
+    """It understands a load failure that names a request instead of blocks."""
+    fixed_rows: bool = True
+    """Its worker has exactly `max_requests` rows, and frees one only when told to."""
+
+
+class Pool(Protocol):
+    """The only view that checks get of an engine's internals."""
+
+    def num_free(self) -> int: ...
+
+    def is_free(self, block: int) -> bool: ...
+
+    def tables(self, request: str) -> Tables:
+        """What the request holds now. Unlike the worker's copy, released entries are null."""
+
+    def cached(self) -> set[tuple[int, Hashable]]:
+        """The group and hash of every entry in the prefix cache."""
+
+
+class Engine(Protocol):
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def pool(self) -> Pool: ...
+
+    def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None: ...
+
+    def abort(self, request: str) -> None: ...
+
+    def has_work(self) -> bool:
+        """Whether the engine loop would call `schedule` now."""
+
+    def schedule(self) -> Step: ...
+
+    def update(self, step: Step, result: StepResult) -> list[Output]: ...
+
+    def propose(self, num_drafts: Mapping[str, int]) -> None:
+        """Without async scheduling: say how many drafts the worker made for each request."""
+
+    def reset_cache(self, preempt: bool) -> bool: ...
+
+    def hashes(self, request: str) -> Sequence[Hashable]:
+        """The request's block hashes, as connectors see them."""
+
+    def take_connector_calls(self) -> list[ConnectorCall]: ...
+
+    def take_cache_events(self) -> list[CacheEvent]: ...
+
+
+class WorkerTables(Struct):
+    """A worker's block tables, as a dummy run sees them."""
+
+    rows: list[list[list[int]]]
+    """For each request slot, its tables."""
+    staged: list[tuple[int, int, int]]
+    """Appends not yet applied to `rows`: slot, group and block."""
+    null_writes: bool = False
+    """Send every KV write to the null block."""
+
+
+WarmUpGuard = Callable[[WorkerTables], AbstractContextManager[None]]
+
+
+class Backend(Protocol):
+    """A scheduler implementation: the reference, one of its twins, or a vLLM tree."""
+
+    @property
+    def lacks(self) -> Mapping[str, str]:
+        """Features that it can never run, each with the reason."""
+
+    def build(self, layout: Layout, connector: Connector | None) -> Engine:
+        """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""
+
+    def warm_up_guard(self, form: str) -> WarmUpGuard:
+        """What shields live KV from a dummy run. May raise `Unsupported`."""
+
+
+class EngineCrash(Exception):
+    """The code under test raised. Any other exception is pagedcheck's own fault."""
+
+    def __init__(
+        self, call: str, error: BaseException, where: str = "", in_connector: bool = False
+    ) -> None:
+        super().__init__(call, error, where, in_connector)
+        self.call, self.error, self.where, self.in_connector = call, error, where, in_connector

@@ -1,0 +1,13 @@
+"""The ways a run can end without a verdict."""
+
+
+class UsageError(Exception):
+    """The user's input is wrong. The message says what to change."""
+
+
+class CouldNotCheck(Exception):
+    """Something outside the code under test stopped the check: no network, a missing extra."""
+
+
+class Unsupported(Exception):
+    """The engine lacks a feature of this scenario, or refuses its configuration."""

@@ -1,0 +1,104 @@
+"""Feature names, and which of them a scenario uses."""
+
+from collections.abc import Iterable
+
+from pagedcheck.spec.config import PD_CONNECTORS, STORE_CONNECTORS
+from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.scenario import Abort, ResetCache, Scenario, WarmUp
+
+MODELLED = (
+    "prefix-cache",
+    "chunked-prefill",
+    "priority",
+    "async",
+    "pipeline",
+    "spec",
+    "pd",
+    "connector",
+    "load-failure",
+    "offloading",
+    "sliding-window",
+    "chunked-local",
+    "mamba",
+    "partial-hits",
+    "cross-attention",
+    "kv-events",
+    "cache-reset",
+    "warm-up",
+)
+NOT_MODELLED = ("streaming", "multimodal", "lora", "pooling", "structured-output")
+FEATURES = MODELLED + NOT_MODELLED
+
+# A feature works only beside one member of each of its sets.
+PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
+    "load-failure": (("connector", "pd"),),
+    "partial-hits": (("mamba",), ("prefix-cache",)),
+    "kv-events": (("prefix-cache",),),
+    "cache-reset": (("prefix-cache",),),
+}
+
+
+def parse_features(names: Iterable[str]) -> tuple[str, ...]:
+    """Check the names that a user gave, and put them in catalogue order."""
+    chosen = {name.strip() for name in names} - {""}
+    for name in sorted(chosen):
+        if name not in FEATURES:
+            raise UsageError(f"Unknown feature {name!r}. Choose from: {', '.join(FEATURES)}.")
+        for options in PREREQUISITES.get(name, ()):
+            if chosen.isdisjoint(options):
+                raise UsageError(f"Feature {name!r} needs {' or '.join(options)}: add it too.")
+    if {"mamba", "prefix-cache"} <= chosen:
+        chosen.add("chunked-prefill")  # vLLM caches states only at the ends of chunks.
+    return tuple(name for name in FEATURES if name in chosen)
+
+
+def features_of(scenario: Scenario) -> tuple[str, ...]:
+    config = scenario.config
+    nodes = config.nodes.values()
+    connector = config.connector.kind if config.connector else None
+    event_types = set(map(type, scenario.events))
+    used = {
+        "prefix-cache": any(node.prefix_cache for node in nodes),
+        "chunked-prefill": any(node.chunked_prefill for node in nodes),
+        "priority": any(node.priority for node in nodes),
+        "async": any(node.async_steps for node in nodes),
+        "pipeline": any(node.pipeline_stages > 1 for node in nodes),
+        "spec": config.drafter is not None,
+        "pd": connector in PD_CONNECTORS,
+        "connector": connector == "simulated",
+        "load-failure": any(arrive.load_failure != "none" for arrive in scenario.arrivals),
+        "offloading": connector in STORE_CONNECTORS,
+        "sliding-window": config.has_group("sliding-window"),
+        "chunked-local": config.has_group("chunked-local"),
+        "mamba": config.has_group("mamba"),
+        "partial-hits": config.match_unit > 0,
+        "cross-attention": config.has_group("cross-attention"),
+        "kv-events": any(node.kv_events for node in nodes),
+        "cache-reset": ResetCache in event_types,
+        "warm-up": WarmUp in event_types,
+    }
+    return tuple(name for name in MODELLED if used[name])
+
+
+def ingredients_of(scenario: Scenario) -> frozenset[str]:
+    """The features, and the finer choices that tell one cause from another.
+
+    A richer choice has all the ingredients of a plainer one (multi-module MTP has EAGLE's), so a
+    scenario that shows a fault has at least the ingredients of its shrunk form.
+    """
+    config, connector = scenario.config, scenario.config.connector
+    nodes = config.nodes.values()
+    ahead = lookahead(config.drafter, max(node.num_drafts for node in nodes))
+    finer = {
+        "abort": any(isinstance(event, Abort) for event in scenario.events),
+        "prefill-threshold": any(node.long_prefill_threshold for node in nodes),
+        "draft-slots": ahead.slots > 0,
+        "draft-lookahead": ahead.depth > 0,
+        "deep-lookahead": ahead.depth > 1,
+    }
+    if connector is not None:
+        finer["host-buffer"] = connector.host_buffer
+        finer["sync-load"] = connector.sync_loads
+        finer[connector.kind] = connector.kind in ("nixl-push", "mooncake", "mooncake-store")
+    return frozenset(features_of(scenario)) | {name for name, used in finer.items() if used}

@@ -1,0 +1,49 @@
+"""Violations, and the causes by which findings are told apart."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from pagedcheck.spec.features import ingredients_of
+from pagedcheck.spec.scenario import Scenario
+
+Culprit = Literal["scheduler", "connector", "worker"]
+Status = Literal["new", "known", "existing", "fixed"]
+Symptom = tuple[str, str]
+"""An invariant and a signature."""
+
+
+class Violation(Struct, frozen=True):
+    invariant: str
+    signature: str
+    """How it broke, with no block ids, request ids, line numbers or private names."""
+    message: str
+    culprit: Culprit = "scheduler"
+    node: str = "main"
+    step: int = 0
+    blocks: tuple[int, ...] = ()
+    """The blocks at the heart of it, for reports."""
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.invariant, self.signature
+
+
+class Cause(Struct, frozen=True):
+    symptom: Symptom
+    ingredients: frozenset[str]
+
+    def explains(self, other: "Cause") -> bool:
+        """Whether `other` shows the same symptom with all that this cause needs, or more."""
+        return self.symptom == other.symptom and self.ingredients <= other.ingredients
+
+
+class Finding(Struct, frozen=True):
+    scenario: Scenario
+    violation: Violation
+    status: Status = "new"
+    episode: int | None = None
+
+    @property
+    def cause(self) -> Cause:
+        return Cause(self.violation.symptom, ingredients_of(self.scenario))

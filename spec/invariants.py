@@ -1,0 +1,59 @@
+"""The catalogue of invariants, each named `family.claim`."""
+
+CATALOGUE: dict[str, str] = {
+    "transfer.counts-match": (
+        "The prefill and decode tables of an attention group end at the same block, and each pair"
+        " of transferred blocks covers the same positions."
+    ),
+    "transfer.clipped-covers-computed": (
+        "The block ids handed to a connector cover the computed tokens, and no more. State and"
+        " cross-attention groups are handed over whole."
+    ),
+    "hash.lookahead-known": "A block is hashed only once it and its lookahead tokens are known.",
+    "hash.equal-means-equal": (
+        "Equal hashes mean an equal salt, prefix and lookahead; equal content has equal hashes."
+    ),
+    "content.target-kv": "The target model reads only KV that was written for exactly its prefix.",
+    "content.draft-kv": (
+        "The drafter reads only KV that was written for exactly its prefix and lookahead tokens."
+    ),
+    "content.state": "A recurrent layer resumes from the state of exactly its prefix.",
+    "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
+    "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
+    "content.warm-up": "A dummy run changes no block but the null block, and no block table.",
+    "ownership.exclusive": (
+        "A block that one request still needs enters another table only through a cache hit."
+    ),
+    "ownership.held": "No block is free while a table or a transfer needs it.",
+    "ownership.load-is-alone": "No queued step reads or writes a block that an async load fills.",
+    "holding.bounded": "A request holds no more blocks than its cache groups need.",
+    "holding.idle-is-empty": "When the engine is idle every block is free, exactly once.",
+    "step.within-budget": "A step stays within the token budget.",
+    "step.drafts-fit": (
+        "A request has at most K drafts, each with a row of its own after one real token. Padding"
+        " is all or nothing."
+    ),
+    "step.within-context": "No scheduled position lies past the context limit.",
+    "step.slots-reserved": "The tables cover every scheduled position and the drafter's slots.",
+    "step.rows-available": "The worker never holds more requests than it has rows for.",
+    "step.continues": (
+        "A step continues a live request where the worker left it, over tokens that are known."
+    ),
+    "output.same-as-alone": (
+        "A request emits the tokens that it would emit alone, each position once."
+    ),
+    "output.stops-on-time": (
+        "A request ends exactly at its stop token, its max_tokens or the context limit."
+    ),
+    "progress.finishes": "Once arrivals stop and all transfers land, every request ends.",
+    "progress.preemption-frees": "No request is preempted for memory that can't be released yet.",
+    "progress.call-returns": "Every call into the scheduler returns.",
+    "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
+    "events.well-formed": (
+        "A stored event gives each hash its tokens, its lookahead tokens and flat extra keys."
+    ),
+    "events.mirror-cache": "A subscriber that applies the KV events ends up with the cache's keys.",
+    "connector.claim-fits": "A connector claims no more tokens than the request can take.",
+    "crash.no-exception": "The scheduler raises nothing on a legal history.",
+    "crash.process-survives": "The scheduler does not kill its process.",
+}

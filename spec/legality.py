@@ -1,0 +1,190 @@
+"""Which scenarios are legal: those that vLLM accepts and in which every request can finish."""
+
+from collections.abc import Iterator
+
+from pagedcheck.spec.config import PD_CONNECTORS, Config
+from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import Arrive, Land, Scenario, Tick
+
+# Far above any shrunk trace, and low enough that a hostile one can't exhaust a machine.
+MAX_EVENTS = 10_000
+MAX_TICKS = 100_000
+MAX_BLOCKS = 100_000
+MAX_MODEL_LEN = 32_768
+MAX_BLOCK_SIZE = 4_096
+MAX_POOL_SLOTS = 10_000_000
+MAX_REQUEST_SLOTS = 5_000_000
+MAX_GROUPS = 8
+MAX_DRAFTS = 16
+MAX_STEPS_IN_FLIGHT = 8
+MAX_TOKEN = 999_999
+
+Claims = Iterator[tuple[bool, str]]
+
+
+def validate(scenario: Scenario) -> None:
+    problem = first_problem(scenario)
+    if problem is not None:
+        raise UsageError(f"Illegal scenario: {problem}.")
+
+
+def first_problem(scenario: Scenario) -> str | None:
+    # Claims are made lazily, so each may rely on those before it.
+    return next((claim for holds, claim in _claims(scenario) if not holds), None)
+
+
+def min_budget(config: Config, layout: Layout) -> int:
+    """The smallest token budget that vLLM accepts for a node."""
+    node, ahead = layout.node, layout.lookahead
+    drafts_in_parallel = config.drafter in ("dflash", "dspark")
+    return max(
+        1 if node.chunked_prefill else config.max_model_len + ahead.inputs * node.max_requests,
+        node.max_requests * (ahead.slots if drafts_in_parallel else 1) + ahead.inputs,
+        ahead.slots + 1,
+    )
+
+
+def _within(name: str, value: int, low: int, high: int) -> tuple[bool, str]:
+    return low <= value <= high, f"{name} must be from {low} to {high}, not {value}"
+
+
+def _claims(scenario: Scenario) -> Claims:
+    config = scenario.config
+    yield from _model(config)
+    yield from _connector(config)
+    for name in config.nodes:
+        yield from _node(Layout(config, name))
+    yield from _events(scenario)
+
+
+def _model(config: Config) -> Claims:
+    groups = config.groups
+    yield _within("max_model_len", config.max_model_len, 2, MAX_MODEL_LEN)
+    yield _within("the number of groups", len(groups), 1, MAX_GROUPS)
+    for group in groups:
+        yield _within("block_size", group.block_size, 1, MAX_BLOCK_SIZE)
+        if group.kind in ("full", "mamba"):
+            yield group.window == 0, f"a {group.kind} group has no window"
+        else:
+            yield _within("window", group.window, 2, MAX_MODEL_LEN)
+        if group.kind == "chunked-local":
+            yield group.window % group.block_size == 0, "a local chunk must be whole blocks"
+    sizes = {group.block_size for group in groups}
+    yield all(max(sizes) % size == 0 for size in sizes), "block sizes must divide the largest"
+    if config.has_group("mamba") or config.has_group("chunked-local"):
+        yield len(sizes) == 1, "mamba and chunked-local need equal block sizes"
+    if len(groups) > 1 or lookahead(config.drafter, 1).slots:
+        yield groups[0].kind == "full", "a hybrid or drafting model starts with a full group"
+    yield groups[0].follows_tokens, "the first group must be self-attention"
+
+    caching = [node.prefix_cache for node in config.nodes.values()]
+    if config.has_group("mamba"):
+        yield len(set(caching)) == 1, "with mamba both nodes must agree on prefix_cache"
+    if config.has_group("cross-attention"):
+        yield not any(caching), "cross-attention rules out prefix_cache"
+    if config.match_unit:
+        kinds = {group.kind for group in groups}
+        yield kinds == {"full", "mamba"}, "match_unit needs full and mamba groups only"
+        yield all(caching), "match_unit needs prefix_cache"
+        yield _within("match_unit", config.match_unit, 1, min(sizes) - 1)
+        yield min(sizes) % config.match_unit == 0, "match_unit must divide the block size"
+    drafts = [node.num_drafts for node in config.nodes.values()]
+    yield (config.drafter is None) == (not any(drafts)), "drafter and num_drafts go together"
+    if lookahead(config.drafter, 1).slots:
+        yield all(drafts), "both nodes must run a drafter that has weights"
+
+
+def _connector(config: Config) -> Claims:
+    connector = config.connector
+    is_pd = connector is not None and connector.kind in PD_CONNECTORS
+    yield is_pd == (config.prefill is not None), "a P/D connector and a prefill node go together"
+    if connector is None:
+        return
+    kind = connector.kind
+    if is_pd:
+        yield connector.role != "kv_producer", "a decode node can't be kv_producer"
+    if kind.startswith("nixl"):
+        yield config.main.pipeline_stages == 1, "NIXL refuses a pipelined decode node"
+        if connector.role == "kv_both" and config.prefill:
+            yield config.prefill.pipeline_stages == 1, "NIXL refuses a pipelined kv_both node"
+    else:
+        yield not connector.host_buffer, "host_buffer is for NIXL"
+    if kind == "offloading":
+        yield _within("store_blocks", connector.store_blocks, 1, MAX_BLOCKS)
+        yield connector.role == "kv_both", "offloading needs the role kv_both"
+        if config.has_group("mamba"):
+            yield config.main.prefix_cache, "offloading mamba states needs prefix_cache"
+    else:
+        yield connector.store_blocks == 0, "store_blocks is for offloading"
+    if kind == "mooncake-store":
+        kinds = [group.kind for group in config.groups]
+        yield kinds == ["full"], "mooncake-store is modelled for one full group only"
+    if kind != "simulated":
+        plain = connector.rounding == "exact" and connector.delay_sends == "never"
+        yield plain, "rounding and delay_sends are for the simulated connector"
+        yield kind == "mooncake-store" or not connector.sync_loads, f"{kind} has no sync_loads"
+        yield not config.has_group("cross-attention"), f"{kind} can't move cross-attention"
+
+
+def _node(layout: Layout) -> Claims:
+    node, config = layout.node, layout.config
+    yield _within("num_drafts", node.num_drafts, 0, MAX_DRAFTS)
+    yield _within("async_steps", node.async_steps, 0, MAX_STEPS_IN_FLIGHT)
+    yield _within("pipeline_stages", node.pipeline_stages, 1, MAX_STEPS_IN_FLIGHT)
+    yield _within("max_requests", node.max_requests, 1, MAX_EVENTS)
+    yield _within("token_budget", node.token_budget, min_budget(config, layout), MAX_POOL_SLOTS)
+    yield _within("num_blocks", node.num_blocks, layout.min_blocks, MAX_BLOCKS)
+    slots = node.num_blocks * max(group.block_size for group in config.groups)
+    yield _within("num_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
+    longest_threshold = config.max_model_len if node.chunked_prefill else 0
+    yield _within("long_prefill_threshold", node.long_prefill_threshold, 0, longest_threshold)
+    yield node.prefix_cache or not node.kv_events, "kv_events needs prefix_cache"
+    if layout.recurrent and node.prefix_cache:
+        yield node.chunked_prefill, "caching mamba states needs chunked_prefill"
+        # Real blocks are hundreds of tokens, and the kernels save one boundary state a step.
+        smallest = config.groups[0].block_size
+        yield node.num_drafts < smallest, "cached mamba blocks must be longer than num_drafts"
+    if node.retention_interval is not None:
+        sparse = layout.recurrent or config.has_group("sliding-window")
+        yield sparse and node.prefix_cache, "retention_interval is for cached windows or states"
+        yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
+        aligned = node.retention_interval % layout.scheduler_block_size == 0
+        yield aligned, "retention_interval must be whole blocks"
+
+
+def _events(scenario: Scenario) -> Claims:
+    config, arrivals = scenario.config, scenario.arrivals
+    yield _within("the number of events", len(scenario.events), 0, MAX_EVENTS)
+    names = {arrive.request for arrive in arrivals}
+    yield len(names) == len(arrivals), "each request may arrive only once"
+    slots = len(arrivals) * config.max_model_len
+    yield _within("requests times max_model_len", slots, 0, MAX_REQUEST_SLOTS)
+    ticks = 0
+    for event in scenario.events:
+        if isinstance(event, Arrive):
+            yield from _arrival(event, config)
+        elif isinstance(event, Tick):
+            yield _within("times", event.times, 1, MAX_TICKS)
+            ticks += event.times
+        elif isinstance(event, Land) and event.pick is not None:
+            yield _within("pick", event.pick, 0, MAX_EVENTS)
+    yield _within("the number of ticks", ticks, 0, MAX_TICKS)
+
+
+def _arrival(arrive: Arrive, config: Config) -> Claims:
+    yield _within("the length of a request's name", len(arrive.request), 1, 64)
+    yield _within("the length of a prompt", len(arrive.prompt), 1, config.max_model_len - 1)
+    for token in (min(arrive.prompt), max(arrive.prompt), *arrive.samples):
+        yield _within("a token", token, 1, MAX_TOKEN)
+    yield _within("max_tokens", arrive.max_tokens, 1, MAX_MODEL_LEN)
+    yield _within("min_tokens", arrive.min_tokens, 0, arrive.max_tokens)
+    yield _within("stop_at", arrive.stop_at or 0, 0, MAX_MODEL_LEN)
+    yield _within("priority", arrive.priority, -MAX_EVENTS, MAX_EVENTS)
+    yield arrive.salt != "", "a salt must not be empty"
+    yield len(arrive.accepts) > 0, "accepts must not be empty"
+    for count in arrive.accepts + arrive.proposes:
+        yield _within("a draft count", count, 0, MAX_DRAFTS)
+    yield _within("external_tokens", arrive.external_tokens, 0, MAX_MODEL_LEN)
+    yield _within("deferred_lookups", arrive.deferred_lookups, 0, 10)

@@ -1,0 +1,87 @@
+"""A scenario is plain data: a configuration, and events that carry every choice.
+
+An event that no longer applies does nothing, so any part of a scenario is a scenario. After the
+last event the world runs until it is idle.
+"""
+
+from typing import Literal
+
+from pagedcheck.spec.config import Config, Data, NodeName
+
+STOP_TOKEN = 0
+FIRST_TEXT_TOKEN = 10
+
+
+def text_token(position: int) -> int:
+    """The token at `position` of the common text, which prompts and outputs follow by default."""
+    return FIRST_TEXT_TOKEN + position
+
+
+class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
+    """A request arrives."""
+
+    request: str
+    prompt: tuple[int, ...]
+    max_tokens: int = 1
+    min_tokens: int = 0
+    samples: tuple[int, ...] = ()
+    """Its first output tokens. After them it follows the common text."""
+    stop_at: int | None = None
+    """The output position at which it samples a stop token, unless `min_tokens` forbids it."""
+    priority: int = 0
+    salt: str | None = None
+    accepts: tuple[int, ...] = (0,)
+    """How many drafts are right, for each verification in turn. The list repeats."""
+    proposes: tuple[int, ...] = ()
+    """ngram, suffix: how many drafts are found, for each proposal in turn. Empty: all K."""
+    disaggregated: bool = False
+    """P/D: it goes to the prefill node first."""
+    external_tokens: int = 0
+    """Simulated connector: how many of its tokens are held outside."""
+    deferred_lookups: int = 0
+    """Simulated connector: how often the lookup answers "ask again" first."""
+    load_failure: Literal["none", "request", "first-block", "last-block"] = "none"
+    """What fails in its first load."""
+
+
+class Tick(Data, frozen=True, tag="tick", tag_field="event"):
+    """Turns of a node's engine loop: schedule a step, and retire the oldest once the queue fills."""
+
+    times: int = 1
+    node: NodeName = "main"
+
+
+class Land(Data, frozen=True, tag="land", tag_field="event"):
+    """One transfer in flight completes (`pick`, modulo their number), or all of them."""
+
+    pick: int | None = None
+
+
+class Abort(Data, frozen=True, tag="abort", tag_field="event"):
+    request: str
+    mid_step: bool = False
+    """It takes effect while the next step runs, just before that step's output is processed."""
+
+
+class ResetCache(Data, frozen=True, tag="reset-cache", tag_field="event"):
+    preempt: bool = False
+    node: NodeName = "main"
+
+
+class WarmUp(Data, frozen=True, tag="warm-up", tag_field="event"):
+    """The worker makes a dummy run between steps, as it does when expert parallelism rescales."""
+
+    guard: Literal["save-restore", "null-block"] = "save-restore"
+    raises: bool = False
+
+
+Event = Arrive | Tick | Land | Abort | ResetCache | WarmUp
+
+
+class Scenario(Data, frozen=True):
+    config: Config
+    events: tuple[Event, ...]
+
+    @property
+    def arrivals(self) -> list[Arrive]:
+        return [event for event in self.events if isinstance(event, Arrive)]
