@@ -83,11 +83,14 @@ class ReferenceEngine:
         if step.work:
             self.blocks.pool.release(self.scheduler.fences.popleft())
         self.blocks.pool.release(block for copy in step.copies for block in copy)
-        outputs = self._handle_failed_loads(result)
+        failed, outputs = self.failed_loads(result), []
         for work in step.work:
-            output = self._retire(work, result.sampled.get(work.request, []))
-            if output is not None:
-                outputs.append(output)
+            if (request := self.requests.get(work.request)) is None:
+                continue
+            request.in_flight -= work.num_tokens
+            if request.status is not Status.FINISHED and request not in failed:
+                outputs.append(self._retire(request, work, result.sampled.get(work.request, [])))
+        outputs += map(self._recover, failed)
         for name in result.loaded:
             self.receiving.remove(name)
             if self.requests[name].status is Status.LOADING:
@@ -96,15 +99,9 @@ class ReferenceEngine:
         for name in result.sent:
             self.sending.remove(name)
             self.free_if_unused(self.requests[name])
-        return outputs
+        return [output for output in outputs if output is not None]
 
-    def _retire(self, work: Work, sampled: list[int]) -> Output | None:
-        request = self.requests.get(work.request)
-        if request is None:
-            return None
-        request.in_flight -= work.num_tokens
-        if request.status is Status.FINISHED:
-            return None
+    def _retire(self, request: Request, work: Work, sampled: list[int]) -> Output | None:
         if request.stale:
             request.stale -= work.num_tokens
             return None if request.drop_stale else self._emit(request, sampled)
@@ -147,22 +144,24 @@ class ReferenceEngine:
         """So that an abort keeps in the cache what a stop would keep (C6)."""
         self.blocks.publish(request, request.settled)
 
-    def _handle_failed_loads(self, result: StepResult) -> list[Output]:
+    def failed_loads(self, result: StepResult) -> list[Request]:
         """Nothing of a load is cached before it succeeds, so a failure touches one request."""
-        outputs = []
         invalid = set(result.invalid_blocks)
-        for request in self.scheduler.loading + self.scheduler.running:
-            has_invalid = any(not invalid.isdisjoint(table) for table in request.tables)
-            if request.name not in result.failed_requests and not has_invalid:
-                continue
-            connector = self.layout.config.connector
-            if connector is not None and connector.recompute_failures:
-                self.restart(request)
-            else:
-                request.computed = 0
-                self.finish(request, completed=False)
-                outputs.append(Output(request.name, [], "error"))
-        return outputs
+        return [
+            request
+            for request in self.scheduler.loading + self.scheduler.running
+            if request.name in result.failed_requests
+            or any(not invalid.isdisjoint(table) for table in request.tables)
+        ]
+
+    def _recover(self, request: Request) -> Output | None:
+        connector = self.layout.config.connector
+        if connector is not None and connector.recompute_failures:
+            self.restart(request)
+            return None
+        request.computed = 0
+        self.finish(request, completed=False)
+        return Output(request.name, [], "error")
 
     def restart(self, request: Request) -> None:
         if request.status is Status.RUNNING:

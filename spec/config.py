@@ -87,7 +87,7 @@ class ConnectorConfig(Data, frozen=True):
     store_blocks: int = 0
     """Offloading: the capacity of the CPU tier."""
     sync_loads: bool = False
-    """Simulated, Mooncake Store: load within the step that first runs the request."""
+    """Simulated: load within the step that first runs the request."""
     rounding: Literal["exact", "down", "up"] = "exact"
     """Simulated: what it claims when its tokens end inside a block."""
     delay_sends: Literal["never", "finished", "always"] = "never"

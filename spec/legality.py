@@ -123,8 +123,7 @@ def _connector(config: Config) -> Claims:
         yield kinds == ["full"], "mooncake-store is modelled for one full group only"
     if kind != "simulated":
         plain = connector.rounding == "exact" and connector.delay_sends == "never"
-        yield plain, "rounding and delay_sends are for the simulated connector"
-        yield kind == "mooncake-store" or not connector.sync_loads, f"{kind} has no sync_loads"
+        yield plain and not connector.sync_loads, f"{kind} takes no option of the simulated one"
         yield not config.has_group("cross-attention"), f"{kind} can't move cross-attention"
 
 

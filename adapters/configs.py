@@ -1,0 +1,138 @@
+"""Builds vLLM's own config objects for a layout, in the order that its `EngineCore` does."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import vllm.config.vllm
+from vllm.config import CacheConfig, DeviceConfig, KVEventsConfig, SchedulerConfig, VllmConfig
+from vllm.utils.hashing import get_hash_fn_by_name
+from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
+from vllm.v1.structured_output import StructuredOutputManager
+
+from pagedcheck.adapters import models
+from pagedcheck.adapters.cache_groups import kv_cache_config, mamba_cache_mode
+from pagedcheck.adapters.compat import call, parameters
+from pagedcheck.adapters.connectors import translator_type
+from pagedcheck.spec.config import Config, NodeName
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+
+
+class Setup(NamedTuple):
+    """All that it takes to make a scheduler."""
+
+    vllm_config: Any
+    kv_cache_config: Any
+    structured_outputs: Any
+    block_size: int
+    hash_block_size: int
+    hash_lookahead: int
+    block_hasher: Any
+
+
+def prepare() -> None:
+    models.register_stand_ins()
+    # Where there are two model runners, vLLM should pick the one that a GPU server would get.
+    vllm.config.vllm.HAS_TRITON = True
+
+
+@lru_cache(maxsize=64)
+def setup(config: Config, name: NodeName) -> Setup:
+    layout = Layout(config, name)
+    try:
+        vllm_config = _vllm_config(layout)
+        if register := getattr(single_type_kv_cache_manager, "register_all_kvcache_specs", None):
+            register(vllm_config)
+        retention = getattr(vllm_config.cache_config, "prefix_cache_retention_interval", None)
+        cache = kv_cache_config(layout, retention)
+        vllm_config.cache_config.num_gpu_blocks = cache.num_blocks
+        vllm_config.validate_block_size()
+        sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
+    except (ValueError, NotImplementedError) as error:
+        raise Unsupported(f"vLLM refuses the configuration: {models.first_line(error)}") from error
+    _require_as_asked(layout, vllm_config)
+
+    cache.hash_block_size = sizes[1]
+    if resolve := getattr(kv_cache_utils, "resolve_cache_hit_alignment_tokens", None):
+        cache.cache_hit_alignment_tokens = resolve(cache, vllm_config, *sizes)
+    lookahead = getattr(vllm_config, "num_hash_lookahead_tokens", 0)
+    hasher = None
+    if layout.node.prefix_cache or config.connector is not None:
+        function = get_hash_fn_by_name(vllm_config.cache_config.prefix_caching_hash_algo)
+        kv_cache_utils.init_none_hash(function)
+        extra = (lookahead,) if lookahead else ()
+        hasher = kv_cache_utils.get_request_block_hasher(sizes[1], function, *extra)
+    manager = StructuredOutputManager(vllm_config)
+    return Setup(vllm_config, cache, manager, sizes[0], sizes[1], lookahead, hasher)
+
+
+def _vllm_config(layout: Layout) -> Any:
+    config, node = layout.config, layout.node
+    model = models.model_config(config.drafter, config.max_model_len)
+    speculative = None
+    if config.drafter and node.num_drafts:
+        stages = node.pipeline_stages
+        speculative = models.speculative_config(config.drafter, node.num_drafts, stages, model)
+    return VllmConfig(
+        model_config=model,
+        device_config=DeviceConfig("cpu"),
+        parallel_config=models.parallel_config(node.pipeline_stages),
+        scheduler_config=_scheduler_config(layout),
+        cache_config=_cache_config(layout),
+        speculative_config=speculative,
+        kv_transfer_config=translator_type(config).transfer_config(layout),
+        kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
+    )
+
+
+def _scheduler_config(layout: Layout) -> Any:
+    node = layout.node
+    deeper = {"async_scheduling_depth": node.async_steps + 1} if node.async_steps > 1 else {}
+    _require(SchedulerConfig, deeper)
+    return SchedulerConfig(
+        max_model_len=layout.max_model_len,
+        is_encoder_decoder=False,
+        max_num_batched_tokens=node.token_budget,
+        max_num_seqs=node.max_requests,
+        enable_chunked_prefill=node.chunked_prefill,
+        long_prefill_token_threshold=node.long_prefill_threshold,
+        policy="priority" if node.priority else "fcfs",
+        async_scheduling=node.async_steps > 0,
+        scheduler_reserve_full_isl=node.admit_whole_prompt,
+        disable_hybrid_kv_cache_manager=False,
+        **deeper,
+    )
+
+
+def _cache_config(layout: Layout) -> Any:
+    node, match_unit = layout.node, layout.config.match_unit
+    if match_unit:
+        _require(CacheConfig, {"prefix_match_unit": match_unit})
+    if node.retention_interval is not None:
+        _require(CacheConfig, {"prefix_cache_retention_interval": node.retention_interval})
+    return call(
+        CacheConfig,
+        block_size=min(group.block_size for group in layout.groups),
+        enable_prefix_caching=node.prefix_cache,
+        prefix_match_unit=match_unit or None,
+        prefix_cache_retention_interval=node.retention_interval,
+        mamba_cache_mode=mamba_cache_mode(layout),
+    )
+
+
+def _require(config_type: Any, options: dict[str, int]) -> None:
+    for name in options:
+        if name not in parameters(config_type):
+            raise Unsupported(f"this vLLM has no option {name}")
+
+
+def _require_as_asked(layout: Layout, built: Any) -> None:
+    """vLLM turns some features off instead of refusing them, and that must not pass as checked."""
+    node = layout.node
+    for name, asked, got in (
+        ("prefix caching", node.prefix_cache, built.cache_config.enable_prefix_caching),
+        ("chunked prefill", node.chunked_prefill, built.scheduler_config.enable_chunked_prefill),
+        ("async scheduling", node.async_steps > 0, built.scheduler_config.async_scheduling),
+    ):
+        if asked != got:
+            raise Unsupported(f"vLLM overrides {name} in this configuration")

@@ -1,0 +1,22 @@
+"""One translator for each connector, from its scheduler-side metadata to spec transfers."""
+
+from pagedcheck.adapters.connectors.base import NoConnector, Translator
+from pagedcheck.adapters.connectors.mooncake import Mooncake
+from pagedcheck.adapters.connectors.mooncake_store import MooncakeStore
+from pagedcheck.adapters.connectors.nixl import NixlPull, NixlPush
+from pagedcheck.adapters.connectors.offloading import Offloading
+from pagedcheck.adapters.connectors.simulated import Simulated
+from pagedcheck.spec.config import Config, ConnectorKind
+
+TRANSLATORS: dict[ConnectorKind, type[Translator]] = {
+    "simulated": Simulated,
+    "nixl-pull": NixlPull,
+    "nixl-push": NixlPush,
+    "mooncake": Mooncake,
+    "offloading": Offloading,
+    "mooncake-store": MooncakeStore,
+}
+
+
+def translator_type(config: Config) -> type[Translator] | type[NoConnector]:
+    return TRANSLATORS[config.connector.kind] if config.connector else NoConnector

@@ -1,0 +1,85 @@
+"""Mooncake Store. A key of the store is a block hash.
+
+Its hit logic lives in the worker, behind a socket. That half is modelled here, for one group of
+full attention and a store that never evicts.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from pagedcheck.adapters.compat import first_module
+from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.transfers import Load, Store, Transfer
+
+_PACKAGES = [
+    f"vllm.distributed.kv_transfer.kv_connector.v1.{name}"
+    for name in ("mooncake_store", "mooncake.store")
+]
+
+
+@cache
+def _module(name: str) -> Any:
+    return first_module(*(f"{package}.{name}" for package in _PACKAGES))
+
+
+class _LookupClient:
+    """Stands in for `LookupKeyClient`, whose constructor opens a socket and a thread pool."""
+
+    def __init__(self, vllm_config: Any) -> None:
+        self.keys: set[bytes] = set()
+        self.block_size = vllm_config.cache_config.block_size
+        self.drops_last_hit = False
+
+    def lookup(self, request: str, num_tokens: int, hashes: Sequence[bytes], **_: Any) -> Any:
+        def hit(limit: int) -> int:
+            usable = hashes[: limit // self.block_size]
+            run = next((i for i, key in enumerate(usable) if key not in self.keys), len(usable))
+            return max(run - self.drops_last_hit, 0) * self.block_size
+
+        tokens = hit(num_tokens) if hit(num_tokens) < num_tokens else hit(num_tokens - 1)
+        return getattr(_module("data"), "MooncakeLookupResult", int)(tokens)
+
+    def discard(self, request: str) -> None:
+        pass
+
+
+class MooncakeStore(Translator):
+    name = "MooncakeStoreConnector"
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.client = self.connector.connector_scheduler.client
+        self.client.drops_last_hit = self.traits.drops_last_hit
+        self.keys_by_job: dict[int, list[bytes]] = {}
+
+    @classmethod
+    def connector_class(cls) -> Any:
+        connector_type = super().connector_class()
+        if not hasattr(_module("data"), "MooncakeStoreWorkerMetadata"):
+            raise Unsupported("this Mooncake Store has no store jobs, which the model needs")
+        _module("scheduler").LookupKeyClient = _LookupClient
+        return connector_type
+
+    def transfers(self, metadata: Any) -> list[Transfer]:
+        transfers: list[Transfer] = []
+        size = self.client.block_size
+        for meta in metadata.requests:
+            pairs = list(zip(meta.block_hashes, meta.block_ids[0], strict=False))
+            load = meta.load_spec
+            if load is not None and load.can_load:
+                first, end = load.vllm_cached_tokens // size, load.kvpool_cached_tokens // size
+                transfers.append(Load(meta.req_id, pairs[first:end]))
+            if meta.can_save:
+                saved = pairs[: meta.token_len_chunk // size]
+                new = [pair for pair in saved if pair[0] not in self.client.keys]
+                self.keys_by_job[meta.store_job_id] = [key for key, _ in new]
+                transfers.append(Store(meta.req_id, new, meta.store_job_id))
+        return transfers
+
+    def worker_metadata(self, jobs: list[int]) -> Any:
+        for job in jobs:
+            self.client.keys.update(self.keys_by_job.pop(job))
+        num_workers = self.layout.node.pipeline_stages
+        return _module("data").MooncakeStoreWorkerMetadata(dict.fromkeys(jobs, num_workers))

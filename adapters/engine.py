@@ -1,0 +1,259 @@
+"""vLLM's real `Scheduler` behind the `Engine` protocol."""
+
+import copy
+import traceback
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vllm.distributed import kv_events
+from vllm.sampling_params import SamplingParams
+from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
+from vllm.v1.engine import FinishReason
+from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, ModelRunnerOutput
+from vllm.v1.request import Request, RequestStatus
+
+from pagedcheck.adapters.compat import call, parameters
+from pagedcheck.adapters.configs import Setup
+from pagedcheck.adapters.connectors import translator_type
+from pagedcheck.spec.engine import (
+    BlocksRemoved,
+    BlocksStored,
+    CacheCleared,
+    CacheEvent,
+    EngineCrash,
+    Leg,
+    Output,
+    Step,
+    StepResult,
+    Traits,
+    Work,
+)
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import STOP_TOKEN, Arrive
+from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables
+
+T = TypeVar("T")
+
+_PLACEHOLDER = -1
+"""The worker keeps the real drafts, and tells the scheduler only how many there are."""
+_ADAPTERS = str(Path(__file__).parent)
+_SAMPLING = SamplingParams(stop_token_ids=[STOP_TOKEN], detokenize=False)
+
+
+def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
+    """Call into vLLM. What it raises is its crash; what we raise on the way is our own fault."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = frames[-1]
+        if frame.filename.startswith(_ADAPTERS):
+            raise
+        own = [f for f in frames if "/vllm/" in f.filename] or [frame]
+        path = own[-1].filename.rpartition("/vllm/")[2]
+        where = f"{path}:{own[-1].lineno}, `{own[-1].line}`"
+        raise EngineCrash(name, error, where, "kv_connector" in path) from error
+
+
+class RealPool:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+        self._blocks = manager.block_pool.blocks
+
+    def num_free(self) -> int:
+        return int(self._manager.block_pool.get_num_free_blocks())
+
+    def is_free(self, block: int) -> bool:
+        return bool(self._blocks[block].ref_cnt <= 0)
+
+    def tables(self, request: str) -> Tables:
+        tables: Tables = self._manager.get_block_ids(request)
+        return tables
+
+    def cached(self) -> set[tuple[int, Hashable]]:
+        keys = [block.block_hash for block in self._blocks if block.block_hash is not None]
+        further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
+        keys += [key for block_keys in further.values() for key in block_keys]
+        return {(get_group_id(key), get_block_hash(key)) for key in keys}
+
+
+class VllmEngine:
+    def __init__(self, layout: Layout, setup: Setup, simulated: Connector | None) -> None:
+        self.setup = setup
+        self.scheduler = scheduler = _make_scheduler(setup)
+        self.pool = RealPool(scheduler.kv_cache_manager)
+        self.traits = Traits(
+            steps_in_flight=_steps_in_flight(layout, setup.vllm_config),
+            hash_block_size=setup.hash_block_size,
+            hash_lookahead=setup.hash_lookahead,
+            drops_last_hit=layout.lookahead.reads > 0 and _drops_last_hit(setup),
+            fails_by_request="failed_recving" in parameters(KVConnectorOutput),
+            fixed_rows=getattr(setup.vllm_config, "use_v2_model_runner", True),
+        )
+        self.translator = translator_type(layout.config)(
+            scheduler.get_kv_connector(), layout, self.traits, simulated
+        )
+        self.requests: dict[str, Any] = {}
+        self.event_batches: list[Any] = []
+        scheduler.kv_event_publisher.publish = self.event_batches.append
+        wakes = self.traits.steps_in_flight > 1 and hasattr(scheduler, "should_schedule")
+        self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
+
+    def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
+        sampling = copy.copy(_SAMPLING)
+        sampling.max_tokens = 1 if leg == "prefill" else arrive.max_tokens
+        sampling.min_tokens = 0 if leg == "prefill" else arrive.min_tokens
+        if leg != "local":
+            params = self.translator.request_params(arrive.request, leg, ticket)
+            sampling.extra_args = {"kv_transfer_params": params}
+        request = self.requests[arrive.request] = under_test(
+            "add_request",
+            lambda: Request(
+                request_id=arrive.request,
+                prompt_token_ids=list(arrive.prompt),
+                sampling_params=sampling,
+                pooling_params=None,
+                arrival_time=float(len(self.requests)),
+                cache_salt=arrive.salt,
+                priority=arrive.priority,
+                block_hasher=self.setup.block_hasher,
+            ),
+        )
+        under_test("add_request", self.scheduler.add_request, request)
+
+    def abort(self, request: str) -> None:
+        status = RequestStatus.FINISHED_ABORTED
+        under_test("finish_requests", self.scheduler.finish_requests, [request], status)
+
+    def has_work(self) -> bool:
+        return bool(under_test("has_requests", self._has_work))
+
+    def schedule(self) -> Step:
+        output = under_test("schedule", self.scheduler.schedule)
+        copies = getattr(output, "kv_cache_block_copies", None) or ()
+        return Step(
+            work=self._work(output) if output.num_scheduled_tokens else [],
+            finished=output.finished_req_ids,
+            preempted=output.preempted_req_ids or (),
+            zero=output.new_block_ids_to_zero or (),
+            copies=[(copy.src_block_id, copy.dst_block_id) for copy in copies],
+            transfers=self.translator.transfers(output.kv_connector_metadata),
+            skip_drafts=getattr(output, "skip_drafts", False),
+            handle=output,
+        )
+
+    def _work(self, output: Any) -> list[Work]:
+        counts, drafts = output.num_scheduled_tokens, output.scheduled_spec_decode_tokens
+        work = []
+        cached = output.scheduled_cached_reqs
+        # Older releases list a resumed request as cached, and leave its tokens to the worker.
+        resumed = getattr(cached, "resumed_req_ids", ())
+        for name, start, blocks in zip(
+            cached.req_ids, cached.num_computed_tokens, cached.new_block_ids, strict=True
+        ):
+            tokens = list(self.requests[name].all_token_ids) if name in resumed else None
+            work.append(Work(name, start, counts[name], len(drafts.get(name, ())), blocks, tokens))
+        for new in output.scheduled_new_reqs:
+            name, start = new.req_id, new.num_computed_tokens
+            tokens = list(new.prefill_token_ids or new.prompt_token_ids)
+            num_drafts = len(drafts.get(name, ()))
+            work.append(Work(name, start, counts[name], num_drafts, new.block_ids, tokens))
+        return work
+
+    def runner_output(self, step: Step, result: StepResult) -> Any:
+        names = [work.request for work in step.work]
+        return call(
+            ModelRunnerOutput,
+            req_ids=names,
+            req_id_to_index={name: index for index, name in enumerate(names)},
+            sampled_token_ids=[list(result.sampled.get(name, ())) for name in names],
+            kv_connector_output=self.translator.connector_output(result),
+        )
+
+    def update(self, step: Step, result: StepResult) -> list[Output]:
+        update, output = self.scheduler.update_from_output, self.runner_output(step, result)
+        by_client = under_test("update_from_output", update, step.handle, output)
+        outputs = []
+        for batch in by_client.values():
+            for item in batch.outputs:
+                outputs.append(Output(item.request_id, item.new_token_ids))
+                if item.finish_reason is not None:
+                    failed = item.finish_reason == FinishReason.ERROR
+                    outputs[-1].finish = "error" if failed else "done"
+                    outputs[-1].ticket = item.kv_transfer_params
+                    self.translator.finished(item.request_id, item.kv_transfer_params)
+        return outputs
+
+    def propose(self, num_drafts: Mapping[str, int]) -> None:
+        drafts = DraftTokenIds(list(num_drafts), [[_PLACEHOLDER] * n for n in num_drafts.values()])
+        under_test("update_draft_token_ids", self.scheduler.update_draft_token_ids, drafts)
+
+    def reset_cache(self, preempt: bool) -> bool:
+        try:
+            return bool(under_test("reset_prefix_cache", self.scheduler.reset_prefix_cache, preempt))
+        except EngineCrash as crash:
+            # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
+            if preempt and type(crash.error) is RuntimeError:
+                return False
+            raise
+
+    def hashes(self, request: str) -> Sequence[Hashable]:
+        hashes: Sequence[Hashable] = self.requests[request].block_hashes
+        return hashes
+
+    def take_connector_calls(self) -> list[ConnectorCall]:
+        return self.translator.take_calls()
+
+    def take_cache_events(self) -> list[CacheEvent]:
+        events = [event for batch in self.event_batches for event in batch.events]
+        self.event_batches.clear()
+        on_gpu = [e for e in events if getattr(e, "medium", kv_events.MEDIUM_GPU) == kv_events.MEDIUM_GPU]
+        return [_cache_event(event) for event in on_gpu]
+
+
+def _make_scheduler(setup: Setup) -> Any:
+    scheduler_type = setup.vllm_config.scheduler_config.get_scheduler_cls()
+    try:
+        return scheduler_type(
+            vllm_config=setup.vllm_config,
+            kv_cache_config=setup.kv_cache_config,
+            structured_output_manager=setup.structured_outputs,
+            block_size=setup.block_size,
+            hash_block_size=setup.hash_block_size,
+        )
+    except (ValueError, NotImplementedError, AssertionError) as error:
+        # vLLM checks some combinations only here, and a server would not start with them.
+        reason = str(error).partition("\n")[0][:160] or "an assertion"
+        raise Unsupported(f"vLLM refuses the configuration: {reason}") from error
+
+
+def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:
+    steps = int(vllm_config.max_concurrent_batches)
+    if steps > layout.node.steps_in_flight:
+        raise Unsupported("vLLM keeps more steps in flight than the configuration asks for")
+    return steps
+
+
+def _drops_last_hit(setup: Setup) -> bool:
+    """A drafter that reads hidden states is protected by lookahead hashes, or else by the drop."""
+    speculative = setup.vllm_config.speculative_config
+    drops = getattr(speculative, "use_eagle_block_drop", None) or getattr(speculative, "use_eagle", None)
+    return not setup.hash_lookahead and drops is not None and bool(drops())
+
+
+def _cache_event(event: Any) -> CacheEvent:
+    if isinstance(event, kv_events.BlockStored):
+        return BlocksStored(
+            group=event.group_idx or 0,
+            hashes=event.block_hashes,
+            parent=event.parent_block_hash,
+            tokens=event.token_ids,
+            block_size=event.block_size,
+            extra_keys=event.extra_keys,
+            lookahead_tokens=getattr(event, "lookahead_token_ids", None),
+        )
+    if isinstance(event, kv_events.BlockRemoved):
+        return BlocksRemoved(event.group_idx or 0, event.block_hashes)
+    return CacheCleared()
