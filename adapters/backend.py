@@ -4,14 +4,18 @@ from contextlib import suppress
 from types import MappingProxyType
 from typing import get_args
 
+from vllm.v1.core.sched.interface import SchedulerInterface
+
 from pagedcheck.adapters import configs, models
 from pagedcheck.adapters.connectors import TRANSLATORS
+from pagedcheck.adapters.connectors.base import NoConnector
+from pagedcheck.adapters.connectors.custom import custom_translator
 from pagedcheck.adapters.engine import VllmEngine
-from pagedcheck.adapters.releases import Tree
+from pagedcheck.adapters.plugins import Plugins, resolve
 from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
 from pagedcheck.spec.drafters import Drafter
-from pagedcheck.spec.engine import Engine, WarmUpGuard
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.engine import WarmUpGuard
+from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Connector
 
@@ -26,14 +30,13 @@ class VllmBackend:
         }
     )
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    def __init__(self) -> None:
+        self.translators = dict(TRANSLATORS)
+        self.scheduler_cls: type | None = None
         configs.prepare()
         # If even this is refused, the adapter has lost track of the tree.
         self.build(Layout(_PLAINEST, "main"), None)
-
-    def preload(self) -> None:
-        """Do the slow lazy imports now, so that forked workers share them."""
+        # The slow lazy imports, done now so that forked workers share them.
         for drafter in get_args(Drafter):
             with suppress(Unsupported):
                 models.speculative_config(drafter, 1, 1, models.model_config(drafter, 8))
@@ -41,10 +44,21 @@ class VllmBackend:
             with suppress(Unsupported):
                 translator.connector_class()
 
-    def build(self, layout: Layout, connector: Connector | None) -> Engine:
-        if layout.config.has_group("cross-attention"):
+    def use(self, plugins: Plugins) -> None:
+        if plugins.scheduler_cls:
+            self.scheduler_cls = found = resolve(plugins.scheduler_cls)
+            if not (isinstance(found, type) and issubclass(found, SchedulerInterface)):
+                raise UsageError(f"{plugins.scheduler_cls!r} is not a vLLM scheduler class.")
+        if plugins.connector:
+            self.translators["simulated"] = custom_translator(plugins.connector, plugins.translator)
+
+    def build(self, layout: Layout, connector: Connector | None) -> VllmEngine:
+        config = layout.config
+        if config.has_group("cross-attention"):
             raise Unsupported(self.lacks["cross-attention"])
-        return VllmEngine(layout, configs.setup(layout.config, layout.name), connector)
+        translator = self.translators[config.connector.kind] if config.connector else NoConnector
+        setup = configs.setup(config, layout.name, translator, self.scheduler_cls)
+        return VllmEngine(layout, setup, translator, connector)
 
     def warm_up_guard(self, form: str) -> WarmUpGuard:
         raise Unsupported(self.lacks["warm-up"])

@@ -7,12 +7,13 @@ import vllm.config.vllm
 from vllm.config import CacheConfig, DeviceConfig, KVEventsConfig, SchedulerConfig, VllmConfig
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
 from pagedcheck.adapters import models
 from pagedcheck.adapters.cache_groups import kv_cache_config, mamba_cache_mode
 from pagedcheck.adapters.compat import call, parameters
-from pagedcheck.adapters.connectors import translator_type
+from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -37,10 +38,12 @@ def prepare() -> None:
 
 
 @lru_cache(maxsize=64)
-def setup(config: Config, name: NodeName) -> Setup:
+def setup(
+    config: Config, name: NodeName, translator: type[NoConnector], scheduler_cls: type | None
+) -> Setup:
     layout = Layout(config, name)
     try:
-        vllm_config = _vllm_config(layout)
+        vllm_config = _vllm_config(layout, translator.transfer_config(layout), scheduler_cls)
         if register := getattr(single_type_kv_cache_manager, "register_all_kvcache_specs", None):
             register(vllm_config)
         retention = getattr(vllm_config.cache_config, "prefix_cache_retention_interval", None)
@@ -66,7 +69,7 @@ def setup(config: Config, name: NodeName) -> Setup:
     return Setup(vllm_config, cache, manager, sizes[0], sizes[1], lookahead, hasher)
 
 
-def _vllm_config(layout: Layout) -> Any:
+def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | None) -> Any:
     config, node = layout.config, layout.node
     model = models.model_config(config.drafter, config.max_model_len)
     speculative = None
@@ -77,18 +80,21 @@ def _vllm_config(layout: Layout) -> Any:
         model_config=model,
         device_config=DeviceConfig("cpu"),
         parallel_config=models.parallel_config(node.pipeline_stages),
-        scheduler_config=_scheduler_config(layout),
+        scheduler_config=_scheduler_config(layout, scheduler_cls),
         cache_config=_cache_config(layout),
         speculative_config=speculative,
-        kv_transfer_config=translator_type(config).transfer_config(layout),
+        kv_transfer_config=transfer_config,
         kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
     )
 
 
-def _scheduler_config(layout: Layout) -> Any:
+def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
     node = layout.node
     deeper = {"async_scheduling_depth": node.async_steps + 1} if node.async_steps > 1 else {}
     _require(SchedulerConfig, deeper)
+    if scheduler_cls and issubclass(scheduler_cls, AsyncScheduler) != (node.async_steps > 0):
+        needs = "without" if node.async_steps else "with"
+        raise Unsupported(f"{scheduler_cls.__name__} is written for use {needs} async scheduling")
     return SchedulerConfig(
         max_model_len=layout.max_model_len,
         is_encoder_decoder=False,
@@ -100,6 +106,7 @@ def _scheduler_config(layout: Layout) -> Any:
         async_scheduling=node.async_steps > 0,
         scheduler_reserve_full_isl=node.admit_whole_prompt,
         disable_hybrid_kv_cache_manager=False,
+        scheduler_cls=scheduler_cls,
         **deeper,
     )
 

@@ -1,6 +1,7 @@
 """vLLM's real `Scheduler` behind the `Engine` protocol."""
 
 import copy
+import sysconfig
 import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from vllm.v1.request import Request, RequestStatus
 
 from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.configs import Setup
-from pagedcheck.adapters.connectors import translator_type
+from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.spec.engine import (
     BlocksRemoved,
     BlocksStored,
@@ -39,6 +40,7 @@ T = TypeVar("T")
 _PLACEHOLDER = -1
 """The worker keeps the real drafts, and tells the scheduler only how many there are."""
 _ADAPTERS = str(Path(__file__).parent)
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 _SAMPLING = SamplingParams(stop_token_ids=[STOP_TOKEN], detokenize=False)
 
 
@@ -48,13 +50,13 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = frames[-1]
-        if frame.filename.startswith(_ADAPTERS):
+        if frames[-1].filename.startswith(_ADAPTERS):
             raise
-        own = [f for f in frames if "/vllm/" in f.filename] or [frame]
+        own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]
-        where = f"{path}:{own[-1].lineno}, `{own[-1].line}`"
-        raise EngineCrash(name, error, where, "kv_connector" in path) from error
+        in_connector = any(f.name.startswith("tapped_") for f in frames) or "kv_connector" in path
+        place = f"{path}:{own[-1].lineno}"
+        raise EngineCrash(name, error, place, own[-1].line or "", in_connector) from error
 
 
 class RealPool:
@@ -80,7 +82,13 @@ class RealPool:
 
 
 class VllmEngine:
-    def __init__(self, layout: Layout, setup: Setup, simulated: Connector | None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        setup: Setup,
+        translator: type[NoConnector],
+        simulated: Connector | None,
+    ) -> None:
         self.setup = setup
         self.scheduler = scheduler = _make_scheduler(setup)
         self.pool = RealPool(scheduler.kv_cache_manager)
@@ -92,9 +100,7 @@ class VllmEngine:
             fails_by_request="failed_recving" in parameters(KVConnectorOutput),
             fixed_rows=getattr(setup.vllm_config, "use_v2_model_runner", True),
         )
-        self.translator = translator_type(layout.config)(
-            scheduler.get_kv_connector(), layout, self.traits, simulated
-        )
+        self.translator = translator(scheduler.get_kv_connector(), layout, self.traits, simulated)
         self.requests: dict[str, Any] = {}
         self.event_batches: list[Any] = []
         scheduler.kv_event_publisher.publish = self.event_batches.append
@@ -192,7 +198,9 @@ class VllmEngine:
 
     def reset_cache(self, preempt: bool) -> bool:
         try:
-            return bool(under_test("reset_prefix_cache", self.scheduler.reset_prefix_cache, preempt))
+            return bool(
+                under_test("reset_prefix_cache", self.scheduler.reset_prefix_cache, preempt)
+            )
         except EngineCrash as crash:
             # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
             if preempt and type(crash.error) is RuntimeError:
@@ -209,7 +217,9 @@ class VllmEngine:
     def take_cache_events(self) -> list[CacheEvent]:
         events = [event for batch in self.event_batches for event in batch.events]
         self.event_batches.clear()
-        on_gpu = [e for e in events if getattr(e, "medium", kv_events.MEDIUM_GPU) == kv_events.MEDIUM_GPU]
+        on_gpu = [
+            e for e in events if getattr(e, "medium", kv_events.MEDIUM_GPU) == kv_events.MEDIUM_GPU
+        ]
         return [_cache_event(event) for event in on_gpu]
 
 
@@ -239,7 +249,9 @@ def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:
 def _drops_last_hit(setup: Setup) -> bool:
     """A drafter that reads hidden states is protected by lookahead hashes, or else by the drop."""
     speculative = setup.vllm_config.speculative_config
-    drops = getattr(speculative, "use_eagle_block_drop", None) or getattr(speculative, "use_eagle", None)
+    drops = getattr(speculative, "use_eagle_block_drop", None) or getattr(
+        speculative, "use_eagle", None
+    )
     return not setup.hash_lookahead and drops is not None and bool(drops())
 
 

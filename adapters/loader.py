@@ -61,7 +61,7 @@ def load_backend(tree: Tree) -> "VllmBackend":
         _use_no_device()
         from pagedcheck.adapters.backend import VllmBackend
 
-        return VllmBackend(tree)
+        return VllmBackend()
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
             raise CouldNotCheck(_missing(error.name)) from error

@@ -94,7 +94,9 @@ def _draw_groups(
     if "sliding-window" in features:
         window_size = size
         if features.isdisjoint(("mamba", "chunked-local")):
-            full_size, window_size = choose.pick(((size, size),) * 2 + ((2 * size, size), (size, 2 * size)))
+            full_size, window_size = choose.pick(
+                ((size, size),) * 2 + ((2 * size, size), (size, 2 * size))
+            )
         groups.append(CacheGroup("sliding-window", window_size, choose.integer(2, 3 * size)))
     if "chunked-local" in features:
         groups.append(CacheGroup("chunked-local", size, size * choose.integer(1, 3)))

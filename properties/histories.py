@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from pagedcheck.properties.choices import Choices, SeededChoices
+from pagedcheck.properties.choices import Choices
 from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.scenario import (
@@ -130,16 +130,3 @@ def draw_scenario(choose: Choices, allowed: Collection[str]) -> Scenario:
     features = draw_features(choose, allowed)
     config = draw_config(choose, features)
     return Scenario(config, History(config, features).draw_events(choose))
-
-
-EPISODES_PER_CONFIG = 2
-"""vLLM takes as long to validate a configuration as to run a short episode."""
-
-
-def episode(seed: int, index: int, allowed: Collection[str]) -> Scenario:
-    """Episode `index` of a campaign. It depends on nothing but these arguments."""
-    choose = SeededChoices(f"config {seed} {index // EPISODES_PER_CONFIG}")
-    features = draw_features(choose, allowed)
-    config = draw_config(choose, features)
-    events = History(config, features).draw_events(SeededChoices(f"events {seed} {index}"))
-    return Scenario(config, events)

@@ -27,7 +27,7 @@ def shrink(
     def improve(move: Move, best: Scenario, skip: int) -> tuple[Scenario, int] | None:
         size = _size(best)
         for index, candidate in enumerate(move(best)):
-            if index < skip or len(tried) >= max_tries:
+            if index < skip or len(tried) >= max_tries or candidate.config.max_model_len < 2:
                 continue
             candidate = replace(candidate, config=make_room(candidate.config))
             if candidate in tried or _size(candidate) >= size or first_problem(candidate):
@@ -157,7 +157,7 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     for node in config.nodes.values():
         yield from (_on_all_nodes(scenario, **changes) for changes in _defaults(node))
     # Async scheduling is the plainer way to have steps in flight.
-    for steps in (1, 2):
+    for steps in (1, 2) if config.main.async_steps else ():
         yield _on_all_nodes(scenario, pipeline_stages=1, async_steps=steps)
     yield _with_arrivals(scenario, lambda arrive: replace(arrive, load_failure="none"))
 
@@ -191,7 +191,11 @@ def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
     for offset in range(unit if unit > 2 and not config.match_unit else 0):
         positions = range(offset, config.max_model_len, unit)
         groups = tuple(
-            replace(g, block_size=g.block_size - g.block_size // unit, window=g.window - g.window // unit)
+            replace(
+                g,
+                block_size=g.block_size - g.block_size // unit,
+                window=g.window - g.window // unit,
+            )
             for g in config.groups
         )
         limit = config.max_model_len - len(positions)

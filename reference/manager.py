@@ -55,7 +55,9 @@ class BlockManager:
             return self.no_hit()
         alignment = self.layout.hit_alignment
         hashed = len(request.hashes) * self.layout.hash_block_size
-        for tokens in range(rules.round_down(min(hashed, request.goal - 1), alignment), 0, -alignment):
+        for tokens in range(
+            rules.round_down(min(hashed, request.goal - 1), alignment), 0, -alignment
+        ):
             tables = [cache.lookup(request, tokens) for cache in self.caches]
             if None not in tables:
                 return Hit(tokens, [table for table in tables if table is not None])

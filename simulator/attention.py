@@ -1,7 +1,7 @@
 """The attention layers of the simulated model: the target's, and the drafter's."""
 
 from pagedcheck.simulator.memory import Memory
-from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.observer import EpisodeOver, Observer
 from pagedcheck.simulator.row import Pass, Row
 from pagedcheck.simulator.story import FAILED, GUESSED, REJECTED
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
@@ -22,6 +22,7 @@ class Attention:
         self.memory = memory
         self.observer = observer
         self.groups = [(i, group) for i, group in enumerate(layout.groups) if group.follows_tokens]
+        self.draft_is_stale = False
 
     def write(self, part: Pass, skip_drafts: bool) -> None:
         good_end = part.good_end
@@ -84,21 +85,27 @@ class Attention:
             if wrong is not None:
                 if wrong[2] == FAILED and failure_excused:
                     return False
-                self.observer.fail("content.target-kv", *self._explain(row, wrong, draft=False))
-        if self.layout.lookahead.has_kv and not row.draft_is_stale:
+                self._report(row, index, wrong, draft=False)
+                raise EpisodeOver
+        if self.layout.lookahead.has_kv and not self.draft_is_stale:
             depth = self.layout.lookahead.depth
             wrong = self._first_wrong(row, DRAFT_GROUP, 0, row.draft_final, depth, draft=True)
             if wrong is not None:
-                # Only the acceptance rate suffers, so the episode goes on.
-                row.draft_is_stale = True
-                self.observer.report("content.draft-kv", *self._explain(row, wrong, draft=True))
+                # Only the acceptance rate suffers, so the episode goes on. The slot may spread
+                # through the cache, and reporting that too would only echo this.
+                self.draft_is_stale = True
+                self._report(row, DRAFT_GROUP, wrong, draft=True)
         return True
 
     def _first_wrong(
         self, row: Row, group: int, start: int, end: int, depth: int, draft: bool = False
     ) -> tuple[int, int, int, int] | None:
         """The position, block, stamp found and stamp expected of the first wrong slot."""
-        size, table, truth = self.layout.groups[group].block_size, row.tables[group], row.story.stamps
+        size, table, truth = (
+            self.layout.groups[group].block_size,
+            row.tables[group],
+            row.story.stamps,
+        )
         for entry in range(start // size, -(-end // size)):
             base, block_id = entry * size, table[entry]
             low, high = max(start, base), min(end, base + size)
@@ -114,18 +121,20 @@ class Attention:
                     return position, block_id, found, truth[position + depth]
         return None
 
-    def _explain(
-        self, row: Row, wrong: tuple[int, int, int, int], draft: bool
-    ) -> tuple[str, str, list[int]]:
+    def _report(self, row: Row, group: int, wrong: tuple[int, int, int, int], draft: bool) -> None:
         position, block_id, found, expected = wrong
         origin, describe = row.origin(position), self.observer.stamps.describe
         reader = f"The drafter of {row.name!r}" if draft else f"Request {row.name!r}"
-        opening = f"{reader} reads position {position}, which it {_HOW_IT_CAME[origin]},"
+        message = f"{reader} reads position {position}, which it {_HOW_IT_CAME[origin]},"
+        offset = position % self.layout.groups[group].block_size
+        writer = self.memory.blame(block_id, group, offset, draft)
         if block_id == NULL_BLOCK:
-            return f"{origin}, null block", f"{opening} from the null block.", [block_id]
-        writer = self.memory.blocks[block_id].writer
-        message = (
-            f"{opening} from block {block_id}. The slot should hold {describe(expected)}, and holds"
-            f" {describe(found)}." + (f" The block was last written by {writer}." if writer else "")
-        )
-        return f"{origin}, failed load" if found == FAILED else origin, message, [block_id]
+            signature, message = "null block", f"{message} from the null block."
+        else:
+            signature = "failed load" if found == FAILED else origin
+            message += (
+                f" from block {block_id}. The slot should hold {describe(expected)}, and holds"
+                f" {describe(found)}{f', written by {writer}' if writer else ''}."
+            )
+        invariant = "content.draft-kv" if draft else "content.target-kv"
+        self.observer.report(invariant, signature, message, [block_id], writer=writer)

@@ -9,7 +9,7 @@ from functools import partial
 
 from pagedcheck.simulator.attention import DRAFT_GROUP
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
-from pagedcheck.simulator.memory import Block
+from pagedcheck.simulator.memory import Block, Writer
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.story import FAILED, UNWRITTEN
 from pagedcheck.simulator.worker import Worker
@@ -19,6 +19,10 @@ from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.transfers import Fetch, Flush, HostCopy, Load, Send, Store, Tables
 
 Report = Callable[[StepResult], None]
+
+
+def _loader(request: str) -> Writer:
+    return Writer(f"the load of {request!r}", request)
 
 
 class Courier:
@@ -43,7 +47,9 @@ class Courier:
         for transfer in launch.step.transfers:
             match transfer:
                 case Fetch(sync=False):
-                    self._send(f"load of {transfer.request!r}", partial(self._fetch, launch, transfer))
+                    self._send(
+                        f"load of {transfer.request!r}", partial(self._fetch, launch, transfer)
+                    )
                 case Load(sync=False):
                     self._send(
                         f"load of {transfer.request!r}",
@@ -51,7 +57,9 @@ class Courier:
                         after=self.barrier,
                     )
                 case Send():
-                    self._send(f"send of {transfer.request!r}", partial(self._read, launch, transfer))
+                    self._send(
+                        f"send of {transfer.request!r}", partial(self._read, launch, transfer)
+                    )
                 case Store():
                     land = partial(self._save, launch, transfer)
                     self.jobs[transfer.job] = self._send(
@@ -112,7 +120,7 @@ class Courier:
             block_id = tables[index][entry] if entry < len(tables[index]) else NULL_BLOCK
             if block_id == NULL_BLOCK:
                 continue
-            block = self.memory.open(block_id, index, f"the load of {tenant.name!r}")
+            block = self.memory.open(block_id, index, _loader(tenant.name))
             group = self.layout.groups[index]
             block.holds_state_bytes = group.kind == "mamba"
             if group.kind == "mamba":
@@ -140,7 +148,7 @@ class Courier:
         for key, block in load.pairs:
             if block != NULL_BLOCK:
                 source = self.store.get(key, Block())
-                self.memory.overwrite(block, source, f"the load of {load.request!r}")
+                self.memory.overwrite(block, source, _loader(load.request))
         self.observer.saw("load from a store")
         if not load.sync:
             self.report_later(launch, lambda result: result.loaded.append(load.request))
@@ -159,7 +167,7 @@ class Courier:
         failed = {"request": blocks, "first-block": blocks[:1], "last-block": blocks[-1:]}[failure]
         for block_id in failed:
             group = max(self.memory.blocks[block_id].group, 0)
-            block = self.memory.open(block_id, group, f"the failed load of {tenant.name!r}")
+            block = self.memory.open(block_id, group, _loader(tenant.name))
             block.target = [FAILED] * len(block.target)
         if failure == "request":
             self.report_later(launch, lambda result: result.failed_requests.append(tenant.name))
@@ -233,14 +241,16 @@ class Courier:
     def _save(self, launch: Launch, store: Store) -> None:
         del self.jobs[store.job]
         sources = self.store_sources.pop(store.job, None)
+        # With partial hits a block may be stored while it fills. Its first unit is surely final.
+        final = slice(self.layout.config.match_unit or None)
         for position, (key, block_id) in enumerate(store.pairs):
             block = self.memory.blocks[block_id]
-            if sources is not None and block.target != sources[position].target:
+            if sources is not None and block.target[final] != sources[position].target[final]:
                 self.observer.fail(
                     "content.sent",
                     "overwritten before the store",
-                    f"Block {block_id} is stored for {store.request!r}, but {block.writer} has"
-                    " changed it since the store was issued.",
+                    f"Block {block_id} is stored for {store.request!r}, but it has been"
+                    " overwritten since the store was issued.",
                     [block_id],
                     "connector",
                 )

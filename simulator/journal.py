@@ -1,12 +1,15 @@
 """A readable record of an episode. It is kept only when a trace is explained, never in a search."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pagedcheck.simulator.ledger import Launch
+from pagedcheck.simulator.ledger import Launch, Ledger
+from pagedcheck.simulator.memory import Memory, Writer
+from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.engine import Output, StepResult
-from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.scenario import Abort, Arrive, Event, ResetCache, WarmUp
 from pagedcheck.spec.transfers import (
     Allocated,
@@ -32,9 +35,9 @@ class Entry(Struct):
     title: str
     lines: list[Line] = []
     step: int = 0
-    written: list[int] = []
+    written: dict[int, Writer] = {}
     """The blocks of this node's memory that were written."""
-    holders: dict[int, str] = {}
+    holders: dict[int, list[str]] = {}
     """Afterwards: the requests that need each block of this node."""
 
 
@@ -47,14 +50,34 @@ def _tokens(tokens: Sequence[int]) -> str:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, observer: Observer) -> None:
         self.entries: list[Entry] = []
-        self.before_entry = lambda: None
-        """Called when an entry is complete, so that the world can fill in its memory and pool."""
+        self.observer = observer
+        self.watched: dict[str, tuple[Ledger, Memory]] = {}
+        self.num_writes_seen: Counter[str] = Counter()
+
+    def watch(self, ledger: Ledger, memory: Memory) -> None:
+        memory.log = []
+        self.watched[ledger.layout.name] = ledger, memory
+
+    def complete_entry(self) -> None:
+        """Add to the last entry what it did to its node's memory and tables."""
+        if not self.entries:
+            return
+        entry = self.entries[-1]
+        ledger, memory = self.watched[entry.node]
+        writes = (memory.log or [])[self.num_writes_seen[entry.node] :]
+        self.num_writes_seen[entry.node] += len(writes)
+        entry.written = {block: writer for block, writer, _ in writes}
+        for tenant in ledger.tenants.values():
+            for group, table in zip(ledger.layout.groups, tenant.tables, strict=False):
+                for block in set(table[group.first_block(tenant.settled) :]) - {NULL_BLOCK}:
+                    entry.holders.setdefault(block, []).append(tenant.name)
 
     def begin(self, node: str, title: str, step: int = 0) -> list[Line]:
-        self.before_entry()
+        self.complete_entry()
         self.entries.append(Entry(node, title, step=step))
+        self.observer.moment = len(self.entries)
         return self.entries[-1].lines
 
     def event(self, node: str, event: Event) -> None:
@@ -80,7 +103,11 @@ class Journal:
         lines += [Line(name, "preempted") for name in sorted(step.preempted)]
         for work in step.work:
             end = work.start + work.num_tokens
-            what = f"positions {work.start}-{end - 1}" if work.num_tokens > 1 else f"position {work.start}"
+            what = (
+                f"positions {work.start}-{end - 1}"
+                if work.num_tokens > 1
+                else f"position {work.start}"
+            )
             if work.num_drafts:
                 what += f", {work.num_drafts} of them drafts"
             blocks = _tables(work.blocks) if work.blocks and any(work.blocks) else ""

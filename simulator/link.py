@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pagedcheck.simulator.ledger import Launch, Tenant
-from pagedcheck.simulator.memory import Block
+from pagedcheck.simulator.memory import Block, Writer
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.spec.engine import Output
@@ -77,7 +77,7 @@ class Link:
             if not isinstance(pull, Pull):
                 continue
             passage = self.passages[pull.request]
-            if any(pull.blocks):
+            if self.decode.ledger.tenants[pull.request].loading:
                 label, land = f"read of {pull.request!r}", partial(self._read, launch, pull)
                 self.network.send(InFlight("main", label, land, partial(self._is_offered, pull)))
             else:
@@ -98,11 +98,11 @@ class Link:
             for local, remote in zip(pull.blocks, offer.blocks, strict=True)
         ]
         sound = self._counts_match(sender, receiver, pull, Offer(offer.request, sent))
-        self.observer.node, self.observer.step = "prefill", self.prefill.num_steps
+        self.prefill.take_focus()
         if sound and self.prefill.courier.check_sent(sender, sent, self._source):
             for local, remote in zip(pull.blocks, sent, strict=True):
                 for target, source in zip(local, remote, strict=False):
-                    writer = f"the read of block {source} of the prefill node"
+                    writer = Writer(f"the read of the prefill node's block {source}", pull.request)
                     courier.memory.overwrite(target, self._source(source), writer)
         else:
             # Reported already. Deliver the right KV, so that the episode can find other faults.

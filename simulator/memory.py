@@ -1,6 +1,6 @@
 """KV memory whose slots hold stamps."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pagedcheck.simulator.story import UNWRITTEN
 from pagedcheck.spec.layout import Layout
@@ -10,8 +10,13 @@ class Reader(Protocol):
     must_verify: bool
 
 
+class Writer(NamedTuple):
+    label: str
+    request: str = ""
+
+
 class Block:
-    __slots__ = ("draft", "group", "holds_state_bytes", "readers", "target", "writer")
+    __slots__ = ("draft", "group", "holds_state_bytes", "readers", "target")
 
     def __init__(self) -> None:
         self.group = -1
@@ -20,7 +25,6 @@ class Block:
         self.draft: list[int] = []
         self.holds_state_bytes = False
         """Read as attention KV, the bytes of a recurrent state can be NaN, which no mask hides."""
-        self.writer = ""
         self.readers: set[Reader] = set()
 
     def snapshot(self) -> "Block":
@@ -31,6 +35,11 @@ class Block:
     def fill_from(self, source: "Block") -> None:
         self.group, self.holds_state_bytes = source.group, source.holds_state_bytes
         self.target, self.draft = list(source.target), list(source.draft)
+
+    def stamp(self, group: int, offset: int, draft: bool) -> int:
+        if self.group != group:
+            return UNWRITTEN
+        return (self.draft if draft else self.target)[offset]
 
     def holds_same(self, other: "Block") -> bool:
         return (self.group, self.target, self.draft) == (other.group, other.target, other.draft)
@@ -44,10 +53,10 @@ class Memory:
     def __init__(self, layout: Layout) -> None:
         self.blocks = [Block() for _ in range(layout.node.num_blocks)]
         self._slots = [1 if group.kind == "mamba" else group.block_size for group in layout.groups]
-        self.written: list[int] | None = None
-        """Set to a list to have writes logged."""
+        self.log: list[tuple[int, Writer, Block]] | None = None
+        """Set to a list to keep each write, with what the block held before it."""
 
-    def open(self, block_id: int, group: int, writer: str, owner: Reader | None = None) -> Block:
+    def open(self, block_id: int, group: int, writer: Writer, owner: Reader | None = None) -> Block:
         """Prepare a block for writes as part of `group`."""
         block = self._disturb(block_id, writer, owner)
         if block.group != group:
@@ -56,14 +65,13 @@ class Memory:
             block.draft = [UNWRITTEN] * self._slots[group]
         return block
 
-    def overwrite(self, block_id: int, source: Block, writer: str) -> None:
+    def overwrite(self, block_id: int, source: Block, writer: Writer) -> None:
         self._disturb(block_id, writer, None).fill_from(source)
 
-    def _disturb(self, block_id: int, writer: str, owner: Reader | None) -> Block:
+    def _disturb(self, block_id: int, writer: Writer, owner: Reader | None) -> Block:
         block = self.blocks[block_id]
-        block.writer = writer
-        if self.written is not None:
-            self.written.append(block_id)
+        if self.log is not None:
+            self.log.append((block_id, writer, block.snapshot()))
         readers = block.readers
         if len(readers) != 1 or owner not in readers:
             for reader in readers:
@@ -73,7 +81,12 @@ class Memory:
         return block
 
     def stamp(self, block_id: int, group: int, offset: int, draft: bool = False) -> int:
-        block = self.blocks[block_id]
-        if block.group != group:
-            return UNWRITTEN
-        return (block.draft if draft else block.target)[offset]
+        return self.blocks[block_id].stamp(group, offset, draft)
+
+    def blame(self, block_id: int, group: int, offset: int, draft: bool = False) -> str:
+        """Who made a slot what it is. Known only while writes are logged."""
+        now = self.stamp(block_id, group, offset, draft)
+        for written, writer, before in reversed(self.log or ()):
+            if written == block_id and before.stamp(group, offset, draft) != now:
+                return writer.label
+        return ""

@@ -48,9 +48,9 @@ class Node:
         self.progress = 0
         """Goes up with each token that a request computes or emits for the first time."""
 
-    def take_focus(self, step: int | None = None) -> None:
-        """Violations from now on belong to this node and step."""
-        self.observer.node, self.observer.step = self.layout.name, step or self.num_steps
+    def take_focus(self) -> None:
+        """Violations from now on belong to this node."""
+        self.observer.node = self.layout.name
 
     # What clients do
 
@@ -130,14 +130,13 @@ class Node:
     def _retire(self) -> None:
         # The step runs as late as it can, so that every transfer has had its chance to race it.
         launch = self.ledger.queue[0]
-        self.take_focus(launch.number)
+        self.take_focus()
         if self.journal is not None:
             self.journal.running(self.layout, launch)
         result = self._run(launch)
         self.ledger.queue.popleft()
         while self.aborts_mid_step:
             self.abort(self.aborts_mid_step.pop(0))
-            self.take_focus(launch.number)
         if self.journal is not None:
             self.journal.ran(result)
         outputs = self.engine.update(launch.step, result)
@@ -234,5 +233,6 @@ class Node:
         self.ledger.evict(tenant)
 
     @property
-    def is_idle(self) -> bool:
-        return not (self.ledger.num_unfinished or self.ledger.queue or self.courier.reports)
+    def is_asleep(self) -> bool:
+        pending = self.ledger.num_unfinished or self.ledger.queue or self.courier.reports
+        return not pending and not self.engine.has_work()

@@ -38,14 +38,16 @@ class Recurrence:
             opening = f"Request {row.name!r} resumes after {part.start} tokens"
             if block_id == NULL_BLOCK:
                 message = f"{opening}, and its table has no state for that point."
-                self.observer.fail("content.state", f"{origin}, null block", message, [block_id])
-            writer = self.memory.blocks[block_id].writer or "nobody"
+                self.observer.fail("content.state", "null block", message, [block_id])
+            writer = self.memory.blame(block_id, index, 0)
             self.observer.fail(
                 "content.state",
-                f"{origin}, failed load" if found == FAILED else origin,
+                "failed load" if found == FAILED else origin,
                 f"{opening} from the state in block {block_id}. It should be the"
-                f" {describe(expected)}, and is {describe(found)}, last written by {writer}.",
+                f" {describe(expected)}, and is {describe(found)}"
+                f"{f', written by {writer}' if writer else ''}.",
                 [block_id],
+                writer=writer,
             )
 
     def write(self, part: Pass) -> None:

@@ -1,6 +1,7 @@
 """What the worker keeps for one request."""
 
 from pagedcheck.simulator.ledger import Job
+from pagedcheck.simulator.memory import Writer
 
 
 class Row:
@@ -18,7 +19,6 @@ class Row:
         self.must_verify = True
         self.draft_final = work.start
         """Draft KV before this position will not be written again."""
-        self.draft_is_stale = False
         self.known_before_failure: int | None = None
         """Set while it runs on a failed load that the scheduler could not yet know of."""
         # Recurrent groups: the running table entry, and how many entries past it the accepted
@@ -38,7 +38,7 @@ class Pass:
 
     __slots__ = ("accepted", "end", "real_end", "row", "samples", "start", "writer")
 
-    def __init__(self, row: Row, tokens: int, drafts: int, accepted: int, writer: str) -> None:
+    def __init__(self, row: Row, tokens: int, drafts: int, accepted: int, writer: Writer) -> None:
         self.row = row
         self.start = row.computed
         self.end = row.computed + tokens

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 PATIENCE_SECONDS = 1.0
-"""CPU time, so that a loaded machine raises no alarm. A step takes about a five-thousandth of it."""
+"""CPU time, so that a loaded machine raises no alarm. A step takes under a millisecond."""
 
 
 class Hang(BaseException):
@@ -14,7 +14,7 @@ class Hang(BaseException):
 
 
 @contextmanager
-def watchdog(heartbeat: Callable[[], object]) -> Iterator[None]:
+def watchdog(heartbeat: Callable[[], object], period: float) -> Iterator[None]:
     """Raise `Hang` if `heartbeat` gives the same value for two whole periods."""
     if threading.current_thread() is not threading.main_thread():
         yield  # Signals reach only the main thread.
@@ -27,7 +27,7 @@ def watchdog(heartbeat: Callable[[], object]) -> Iterator[None]:
             raise Hang
 
     previous = signal.signal(signal.SIGVTALRM, look)
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE_SECONDS, PATIENCE_SECONDS)
+    signal.setitimer(signal.ITIMER_VIRTUAL, period, period)
     try:
         yield
     finally:

@@ -7,18 +7,19 @@ from msgspec import Struct
 
 from pagedcheck.simulator.checks import BUILT_IN
 from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.crash import report_crash
 from pagedcheck.simulator.checks.progress import report_stall
 from pagedcheck.simulator.journal import Entry, Journal
 from pagedcheck.simulator.link import Link
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.node import Node
-from pagedcheck.simulator.observer import EpisodeOver, Observer
+from pagedcheck.simulator.observer import Decision, EpisodeOver, Observer
 from pagedcheck.simulator.warm_up import warm_up
-from pagedcheck.simulator.watchdog import Hang, watchdog
+from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.engine import Backend, EngineCrash
 from pagedcheck.spec.finding import Violation
-from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, ResetCache, Scenario, Tick, WarmUp
 
 EMPTY_ROUNDS = 24
@@ -31,14 +32,20 @@ class Outcome(Struct):
     steps: int = 0
     situations: dict[str, int] = {}
     journal: list[Entry] = []
+    decisions: list[Decision] = []
+    """Kept only if `DecisionLog` is among the checks."""
 
 
 def play(
-    scenario: Scenario, backend: Backend, checks: Sequence[type[Check]] = (), record: bool = False
+    scenario: Scenario,
+    backend: Backend,
+    checks: Sequence[type[Check]] = (),
+    record: bool = False,
+    patience: float = PATIENCE_SECONDS,
 ) -> Outcome:
     """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
     world = World(scenario.config, backend, checks, record)
-    with world.guarded():
+    with world.guarded(patience):
         for event in scenario.events:
             world.apply(event)
         world.drain()
@@ -57,43 +64,39 @@ class World:
         self.backend = backend
         self.observer = Observer()
         self.network = Network()
-        self.journal = journal = Journal() if record else None
+        self.journal = journal = Journal(self.observer) if record else None
         self.is_over = False
         self.num_ticks = 0
         self.nodes = {
             name: Node(
-                Layout(config, name), backend, self.network, self.observer, (*BUILT_IN, *checks), journal
+                Layout(config, name),
+                backend,
+                self.network,
+                self.observer,
+                (*BUILT_IN, *checks),
+                journal,
             )
             for name in config.nodes
         }
         self.main = self.nodes["main"]
         self.link = Link(self.nodes["prefill"], self.main, self.network) if config.prefill else None
         if journal is not None:
-            journal.before_entry = self._complete_entry
             for node in self.nodes.values():
-                node.worker.memory.written = []
+                journal.watch(node.ledger, node.worker.memory)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def guarded(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
         """Whatever ends the episode inside this block becomes a violation."""
         try:
-            with watchdog(lambda: self.num_ticks):
+            with watchdog(lambda: self.num_ticks, patience):
                 yield
             return
         except EpisodeOver:
             pass
         except EngineCrash as crash:
-            error = type(crash.error).__name__
-            detail = f": {crash.error}" if str(crash.error) else ""
-            where = f" It was raised at {crash.where}." if crash.where else ""
-            self.observer.report(
-                "crash.no-exception",
-                f"{error} in {crash.call}",
-                f"The scheduler's {crash.call} raised {error}{detail}, which stops the engine.{where}",
-                culprit="connector" if crash.in_connector else "scheduler",
-            )
+            report_crash(self.observer, crash)
         except Hang:
-            message = "A call into the scheduler used seconds of CPU time without returning."
+            message = "A call into the scheduler spins and does not return."
             self.observer.report("progress.call-returns", "", message)
         self.is_over = True
 
@@ -155,50 +158,40 @@ class World:
         patience = EMPTY_ROUNDS + 4 * self.config.max_model_len * max(
             node.engine.traits.steps_in_flight for node in nodes
         )
-        empty_rounds = fruitless_rounds = 0
-        while empty_rounds < EMPTY_ROUNDS and fruitless_rounds < patience:
-            if not self.network.in_flight and all(
-                node.is_idle and not node.engine.has_work() for node in nodes
-            ):
-                break
-            landing = self.network.ready()
-            self._land(landing)
-            empty_rounds = 0 if landing else empty_rounds + 1
-            fruitless_rounds += 1
+        last_busy = dict.fromkeys(nodes, 0)
+        now = last_landing = last_progress = 0
+        while self.network.in_flight or not all(node.is_asleep for node in nodes):
+            now += 1
+            if landing := self.network.ready():
+                self._land(landing)
+                last_landing = now
             for node in nodes:
                 busy_steps, progress = node.num_busy_steps, node.progress
                 self._tick(node, force=bool(node.courier.reports) and not node.ledger.queue)
                 if node.num_busy_steps > busy_steps:
-                    empty_rounds = 0
+                    last_busy[node] = now
                 if node.progress > progress:
-                    fruitless_rounds = 0
-        for node in nodes:
+                    last_progress = now
+            quiet = now - max(last_landing, *last_busy.values())
+            if quiet >= EMPTY_ROUNDS or now - last_progress >= patience:
+                break
+        # The decode node first: when it is stuck, the prefill node only waits to be read.
+        for node in reversed(nodes):
             node.take_focus()
             if node.ledger.num_unfinished:
-                report_stall(node.ledger, node.engine, spinning=empty_rounds < EMPTY_ROUNDS)
+                report_stall(node.ledger, node.engine, now - last_busy[node] < EMPTY_ROUNDS)
         for node in nodes:
             node.take_focus()
             for hook in node.checks.on_idle:
                 hook()
 
     def outcome(self) -> Outcome:
-        self._complete_entry()
+        if self.journal is not None:
+            self.journal.complete_entry()
         return Outcome(
             list(self.observer.violations.values()),
             sum(node.num_steps for node in self.nodes.values()),
             dict(self.observer.situations),
             self.journal.entries if self.journal else [],
+            self.observer.decisions,
         )
-
-    def _complete_entry(self) -> None:
-        if self.journal is None or not self.journal.entries:
-            return
-        entry = self.journal.entries[-1]
-        node = self.nodes[entry.node]
-        entry.written, node.worker.memory.written = node.worker.memory.written or [], []
-        for tenant in node.ledger.tenants.values():
-            for group, table in zip(node.layout.groups, tenant.tables, strict=False):
-                for block in table[group.first_block(tenant.settled) :]:
-                    if block != NULL_BLOCK:
-                        sharers = entry.holders.get(block)
-                        entry.holders[block] = f"{sharers}+{tenant.name}" if sharers else tenant.name

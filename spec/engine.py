@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -169,11 +170,12 @@ class Backend(Protocol):
         """What shields live KV from a dummy run. May raise `Unsupported`."""
 
 
+@dataclass
 class EngineCrash(Exception):
     """The code under test raised. Any other exception is pagedcheck's own fault."""
 
-    def __init__(
-        self, call: str, error: BaseException, where: str = "", in_connector: bool = False
-    ) -> None:
-        super().__init__(call, error, where, in_connector)
-        self.call, self.error, self.where, self.in_connector = call, error, where, in_connector
+    call: str
+    error: Exception
+    place: str = ""
+    statement: str = ""
+    in_connector: bool = False

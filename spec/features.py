@@ -97,8 +97,13 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
         "draft-lookahead": ahead.depth > 0,
         "deep-lookahead": ahead.depth > 1,
     }
+    features = set(features_of(scenario))
     if connector is not None:
+        # Most faults show with any connector, and are one cause whichever it is.
+        features -= {"pd", "offloading"}
+        finer["connector"] = True
+        finer["delayed-send"] = connector.delay_sends != "never"
         finer["host-buffer"] = connector.host_buffer
         finer["sync-load"] = connector.sync_loads
         finer[connector.kind] = connector.kind in ("nixl-push", "mooncake", "mooncake-store")
-    return frozenset(features_of(scenario)) | {name for name, used in finer.items() if used}
+    return frozenset(features | {name for name, used in finer.items() if used})

@@ -19,10 +19,14 @@ class Violation(Struct, frozen=True):
     """How it broke, with no block ids, request ids, line numbers or private names."""
     message: str
     culprit: Culprit = "scheduler"
+    # For reports:
     node: str = "main"
-    step: int = 0
     blocks: tuple[int, ...] = ()
-    """The blocks at the heart of it, for reports."""
+    """The blocks at the heart of it."""
+    writer: str = ""
+    """Who put the wrong content there."""
+    moment: int = 0
+    """How many journal entries had begun."""
 
     @property
     def symptom(self) -> Symptom:

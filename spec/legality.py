@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from pagedcheck.spec.config import PD_CONNECTORS, Config
 from pagedcheck.spec.drafters import lookahead
-from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive, Land, Scenario, Tick
 
@@ -22,12 +21,6 @@ MAX_STEPS_IN_FLIGHT = 8
 MAX_TOKEN = 999_999
 
 Claims = Iterator[tuple[bool, str]]
-
-
-def validate(scenario: Scenario) -> None:
-    problem = first_problem(scenario)
-    if problem is not None:
-        raise UsageError(f"Illegal scenario: {problem}.")
 
 
 def first_problem(scenario: Scenario) -> str | None:

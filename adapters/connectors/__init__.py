@@ -1,12 +1,12 @@
 """One translator for each connector, from its scheduler-side metadata to spec transfers."""
 
-from pagedcheck.adapters.connectors.base import NoConnector, Translator
+from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.adapters.connectors.mooncake import Mooncake
 from pagedcheck.adapters.connectors.mooncake_store import MooncakeStore
 from pagedcheck.adapters.connectors.nixl import NixlPull, NixlPush
 from pagedcheck.adapters.connectors.offloading import Offloading
 from pagedcheck.adapters.connectors.simulated import Simulated
-from pagedcheck.spec.config import Config, ConnectorKind
+from pagedcheck.spec.config import ConnectorKind
 
 TRANSLATORS: dict[ConnectorKind, type[Translator]] = {
     "simulated": Simulated,
@@ -16,7 +16,3 @@ TRANSLATORS: dict[ConnectorKind, type[Translator]] = {
     "offloading": Offloading,
     "mooncake-store": MooncakeStore,
 }
-
-
-def translator_type(config: Config) -> type[Translator] | type[NoConnector]:
-    return TRANSLATORS[config.connector.kind] if config.connector else NoConnector

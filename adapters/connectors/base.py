@@ -124,6 +124,9 @@ class Translator(NoConnector):
             kv_connector_worker_meta=self.worker_metadata(result.jobs) if result.jobs else None,
         )
 
+    def note(self, call: ConnectorCall) -> None:
+        self.calls.append(call)
+
     def _tap(self, connector: Any) -> None:
         lookup, allocated = connector.get_num_new_matched_tokens, connector.update_state_after_alloc
         by_groups = hasattr(connector, "request_finished_all_groups")
@@ -132,18 +135,18 @@ class Translator(NoConnector):
 
         def tapped_lookup(request: Any, local: int, *more: Any, **options: Any) -> Any:
             tokens, is_async = answer = lookup(request, local, *more, **options)
-            self.calls.append(Claimed(request.request_id, local, tokens, is_async))
+            self.note(Claimed(request.request_id, local, tokens, is_async))
             return answer
 
         def tapped_allocated(request: Any, blocks: Any, external: int) -> Any:
             tables = blocks.get_block_ids() if external else ()
-            self.calls.append(Allocated(request.request_id, tables, external))
+            self.note(Allocated(request.request_id, tables, external))
             return allocated(request, blocks, external)
 
         def tapped_finish(request: Any, blocks: Any) -> Any:
             tables = [list(table) for table in (blocks if by_groups else [blocks])]
             kept, _ = answer = finish(request, blocks)
-            self.calls.append(HandedOver(request.request_id, tables, kept))
+            self.note(HandedOver(request.request_id, tables, kept))
             return answer
 
         connector.get_num_new_matched_tokens = tapped_lookup

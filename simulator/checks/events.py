@@ -64,7 +64,12 @@ class EventSubscriber(Check):
             parents = [event.parent, *event.hashes]
             for i, block_hash in enumerate(event.hashes):
                 tokens = tuple(event.tokens[i * size : (i + 1) * size])
-                recipe = (parents[i], tokens, tuple(lookahead[i]), repr(keys[i]) if keys else "None")
+                recipe = (
+                    parents[i],
+                    tokens,
+                    tuple(lookahead[i]),
+                    repr(keys[i]) if keys else "None",
+                )
                 self._check_recipe(size, block_hash, recipe)
 
     def _check_recipe(self, size: int, block_hash: Hashable, recipe: object) -> None:

@@ -110,7 +110,8 @@ class Ownership(Check):
         # Whoever else lets go of a shared block, the requests that go on must still hold it.
         for job in launch.jobs:
             tenant = job.tenant
-            if tenant.running and tenant.hit and job.epoch == tenant.epoch:
+            goes_on = tenant.running and not self.ledger.may_be_wound_back(tenant)
+            if goes_on and tenant.hit and job.epoch == tenant.epoch:
                 self._check_last_hit_block(tenant)
 
     def _check_last_hit_block(self, tenant: Tenant) -> None:
@@ -126,7 +127,9 @@ class Ownership(Check):
             block
             for group, table in zip(self.layout.groups, tenant.tables, strict=True)
             if group.kind != "cross-attention"
-            for block in table[tenant.hit // group.block_size : rules.blocks_for(tenant.end, group.block_size)]
+            for block in table[
+                tenant.hit // group.block_size : rules.blocks_for(tenant.end, group.block_size)
+            ]
         } - {NULL_BLOCK}
         for launch in self.ledger.queue:
             for use, blocks in self._touched_by(launch):

@@ -6,7 +6,7 @@ from pagedcheck.simulator.ledger import Ledger, Tenant
 from pagedcheck.spec.engine import Engine
 
 # The further along a stuck request is, the likelier that it holds up the others.
-_STATES = ("running", "loaded", "loading", "preempted", "waiting")
+_STATES = ("running", "loading", "loaded", "preempted", "waiting")
 
 
 def _state(tenant: Tenant) -> str:
@@ -24,7 +24,7 @@ def report_stall(ledger: Ledger, engine: Engine, spinning: bool) -> NoReturn:
     what = "Steps run, but no request advances" if spinning else "Every step is empty"
     ledger.observer.fail(
         "progress.finishes",
-        "livelock" if spinning else state,
+        "livelock" if spinning else state if state in _STATES[:2] else "not admitted",
         f"Request {tenant.name!r} never ends: it stays {state}, with {tenant.settled} of"
         f" {tenant.known} tokens computed. {what}, though nothing else is to arrive or land."
         f" {engine.pool.num_free()} of {node.num_blocks - 1} blocks are free, and the token budget"

@@ -129,7 +129,8 @@ class Reuse(Check):
         """Note the checkpoint's blocks now: by the time the step is retired they may be gone."""
         tenant = job.tenant
         tokens = rules.reusable_prefix(tenant.story.prompt_len, self.depth, self.alignment)
-        if job.work.start < tokens <= tenant.end:
+        # A resumed request has a longer prompt in effect, and a checkpoint of its own.
+        if job.work.start < tokens <= tenant.end and not tenant.emitted:
             blocks = [
                 table[entry]
                 for group, table in zip(self.layout.groups, tenant.tables, strict=True)

@@ -1,0 +1,43 @@
+"""Users' own classes: a scheduler, a connector, its translator, and invariants."""
+
+import importlib
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pagedcheck.spec.errors import UsageError
+
+
+class Plugins(NamedTuple):
+    scheduler_cls: str | None = None
+    connector: str | None = None
+    translator: str | None = None
+    invariants: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (*self[:3], *self.invariants) if name]
+
+
+@cache
+def resolve(name: str) -> Any:
+    """`package.module.Class`, as vLLM spells it, or `path/to/file.py:Class`."""
+    where, _, attribute = name.rpartition(":" if ":" in name else ".")
+    if not where:
+        raise UsageError(f"Write {name!r} as package.module.Class or file.py:Class.")
+    try:
+        module = _from_file(where) if where.endswith(".py") else importlib.import_module(where)
+        return getattr(module, attribute)
+    except Exception as error:
+        raise UsageError(f"Could not load {name!r}: {type(error).__name__}: {error}") from error
+
+
+@cache
+def _from_file(path: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"pagedcheck_plugin_{Path(path).stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,142 @@
+"""What each command does, apart from reading its arguments. The pytest helpers use these too."""
+
+import tempfile
+from pathlib import Path
+
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
+from pagedcheck.adapters.revisions import find_revision
+from pagedcheck.cli.report import Item, Report, save
+from pagedcheck.properties.campaign import Progress, Search, run_campaign
+from pagedcheck.properties.gate import run_gate
+from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.trace import Trace, load, trace_paths, write_whole
+
+
+def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
+    if plugins.translator and not plugins.connector:
+        raise UsageError("--translator translates the metadata of a --connector. Name one.")
+    if vllm is not None:
+        return Target(find_tree(vllm, lambda text: progress(text, 0)), plugins)
+    if plugins.scheduler_cls or plugins.connector:
+        raise UsageError("--scheduler-cls and --connector plug into vLLM. Name one with --vllm.")
+    return Target(None, plugins)
+
+
+def choose_gate_target(name: str, plugins: Plugins, progress: Progress) -> Target:
+    """As `choose_target`, and a git revision too."""
+    if not (name == "installed" or is_release(name) or holds_vllm(Path(name).expanduser())):
+        tree = find_revision(name, [plugin.partition(".")[0] for plugin in plugins.names])
+        if tree is not None:
+            return Target(tree, plugins, logs_decisions=True)
+        if not Path(name).is_dir():
+            raise UsageError(
+                f"{name!r} is not a release, a folder, 'installed', or a git revision of the"
+                " checkout that you are in."
+            )
+    return choose_target(name, plugins, progress)._replace(logs_decisions=True)
+
+
+def findings_folder(out: Path | None) -> Path:
+    """Tried at once: a search must not run for minutes and then have nowhere to save."""
+    folder = out or cache_dir() / "findings"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(
+            f"Could not write to {folder}: {error.strerror}. Choose another folder with --out."
+        ) from error
+    return folder
+
+
+def explain(pool: Pool, finding: Finding, path: Path) -> Item:
+    """Play the trace again, this time with a journal."""
+    outcome = pool.submit(Runner.play, finding.scenario, True).result()
+    if not isinstance(outcome, Unsupported):
+        for violation in outcome.violations:
+            if violation.symptom == finding.violation.symptom:
+                finding = Finding(finding.scenario, violation, finding.status)
+                return Item(finding, path, pool.target, outcome.journal)
+    return Item(finding, path, pool.target)
+
+
+def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Report:
+    result = run_campaign(pool, search, progress)
+    saved = [(finding, save(finding, folder)) for finding in result.findings]
+    items = [explain(pool, finding, path) for finding, path in (*saved, *result.known)]
+    return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
+
+
+def gate(base: Pool, head: Pool, search: Search, folder: Path, progress: Progress) -> Report:
+    result = run_gate(base, head, search, progress)
+    items = [
+        explain(base if finding.status == "fixed" else head, finding, save(finding, folder))
+        for finding in result.findings
+    ]
+    return Report(
+        f"{head.target.title} against {base.target.title}",
+        items,
+        result.problem,
+        result.coverage,
+        result.seconds,
+        num_changed_lines=result.num_changed_lines,
+        unreached_lines=result.unreached_lines,
+    )
+
+
+def read_traces(paths: list[Path]) -> dict[Path, Trace]:
+    traces = {file: load(file) for path in paths for file in trace_paths(path)}
+    if not traces:
+        raise UsageError(f"There is no .json trace in {', '.join(map(str, paths))}.")
+    return traces
+
+
+def replay(pool: Pool, traces: dict[Path, Trace]) -> Report:
+    report = Report(pool.target.title)
+    futures = {
+        path: pool.submit(Runner.play, trace.scenario, True) for path, trace in traces.items()
+    }
+    refusals = []
+    for path, future in futures.items():
+        outcome = future.result()
+        if isinstance(outcome, Unsupported):
+            refusals.append(f"{path} can't run here: {outcome}.")
+            continue
+        for violation in outcome.violations:
+            finding = Finding(traces[path].scenario, violation)
+            report.items.append(Item(finding, path, pool.target, outcome.journal))
+        if not outcome.violations:
+            report.passed.append(path)
+    report.problem = " ".join(refusals) or None
+    return report
+
+
+def shrink(pool: Pool, path: Path, trace: Trace, folder: Path) -> Report:
+    """Shrink for the invariant that the trace was saved for, or else for the first that breaks."""
+    report = replay(pool, {path: trace})
+    if report.items:
+        named = [item for item in report.items if item.invariant == trace.invariant]
+        symptom = (named or report.items)[0].finding.violation.symptom
+        finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
+        if finding is not None:
+            report.items = [explain(pool, finding, save(finding, folder))]
+    return report
+
+
+def write_reports(report: Report, folder: Path) -> None:
+    from pagedcheck.cli import html, junit, markdown
+
+    write_whole(folder / "report.md", markdown.render(report))
+    write_whole(folder / "junit.xml", junit.render(report))
+    taken: set[str] = set()
+    for item in report.items:
+        name = item.path.stem
+        while name in taken:  # One trace can break several invariants.
+            name += "+"
+        taken.add(name)
+        write_whole(folder / f"{name}.html", html.render(item))

@@ -1,0 +1,257 @@
+"""The `pagedcheck` command."""
+
+import json
+import math
+import sys
+import textwrap
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pagedcheck
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.cli import actions, terminal
+from pagedcheck.cli.report import EXIT_STATUS, Report, printable
+from pagedcheck.properties.campaign import Progress, Search
+from pagedcheck.properties.known import read_known
+from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.features import parse_features
+from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.trace import load
+
+CHECK_EPISODES = 4000
+GATE_EPISODES = 3000
+
+app = typer.Typer(
+    help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"
+    "Exit status: 0 holds, 1 violated, 2 bad usage or input, 3 could not check.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_TREE = "A release (0.35.0), a folder that holds vllm/, or 'installed'."
+Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
+Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
+Features = Annotated[str | None, typer.Option(metavar="A,B", help="Combine only these features.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same findings.")]
+Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
+Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
+Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
+Known = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
+FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
+]
+SchedulerCls = Annotated[str | None, typer.Option(metavar="CLASS", help="Your scheduler class.")]
+Connector = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."),
+]
+Translator = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
+]
+Invariants = Annotated[
+    list[str] | None, typer.Option("--invariant", metavar="CLASS", help="An invariant of your own.")
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pagedcheck {pagedcheck.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
+    """Run a command, and end with its report and exit status whatever happens."""
+    report = None
+    try:
+        with terminal.progress_bar() as progress:
+            report = make(progress)
+    except UsageError as error:
+        _complain(str(error))
+        if as_json:
+            print(json.dumps(Report("", problem=str(error)).as_json()))
+        raise typer.Exit(2) from None
+    except CouldNotCheck as error:
+        problem = str(error)
+    except KeyboardInterrupt:
+        problem = "Interrupted."
+    except Exception:
+        # Python's own status for this would be 1, which says that vLLM is at fault.
+        problem = f"pagedcheck itself failed:\n{traceback.format_exc(limit=-4)}"
+    if report is None:
+        _complain(problem)
+        report = Report("pagedcheck", problem=problem)
+    elif not as_json:
+        terminal.show(report)
+    if as_json:
+        print(json.dumps(report.as_json(), indent=2))
+    if out is not None:
+        try:
+            actions.write_reports(report, out)
+        except UsageError as error:
+            _complain(str(error))
+            raise typer.Exit(EXIT_STATUS[report.verdict] or 3) from None
+    raise typer.Exit(EXIT_STATUS[report.verdict])
+
+
+def _complain(message: str) -> None:
+    print("pagedcheck:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+
+
+def _search(
+    default: int,
+    features: str | None,
+    seed: int,
+    episodes: int | None,
+    seconds: float | None,
+    known: Path | None,
+    fail_fast: bool,
+) -> Search:
+    if episodes is not None and seconds is not None:
+        raise UsageError("Give --episodes or --seconds, not both.")
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise UsageError("--seconds must be more than 0.")
+    chosen = None if features is None else parse_features(features.split(","))
+    return Search(episodes or default, seconds, chosen, seed, fail_fast, read_known(known))
+
+
+@app.command()
+def check(
+    vllm: Vllm = None,
+    features: Features = None,
+    seed: Seed = 0,
+    episodes: Episodes = None,
+    seconds: Seconds = None,
+    jobs: Jobs = None,
+    known: Known = None,
+    fail_fast: FailFast = False,
+    scheduler_cls: SchedulerCls = None,
+    connector: Connector = None,
+    translator: Translator = None,
+    invariant: Invariants = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Search for violations, and shrink what is found."""
+
+    def run(progress: Progress) -> Report:
+        search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
+        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        target = actions.choose_target(vllm, plugins, progress)
+        folder = actions.findings_folder(out)
+        with Pool(target, jobs or default_jobs()) as pool:
+            return actions.check(pool, search, folder, progress)
+
+    _finish(run, as_json, out)
+
+
+@app.command()
+def gate(
+    base: Side,
+    head: Side,
+    features: Features = None,
+    seed: Seed = 0,
+    episodes: Episodes = None,
+    seconds: Seconds = None,
+    jobs: Jobs = None,
+    known: Known = None,
+    fail_fast: FailFast = False,
+    scheduler_cls: SchedulerCls = None,
+    connector: Connector = None,
+    translator: Translator = None,
+    invariant: Invariants = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Fail if head breaks an invariant that held on base. This runs the code of both."""
+
+    def run(progress: Progress) -> Report:
+        search = _search(GATE_EPISODES, features, seed, episodes, seconds, known, fail_fast)
+        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        old, new = (actions.choose_gate_target(name, plugins, progress) for name in (base, head))
+        folder, workers = actions.findings_folder(out), jobs or default_jobs()
+        with Pool(old, workers) as base_pool, Pool(new, workers) as head_pool:
+            return actions.gate(base_pool, head_pool, search, folder, progress)
+
+    _finish(run, as_json, out)
+
+
+@app.command()
+def replay(
+    traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Files or folders.")],
+    vllm: Vllm = None,
+    scheduler_cls: SchedulerCls = None,
+    connector: Connector = None,
+    translator: Translator = None,
+    invariant: Invariants = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Run saved traces, and explain what they break."""
+
+    def run(progress: Progress) -> Report:
+        loaded = actions.read_traces(traces)
+        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        with Pool(actions.choose_target(vllm, plugins, progress)) as pool:
+            return actions.replay(pool, loaded)
+
+    _finish(run, as_json, out)
+
+
+@app.command()
+def shrink(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE")],
+    vllm: Vllm = None,
+    scheduler_cls: SchedulerCls = None,
+    connector: Connector = None,
+    translator: Translator = None,
+    invariant: Invariants = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Save a smaller trace that breaks the same invariant. TRACE is left as it is."""
+
+    def run(progress: Progress) -> Report:
+        loaded = load(trace)
+        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        folder = actions.findings_folder(out)
+        with Pool(actions.choose_target(vllm, plugins, progress)) as pool:
+            return actions.shrink(pool, trace, loaded, folder)
+
+    _finish(run, as_json, out)
+
+
+@app.command()
+def invariants(as_json: AsJson = False) -> None:
+    """List what is checked."""
+    if as_json:
+        listed = [{"name": name, "claim": claim} for name, claim in CATALOGUE.items()]
+        print(json.dumps({"verdict": "holds", "findings": [], "invariants": listed}, indent=2))
+        return
+    out = terminal.console()
+    for name, claim in CATALOGUE.items():
+        out.print(name, style="bold")
+        out.print(textwrap.indent(textwrap.fill(claim, out.width - 4), "    "))
+
+
+def main() -> None:
+    app(prog_name="pagedcheck")

@@ -1,0 +1,204 @@
+"""What a command has to say, before it is put into any one format."""
+
+import hashlib
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pagedcheck.cli.serve_flags import serve_commands
+from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.target import Target
+from pagedcheck.simulator.journal import Entry
+from pagedcheck.spec import trace
+from pagedcheck.spec.features import features_of
+from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.invariants import CATALOGUE
+
+Verdict = Literal["holds", "violated", "could-not-check"]
+EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}
+MAX_ROWS = 40
+
+
+def printable(text: object) -> str:
+    """Text from a trace or an exception, with nothing that a terminal or a parser would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+@dataclass
+class Item:
+    """A finding, with all that explains it."""
+
+    finding: Finding
+    path: Path
+    target: Target
+    journal: list[Entry] = field(default_factory=list)
+
+    @property
+    def invariant(self) -> str:
+        return printable(self.finding.violation.invariant)
+
+    @property
+    def claim(self) -> str:
+        return CATALOGUE.get(self.finding.violation.invariant, "")
+
+    @property
+    def message(self) -> str:
+        return printable(self.finding.violation.message)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return features_of(self.finding.scenario)
+
+    @property
+    def headline(self) -> str:
+        signature = printable(self.finding.violation.signature)
+        features = ", ".join(self.features) or "no feature"
+        return f"{self.invariant}{f' ({signature})' if signature else ''} with {features}"
+
+    @property
+    def replay_command(self) -> str:
+        return printable(
+            shlex.join(["pagedcheck", "replay", str(self.path), *self.target.arguments])
+        )
+
+    @property
+    def serve(self) -> dict[str, str]:
+        return serve_commands(self.finding.scenario.config)
+
+    @property
+    def history(self) -> list[Entry]:
+        """The journal up to the violation, without the steps in which nothing happened."""
+        entries = self.journal[: self.finding.violation.moment or None]
+        return [entry for entry in entries if entry.lines or entry.written or entry is entries[-1]]
+
+    @property
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """The step table: when, request, what and blocks."""
+        two_nodes, rows = self.finding.scenario.config.prefill is not None, []
+        for entry in self.history:
+            side = {"main": "D ", "prefill": "P "}[entry.node] if two_nodes else ""
+            for index, line in enumerate(entry.lines):
+                when = side + entry.title if index == 0 else ""
+                rows.append((when, printable(line.request), printable(line.what), line.blocks))
+        if len(rows) > MAX_ROWS:
+            gap = ("...", "", f"{len(rows) - MAX_ROWS} rows left out", "")
+            rows = [*rows[: MAX_ROWS // 2], gap, *rows[-MAX_ROWS // 2 :]]
+        return rows
+
+    def as_json(self) -> dict[str, Any]:
+        violation = self.finding.violation
+        return {
+            "invariant": violation.invariant,
+            "status": self.finding.status,
+            "features": list(self.features),
+            "events": len(self.finding.scenario.events),
+            "trace": str(self.path),
+            "signature": violation.signature,
+            "fault": violation.culprit,
+            "message": violation.message,
+            "serve": self.serve,
+        }
+
+
+def save(finding: Finding, folder: Path) -> Path:
+    """The name follows from the content, so runs that share a folder never clash."""
+    violation = finding.violation
+    text = trace.dumps(trace.Trace.of(finding.scenario, violation.invariant, violation.message))
+    stem = "".join(c if c.isalnum() or c in ".-" else "-" for c in violation.invariant)
+    path = folder / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
+    trace.write_whole(path, text)
+    return path
+
+
+@dataclass
+class Report:
+    title: str
+    items: list[Item] = field(default_factory=list)
+    problem: str | None = None
+    """Why the run is not a pass, even if it found nothing."""
+    coverage: Coverage | None = None
+    seconds: float = 0.0
+    passed: list[Path] = field(default_factory=list)
+    """`replay`: the traces that broke nothing."""
+    num_changed_lines: int | None = None
+    unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def new(self) -> list[Item]:
+        return [item for item in self.items if item.finding.status == "new"]
+
+    @property
+    def others(self) -> list[Item]:
+        others = [item for item in self.items if item.finding.status != "new"]
+        return sorted(others, key=lambda item: item.finding.status)
+
+    @property
+    def verdict(self) -> Verdict:
+        return "violated" if self.new else "could-not-check" if self.problem else "holds"
+
+    @property
+    def conclusion(self) -> str:
+        statuses = [item.finding.status for item in self.new + self.others]
+        counts = ", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses))
+        word = self.verdict.replace("-", " ")
+        return printable(f"{self.title}: {word}" + (f" ({counts})" if counts else ""))
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """What was explored and what was not."""
+        notes = []
+        if (coverage := self.coverage) is not None:
+            total = coverage.total
+            reached = sorted(total.situations.get("", {}).items())
+            notes += [
+                (
+                    "Explored",
+                    f"{total.episodes:,} episodes, {total.steps:,} steps, {self.seconds:.0f} s",
+                ),
+                ("Features", ", ".join(coverage.checked) or "none"),
+                ("Reached", ", ".join(f"{name} {count:,}" for name, count in reached) or "nothing"),
+            ]
+            by_reason: dict[str, list[str]] = {}
+            for name, reason in coverage.not_checked.items():
+                by_reason.setdefault(reason, []).append(name)
+            notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
+            notes += [
+                ("Not run", f"{n} episodes: {why}") for why, n in total.refusals.most_common()
+            ]
+            if "pd" in coverage.checked:
+                notes.append(
+                    ("Modelled", "how a P/D connector's worker pairs blocks (from the end)")
+                )
+        if self.num_changed_lines is not None:
+            count = self.num_changed_lines
+            notes.append(("Changed", f"{count} lines in scheduler, cache and connector functions"))
+            for path, ranges in self.unreached_lines.items():
+                shown = ", ".join(ranges[:12]) + (
+                    f" and {len(ranges) - 12} more" if ranges[12:] else ""
+                )
+                notes.append(("Not checked", f"no episode reached {path}: {shown}"))
+        return [(label, printable(text)) for label, text in notes]
+
+    def as_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "verdict": self.verdict,
+            "findings": [item.as_json() for item in self.new + self.others],
+            "problem": self.problem,
+        }
+        if (coverage := self.coverage) is not None:
+            fields |= {
+                "episodes": coverage.total.episodes,
+                "steps": coverage.total.steps,
+                "seconds": round(self.seconds, 2),
+                "checked": coverage.checked,
+                "not_checked": coverage.not_checked,
+                "not_run": dict(coverage.total.refusals),
+                "situations": dict(coverage.total.situations.get("", {})),
+            }
+        if self.num_changed_lines is not None:
+            fields |= {
+                "changed_lines": self.num_changed_lines,
+                "unreached_lines": self.unreached_lines,
+            }
+        return fields

@@ -1,0 +1,72 @@
+"""The `vllm serve` command that matches a scenario's configuration."""
+
+import json
+import shlex
+
+from pagedcheck.spec.config import Config, ConnectorKind
+from pagedcheck.spec.drafters import Drafter
+from pagedcheck.spec.layout import Layout
+
+_METHODS: dict[Drafter, str] = {
+    "draft-model": "draft_model",
+    "gemma4-mtp": "mtp",
+    "multi-module-mtp": "mtp",
+}
+CONNECTOR_NAMES: dict[ConnectorKind, str] = {
+    "simulated": "ANY_CONNECTOR",
+    "nixl-pull": "NixlConnector",
+    "nixl-push": "NixlPushConnector",
+    "mooncake": "MooncakeConnector",
+    "offloading": "OffloadingConnector",
+    "mooncake-store": "MooncakeStoreConnector",
+}
+
+
+def serve_commands(config: Config) -> dict[str, str]:
+    """One for each node. MODEL must have the layers and the drafter that the comment names."""
+    needs = [f"{g.kind} {g.window}" if g.window else g.kind for g in config.groups]
+    needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
+    comment = f"  # MODEL: {', '.join(needs)}" if needs != ["full"] else ""
+    return {name: shlex.join(_flags(Layout(config, name))) + comment for name in config.nodes}
+
+
+def _flags(layout: Layout) -> list[str]:
+    config, node, connector = layout.config, layout.node, layout.config.connector
+    values: dict[str, object] = {
+        "max-model-len": config.max_model_len,
+        "block-size": min(group.block_size for group in config.groups),
+        "num-gpu-blocks-override": node.num_blocks,
+        "max-num-batched-tokens": node.token_budget,
+        "max-num-seqs": node.max_requests,
+        "enable-prefix-caching": node.prefix_cache,
+        "enable-chunked-prefill": node.chunked_prefill,
+        "async-scheduling": node.async_steps > 0,
+        "async-scheduling-depth": node.async_steps + 1 if node.async_steps > 1 else None,
+        "pipeline-parallel-size": node.pipeline_stages if node.pipeline_stages > 1 else None,
+        "long-prefill-token-threshold": node.long_prefill_threshold or None,
+        "scheduling-policy": "priority" if node.priority else None,
+        "scheduler-reserve-full-isl": None if node.admit_whole_prompt else False,
+        "prefix-match-unit": config.match_unit or None,
+        "prefix-cache-retention-interval": node.retention_interval,
+        "kv-events-config": {"enable_kv_cache_events": True} if node.kv_events else None,
+    }
+    if config.drafter and node.num_drafts:
+        method = _METHODS.get(config.drafter, config.drafter)
+        values["speculative-config"] = {"method": method, "num_speculative_tokens": node.num_drafts}
+    if connector is not None:
+        transfer = {"kv_connector": CONNECTOR_NAMES[connector.kind], "kv_role": layout.role}
+        if connector.recompute_failures:
+            transfer["kv_load_failure_policy"] = "recompute"
+        if connector.host_buffer and layout.name == "prefill":
+            transfer["kv_buffer_device"] = "cpu"
+        values["kv-transfer-config"] = transfer
+
+    flags = ["vllm", "serve", "MODEL"]
+    for name, value in values.items():
+        if isinstance(value, bool):
+            flags.append(f"--{name}" if value else f"--no-{name}")
+        elif isinstance(value, dict):
+            flags += [f"--{name}", json.dumps(value, separators=(",", ":"))]
+        elif value is not None:
+            flags += [f"--{name}", str(value)]
+    return flags

@@ -1,0 +1,89 @@
+"""Reports and progress on a terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from pagedcheck.cli.report import Item, Report, printable
+from pagedcheck.properties import campaign
+
+_COLOURS = {"holds": "bold green", "violated": "bold red", "could-not-check": "bold yellow"}
+_MAX_NOTES_OF_A_KIND = 12
+
+
+def console(stderr: bool = False) -> Console:
+    # Traces name their own requests, so nothing that is printed may be read as markup.
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made.width = min(made.width, 110) if made.is_terminal else 100
+    return made
+
+
+@contextmanager
+def progress_bar() -> Iterator[campaign.Progress]:
+    """A bar on a terminal. In a log, one line for each stage and each quarter of it."""
+    errors = console(stderr=True)
+    if not errors.is_terminal:
+        seen: set[tuple[str, int]] = set()
+
+        def log(description: str, done: float) -> None:
+            stage = description.partition(",")[0], int(4 * min(done, 1))
+            if stage not in seen:
+                seen.add(stage)
+                errors.print(printable(description) + (f" ({done:.0%})" if 0 < done < 1 else ""))
+
+        yield log
+        return
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, TimeElapsedColumn(), console=errors, transient=True) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda text, done: bar.update(task, description=printable(text), completed=done)
+
+
+def show(report: Report) -> None:
+    out = console()
+    for item in report.new:
+        _show_finding(out, item)
+    for item in report.others:
+        out.print(f"{item.finding.status:<9}{item.headline}", soft_wrap=True)
+        out.print(f"{'':<9}{printable(item.path)}", style="dim", soft_wrap=True)
+    for path in report.passed:
+        out.print(f"{'holds':<9}{printable(path)}", soft_wrap=True)
+    if report.notes:
+        notes = Table.grid(padding=(0, 2))
+        notes.add_column(style="bold", no_wrap=True)
+        notes.add_column(overflow="fold")
+        for label in dict.fromkeys(label for label, _ in report.notes):
+            texts = [text for other, text in report.notes if other == label]
+            if rest := texts[_MAX_NOTES_OF_A_KIND:]:
+                texts[_MAX_NOTES_OF_A_KIND:] = [f"and {len(rest)} more, which --json lists"]
+            notes.add_row(label, "\n".join(texts))
+        out.print()
+        out.print(notes)
+    out.print()
+    if report.problem:
+        out.print(printable(report.problem), soft_wrap=True)
+    out.print(report.conclusion, style=_COLOURS[report.verdict], soft_wrap=True)
+
+
+def _show_finding(out: Console, item: Item) -> None:
+    def indented(text: object, style: str = "") -> None:
+        out.print(Padding(str(text), (0, 0, 0, 2), expand=False), style=style)
+
+    out.print(item.headline, style="bold red", soft_wrap=True)
+    if item.claim:
+        indented(item.claim, "dim")
+    indented(f"{item.message} The fault is the {item.finding.violation.culprit}'s.")
+    if item.rows:
+        table = Table("When", "Request", "What", "Blocks", box=box.SIMPLE_HEAD)
+        for row in item.rows:
+            table.add_row(*row)
+        out.print(table)
+    for name, command in item.serve.items():
+        label = {"main": "D", "prefill": "P"}[name] if len(item.serve) > 1 else "Flags"
+        out.print(f"  {label}: {command}", style="dim", soft_wrap=True)
+    out.print(f"  Replay: {item.replay_command}\n", soft_wrap=True)

@@ -1,0 +1,58 @@
+"""The lines that a change touches in scheduler, cache and connector code."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from inspect import CO_OPTIMIZED
+from itertools import groupby
+from pathlib import Path
+from types import CodeType
+
+from pagedcheck.properties.line_watch import Line
+
+WATCHED = (
+    "vllm/v1/core/**/*.py",
+    "vllm/v1/request.py",
+    "vllm/v1/kv_cache_interface.py",
+    "vllm/v1/kv_offload/**/*.py",
+    "vllm/distributed/kv_transfer/**/*.py",
+)
+
+
+def changed_lines(base: Path, head: Path) -> set[Line]:
+    """Head's lines inside functions that are new, changed, or next to a deletion."""
+    lines: set[Line] = set()
+    for path in (path for pattern in WATCHED for path in head.glob(pattern)):
+        old_path = base / path.relative_to(head)
+        new, old = path.read_bytes(), old_path.read_bytes() if old_path.is_file() else b""
+        if new == old:
+            continue
+        try:
+            runnable = set(_function_lines(compile(new, str(path), "exec", dont_inherit=True)))
+        except (SyntaxError, ValueError):
+            continue  # If the scheduler needs this file, importing it will say so.
+        matcher = difflib.SequenceMatcher(None, old.splitlines(), new.splitlines())
+        for operation, _, _, start, end in matcher.get_opcodes():
+            if operation == "delete":
+                lines.update((str(path), n) for n in (start, start + 1) if n in runnable)
+            elif operation != "equal":
+                lines.update((str(path), n) for n in range(start + 1, end + 1) if n in runnable)
+    return lines
+
+
+def _function_lines(code: CodeType) -> Iterator[int]:
+    """Module and class bodies run at import, and a `def` line does not run at a call."""
+    if code.co_flags & CO_OPTIMIZED:
+        yield from (n for _, _, n in code.co_lines() if n and n != code.co_firstlineno)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _function_lines(constant)
+
+
+def as_ranges(lines: Iterable[Line], root: Path) -> dict[str, list[str]]:
+    """For each file, its lines as "12" and "15-18"."""
+    ranges: dict[str, list[str]] = {}
+    for (path, _), run in groupby(enumerate(sorted(lines)), lambda x: (x[1][0], x[1][1] - x[0])):
+        numbers = [number for _, (_, number) in run]
+        text = str(numbers[0]) if len(numbers) == 1 else f"{numbers[0]}-{numbers[-1]}"
+        ranges.setdefault(Path(path).relative_to(root).as_posix(), []).append(text)
+    return ranges

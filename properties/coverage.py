@@ -1,0 +1,92 @@
+"""What a search explored, and what it didn't. A pass means nothing without this."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from pagedcheck.properties.runner import Batch
+from pagedcheck.spec.features import MODELLED, NOT_MODELLED
+
+# A feature counts as checked once episodes that have it reach one situation from each set.
+NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
+    "prefix-cache": (("prefix hit",),),
+    "chunked-prefill": (("chunked prompt",),),
+    "priority": (("preemption",),),
+    "async": (("overlapping steps",),),
+    "pipeline": (("overlapping steps",),),
+    "spec": (("accepted draft",), ("rejected draft",)),
+    "pd": (("P/D transfer",),),
+    "connector": (("async load", "sync load", "load from a store", "delayed send"),),
+    "load-failure": (("failed load",),),
+    "offloading": (("store",), ("load from a store",)),
+    "sliding-window": (("released window",),),
+    "chunked-local": (("released window",),),
+    "partial-hits": (("partial hit",),),
+    "kv-events": (("KV event",),),
+    "cache-reset": (("cache reset",),),
+    "warm-up": (("warm-up beside live requests",),),
+}
+_ENOUGH_REFUSALS = 10
+
+
+class Coverage:
+    def __init__(self, asked: tuple[str, ...] | None, lacks: Mapping[str, str]) -> None:
+        """`asked` is None when the user named no features, and so expects whatever there is."""
+        self.asked = asked
+        self._lacks = {**dict.fromkeys(NOT_MODELLED, "pagedcheck does not model it"), **lacks}
+        self._wanted = MODELLED + NOT_MODELLED if asked is None else asked
+        self.features = tuple(name for name in self._wanted if name not in self._lacks)
+        self.total = Batch()
+
+    def add(self, batch: Batch) -> None:
+        total = self.total
+        total.episodes += batch.episodes
+        total.steps += batch.steps
+        total.episodes_with.update(batch.episodes_with)
+        total.refusals.update(batch.refusals)
+        for feature, situations in batch.situations.items():
+            total.situations.setdefault(feature, Counter()).update(situations)
+        for feature, reasons in batch.refused_features.items():
+            total.refused_features.setdefault(feature, Counter()).update(reasons)
+
+    @property
+    def lacking(self) -> dict[str, str]:
+        """Features that the target does not have, each with the reason."""
+        lacking = {name: self._lacks[name] for name in self._wanted if name in self._lacks}
+        for name, reasons in self.total.refused_features.items():
+            if not self.total.episodes_with[name] and reasons.total() >= _ENOUGH_REFUSALS:
+                lacking[name] = reasons.most_common(1)[0][0]
+        return lacking
+
+    @property
+    def unreached(self) -> dict[str, str]:
+        """Features that the target has, but that the search did not get to exercise."""
+        unreached, lacking = {}, self.lacking
+        for name in self.features:
+            reached = self.total.situations.get(name, Counter())
+            missed = [
+                group[0] for group in NEEDED.get(name, ()) if reached.keys().isdisjoint(group)
+            ]
+            if name in lacking:
+                continue
+            if not self.total.episodes_with[name]:
+                unreached[name] = "no episode ran with it"
+            elif missed:
+                unreached[name] = f"no episode reached this situation: {missed[0]}"
+        return unreached
+
+    @property
+    def not_checked(self) -> dict[str, str]:
+        return {**self.unreached, **self.lacking}
+
+    @property
+    def checked(self) -> list[str]:
+        return [name for name in self.features if name not in self.not_checked]
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why a run without findings is still not a pass."""
+        gaps = self.unreached if self.asked is None else self.not_checked
+        if gaps:
+            advice = " Give the search more episodes." if self.unreached else ""
+            return f"Not checked: {', '.join(gaps)}.{advice}"
+        return None if self.total.steps else "No episode ran."

@@ -1,0 +1,254 @@
+"""The pre-merge gate: does head break an invariant that held on base?
+
+Both trees run the same episodes. A violation that both show is an old bug. One that only one tree
+shows is shrunk for as long as the trees disagree on it, and the other tree is then searched near
+that trace, because a harmless change of policy can move an old bug to another history.
+"""
+
+import itertools
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from pagedcheck.properties.campaign import (
+    MAX_HANGS,
+    Budget,
+    Progress,
+    Result,
+    Search,
+    batches,
+    count_hangs,
+)
+from pagedcheck.properties.causes import Causes
+from pagedcheck.properties.changes import as_ranges, changed_lines
+from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.known import still_open
+from pagedcheck.properties.line_watch import Line
+from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.runner import HANG, Batch, Runner, Witness, tries_for
+from pagedcheck.properties.shrink import shrink
+from pagedcheck.spec.finding import Finding, Status
+from pagedcheck.spec.scenario import Scenario
+
+SCOUTING_SHARE = 0.35
+"""The part of the budget that learns which episodes reach the changed lines."""
+RARE = 0.25
+"""A line that a larger share of episodes reaches needs no aiming."""
+ENOUGH_WITNESSES = 3
+
+
+@dataclass
+class GateResult(Result):
+    num_changed_lines: int = 0
+    unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+
+
+def run_gate(base: Pool, head: Pool, search: Search, progress: Progress) -> GateResult:
+    """The pools' targets must log decisions."""
+    assert base.target.tree is not None and head.target.tree is not None
+    progress("Loading both trees", 0)
+    changed = changed_lines(base.target.tree.root, head.target.tree.root)
+    gate = _Gate(base, head, search, progress)
+    result = GateResult(gate.coverage, num_changed_lines=len(changed))
+    try:
+        gate.search(changed)
+        gate.label()
+    except KeyboardInterrupt:
+        gate.problem = "The gate was interrupted."
+    finally:
+        gate.threads.shutdown(wait=False, cancel_futures=True)
+    result.findings = gate.findings()
+    result.unreached_lines = as_ranges(changed - gate.reached.keys(), head.target.tree.root)
+    result.problem = gate.problem or gate.shortfall()
+    result.seconds = time.monotonic() - gate.budget.start
+    return result
+
+
+class _Gate:
+    def __init__(self, base: Pool, head: Pool, search: Search, progress: Progress) -> None:
+        self.base, self.head, self.options, self.progress = base, head, search, progress
+        self.coverage = Coverage(search.features, head.submit(Runner.lacks).result())
+        self.base_coverage = Coverage(search.features, base.submit(Runner.lacks).result())
+        self.budget = Budget(search)
+        self.threads = ThreadPoolExecutor(2 * head.jobs)
+        self.plans: dict[int, Plan] = {}
+        """By first episode."""
+        self.reached: dict[Line, list[int]] = {}
+        self.on_both: list[Witness] = []
+        self.on_head: list[Witness] = []
+        self.on_base: list[Witness] = []
+        self.decisions_differ = False
+        self.problem: str | None = None
+        self.causes: list[Causes] = []
+        self.num_hangs = 0
+
+    # Searching
+
+    def search(self, changed: set[Line]) -> None:
+        plan = Plan(self.options.seed, self.coverage.features)
+        scouted = self._run(plan, 0, SCOUTING_SHARE, changed)
+        rare = [found for _, found in sorted(self.reached.items()) if len(found) < RARE * scouted]
+        # Each rarely reached line gets the same share of the aimed episodes.
+        aims = tuple(
+            index for found in rare for index in itertools.islice(itertools.cycle(found), 4)
+        )
+        if self.problem is None:
+            self._run(replace(plan, aims=aims), scouted, 1.0, changed - self.reached.keys())
+
+    def _run(self, plan: Plan, first: int, share: float, watch: set[Line]) -> int:
+        """Returns the number of the next episode."""
+        self.plans[first] = plan
+        for_head, for_base, done = itertools.tee(self.budget.ranges(first, share), 3)
+        pairs = zip(
+            batches(self.head, plan, for_head, watch),
+            batches(self.base, plan, for_base),
+            done,
+            strict=True,
+        )
+        for on_head, on_base, episodes in pairs:
+            self._compare(on_head, on_base)
+            first = episodes.stop
+            self.progress("Searching both trees", 0.8 * self.budget.spent(first))
+            self.num_hangs += count_hangs(on_head) + count_hangs(on_base)
+            if self.num_hangs >= MAX_HANGS or (self.options.fail_fast and self._has_new()):
+                self.problem = "The search stopped early."
+                break
+        return first
+
+    def _compare(self, on_head: Batch, on_base: Batch) -> None:
+        self.coverage.add(on_head)
+        self.base_coverage.add(on_base)
+        for line, episodes in on_head.reached.items():
+            self.reached.setdefault(line, []).extend(episodes)
+        clean = on_head.digests.keys() & on_base.digests.keys()
+        self.decisions_differ |= any(on_head.digests[i] != on_base.digests[i] for i in clean)
+
+        def broken(witness: Witness) -> tuple[int, str]:
+            return witness.episode, witness.cause.symptom[0]
+
+        in_head, in_base = set(map(broken, on_head.witnesses)), set(map(broken, on_base.witnesses))
+        for witness in on_head.witnesses:
+            (self.on_both if broken(witness) in in_base else self.on_head).append(witness)
+        self.on_base += [witness for witness in on_base.witnesses if broken(witness) not in in_head]
+
+    def _scenario(self, witness: Witness) -> Scenario:
+        first = max(first for first in self.plans if first <= witness.episode)
+        return self.plans[first].episode(witness.episode)
+
+    # Labelling
+
+    def _has_new(self) -> bool:
+        if not self.causes:
+            self._start_labelling()
+        suspects = self.causes[0]
+        suspects.add(self.on_head[suspects.num_witnesses :])
+        suspects.finish()
+        return any(finding.status == "new" for finding in suspects.findings)
+
+    def _start_labelling(self) -> None:
+        def threaded(judge: Callable[[Witness], Finding | None]) -> Causes:
+            def submit(witness: Witness) -> "Future[Finding | None]":
+                return self.threads.submit(judge, witness)
+
+            return Causes(submit)
+
+        self.causes = [
+            threaded(lambda witness: self._one_sided(witness, self.head, self.base, "new")),
+            threaded(lambda witness: self._one_sided(witness, self.base, self.head, "fixed")),
+            threaded(self._shared),
+        ]
+
+    def label(self) -> None:
+        self.progress("Shrinking and comparing", 0.8)
+        if not self.causes:
+            self._start_labelling()
+        groups = (self.on_head, self.on_base, self.on_both)
+        for causes, witnesses in zip(self.causes, groups, strict=True):
+            causes.add(witnesses[causes.num_witnesses :])
+        for done, causes in enumerate(self.causes, 1):
+            causes.finish()
+            self.progress("Shrinking and comparing", 0.8 + 0.2 * done / len(groups))
+
+    def _shared(self, witness: Witness) -> Finding | None:
+        scenario, symptom = self._scenario(witness), witness.cause.symptom
+        finding = self.head.submit(Runner.shrink, scenario, symptom).result()
+        if finding is None:
+            return None
+        # Shrinking on head alone may have slipped into a new bug with the same symptom.
+        return replace(finding, status=self._status(finding, self.base, "new"))
+
+    def _one_sided(
+        self, witness: Witness, here: Pool, there: Pool, status: Status
+    ) -> Finding | None:
+        scenario, symptom = self._scenario(witness), witness.cause.symptom
+
+        def only_here(candidate: Scenario) -> bool:
+            fails = here.submit(Runner.violation, candidate, symptom, True).result()
+            return fails is not None and not _breaks(there, candidate, symptom[0])
+
+        for candidate in (shrink(scenario, only_here, tries_for(symptom)), scenario):
+            if violation := here.submit(Runner.violation, candidate, symptom).result():
+                finding = Finding(candidate, violation)
+                return replace(finding, status=self._status(finding, there, status))
+        return None
+
+    def _status(self, finding: Finding, there: Pool, if_absent: Status) -> Status:
+        if _breaks(there, finding.scenario, finding.violation.invariant):
+            return "existing"
+        # A change that alters no decision in any clean episode can't have moved a bug.
+        witnesses = self.on_head if if_absent == "new" else self.on_base
+        count = sum(finding.cause.explains(witness.cause) for witness in witnesses)
+        if not self.decisions_differ and count >= ENOUGH_WITNESSES:
+            return if_absent
+        return "existing" if there.submit(Runner.search_near, finding).result() else if_absent
+
+    def findings(self) -> list[Finding]:
+        if not self.causes:
+            return []
+        suspects, gone, shared = self.causes
+        # An existing bug that only base's episodes met has no trace that fails on head.
+        fixed = [finding for finding in gone.findings if finding.status == "fixed"]
+        candidates = sorted(
+            self._excuse_known(shared.findings + suspects.findings) + fixed,
+            key=lambda finding: (len(finding.cause.ingredients), len(finding.scenario.events)),
+        )
+        kept: list[Finding] = []
+        for finding in candidates:
+            if not any(
+                f.status == finding.status and f.cause.explains(finding.cause) for f in kept
+            ):
+                kept.append(finding)
+        return sorted(kept, key=lambda finding: finding.violation.symptom)
+
+    def _excuse_known(self, findings: list[Finding]) -> list[Finding]:
+        """A known trace that head fails and base passes says that this new defect is accepted."""
+        accepted = [
+            known.finding.cause
+            for known in still_open(self.head, self.options.known)
+            if not _breaks(self.base, known.finding.scenario, known.finding.violation.invariant)
+        ]
+        return [
+            replace(finding, status="known")
+            if finding.status == "new" and any(cause.explains(finding.cause) for cause in accepted)
+            else finding
+            for finding in findings
+        ]
+
+    def shortfall(self) -> str | None:
+        for causes in self.causes:
+            if causes.problem:
+                return causes.problem
+        if lost := [name for name in self.coverage.lacking if name in self.base_coverage.checked]:
+            return (
+                f"Base runs {', '.join(lost)}, and head refuses: {self.coverage.lacking[lost[0]]}."
+            )
+        return self.coverage.shortfall
+
+
+def _breaks(pool: Pool, scenario: Scenario, invariant: str) -> bool:
+    violations = pool.submit(Runner.violations, scenario, invariant == HANG).result()
+    return any(violation.invariant == invariant for violation in violations)

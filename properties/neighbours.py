@@ -1,0 +1,98 @@
+"""Scenarios near a given one: where a bug would be if a change of policy had only moved it."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from pagedcheck.properties.choices import Choices, SeededChoices
+from pagedcheck.properties.configs import make_room
+from pagedcheck.properties.histories import History
+from pagedcheck.spec.features import features_of, ingredients_of
+from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, text_token
+
+NUM_NEIGHBOURS = 400
+
+
+def neighbours(scenario: Scenario) -> Iterator[Scenario]:
+    """Each is legal, and has no ingredient that the scenario lacks."""
+    choose, ingredients = SeededChoices("neighbours"), ingredients_of(scenario)
+    for _ in range(NUM_NEIGHBOURS):
+        near = scenario
+        for _ in range(choose.integer(1, 5)):
+            near = choose.pick(_MUTATIONS)(choose, near)
+        if "abort" not in ingredients:
+            near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
+        near = replace(near, config=make_room(near.config))
+        if ingredients_of(near) <= ingredients and first_problem(near) is None:
+            yield near
+
+
+def _history(scenario: Scenario) -> History:
+    history = History(scenario.config, frozenset(features_of(scenario)))
+    history.arrivals = scenario.arrivals
+    return history
+
+
+def _nudge(choose: Choices, value: int) -> int:
+    return max(choose.pick((value - 1, value + 1, value + 2, value // 2, value * 2)), 1)
+
+
+def _resize_node(choose: Choices, scenario: Scenario) -> Scenario:
+    name, node = choose.pick(list(scenario.config.nodes.items()))
+    size = choose.pick(("token_budget", "num_blocks", "max_requests", "long_prefill_threshold"))
+    if getattr(node, size):
+        node = replace(node, **{size: _nudge(choose, getattr(node, size))})
+    return replace(scenario, config=replace(scenario.config, **{name: node}))
+
+
+def _lengthen_context(choose: Choices, scenario: Scenario) -> Scenario:
+    longer = scenario.config.max_model_len + choose.integer(1, 8)
+    return replace(scenario, config=replace(scenario.config, max_model_len=longer))
+
+
+def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
+    if not scenario.arrivals:
+        return scenario
+    old = choose.pick(scenario.arrivals)
+    length = min(_nudge(choose, len(old.prompt)), scenario.config.max_model_len - 1)
+    prompt = (*old.prompt, *map(text_token, range(len(old.prompt), length)))[:length]
+    new: Arrive = choose.pick(
+        (
+            replace(old, prompt=prompt),
+            replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
+            replace(old, priority=choose.integer(0, 2)),
+        )
+    )
+    return replace(scenario, events=tuple(new if e is old else e for e in scenario.events))
+
+
+def _move_event(choose: Choices, scenario: Scenario) -> Scenario:
+    events = list(scenario.events)
+    if events:
+        event = events.pop(choose.integer(0, len(events) - 1))
+        events.insert(choose.integer(0, len(events)), event)
+    return replace(scenario, events=tuple(events))
+
+
+def _add_event(choose: Choices, scenario: Scenario) -> Scenario:
+    history, events = _history(scenario), list(scenario.events)
+    event: Event = choose.pick((history.tick, history.land, history.arrive))(choose)
+    events.insert(choose.integer(0, len(events)), event)
+    return replace(scenario, events=tuple(events))
+
+
+def _continue_at_random(choose: Choices, scenario: Scenario) -> Scenario:
+    return replace(scenario, events=scenario.events + _history(scenario).draw_events(choose)[:12])
+
+
+_MUTATIONS = (
+    _resize_node,
+    _resize_node,
+    _lengthen_context,
+    _change_request,
+    _change_request,
+    _move_event,
+    _add_event,
+    _continue_at_random,
+)

@@ -1,0 +1,229 @@
+"""The work that is done next to the code under test: episodes, batches of them, and shrinking."""
+
+import os
+import pickle
+import signal
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from pagedcheck.adapters.loader import cannot_follow, load_backend
+from pagedcheck.adapters.plugins import resolve
+from pagedcheck.properties.conformance import Agreement, compare
+from pagedcheck.properties.line_watch import Line, LineWatch
+from pagedcheck.properties.neighbours import neighbours
+from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.shrink import shrink
+from pagedcheck.properties.target import Target
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.custom import Invariant, as_check
+from pagedcheck.simulator.checks.decisions import DecisionLog
+from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
+from pagedcheck.simulator.world import Outcome, play
+from pagedcheck.spec.engine import Backend
+from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.features import features_of, ingredients_of
+from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
+from pagedcheck.spec.scenario import Scenario
+
+HANG, DEATH = "progress.call-returns", "crash.process-survives"
+BLOCKED_SECONDS = 30
+"""A call that sleeps, or spins outside Python, escapes the watchdog. This ends its process."""
+SHRINK_TRIES = 800
+
+
+class Witness(Struct, frozen=True):
+    episode: int
+    cause: Cause
+    """With the ingredients of the whole episode, which is not shrunk yet."""
+
+
+class Batch(Struct):
+    """What a run of consecutive episodes came to."""
+
+    episodes: int = 0
+    steps: int = 0
+    witnesses: list[Witness] = []
+    situations: dict[str, Counter[str]] = {}
+    """What was reached, in episodes with each feature. The key "" counts all episodes."""
+    episodes_with: Counter[str] = msgspec.field(default_factory=Counter)
+    refusals: Counter[str] = msgspec.field(default_factory=Counter)
+    refused_features: dict[str, Counter[str]] = {}
+    reached: dict[Line, list[int]] = {}
+    """For each watched line, the episodes that ran it."""
+    digests: dict[int, int] = {}
+    """For each episode without a violation, a hash of all that the scheduler decided."""
+
+
+class Runner:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.backend = _load(target)
+        self.checks = [_custom_check(name) for name in target.plugins.invariants]
+        if target.logs_decisions:
+            self.checks.append(DecisionLog)
+        self.disposable = False
+        """Set in a worker, which may be killed."""
+        self.isolated = False
+        """Set once the code under test has killed a worker: each episode then gets a process."""
+
+    def lacks(self) -> Mapping[str, str]:
+        return dict(self.backend.lacks)
+
+    def play(
+        self, scenario: Scenario, record: bool = False, hasty: bool = False
+    ) -> Outcome | Unsupported:
+        """`hasty` calls a slow step a hang much sooner, for use while a hang is being shrunk."""
+        if self.isolated:
+            return self._play_in_child(scenario, record, hasty)
+        return self._play(scenario, record, hasty)
+
+    def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
+        if self.disposable:
+            size = len(scenario.events) * scenario.config.max_model_len
+            signal.alarm(2 if hasty else BLOCKED_SECONDS + size // 1000)
+        try:
+            patience = PATIENCE_SECONDS / 30 if hasty else PATIENCE_SECONDS
+            return play(scenario, self.backend, self.checks, record, patience)
+        except Unsupported as refusal:
+            return Unsupported(str(refusal))
+        except Exception as error:
+            if self.target.tree is None:
+                raise
+            raise cannot_follow(error) from error
+        finally:
+            if self.disposable:
+                signal.alarm(0)
+
+    def _play_in_child(
+        self, scenario: Scenario, record: bool, hasty: bool
+    ) -> Outcome | Unsupported:
+        reader, writer = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                try:
+                    reply: object = [self._play(scenario, record, hasty)]
+                except Exception as error:
+                    reply = error
+                with os.fdopen(writer, "wb") as pipe:
+                    pickle.dump(reply, pipe)
+            finally:
+                os._exit(0)
+        os.close(writer)
+        with os.fdopen(reader, "rb") as pipe:
+            data = pipe.read()
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if data:
+            if isinstance(reply := pickle.loads(data), Exception):
+                raise reply
+            return reply[0]  # type: ignore[no-any-return]
+        if code == -signal.SIGALRM:
+            return Outcome([Violation(HANG, "", "A call into the scheduler blocks for ever.")])
+        how = f"signal {signal.Signals(-code).name}" if code < 0 else "an exit"
+        return Outcome([Violation(DEATH, how, f"The scheduler ends its process with {how}.")])
+
+    def search(self, plan: Plan, episodes: range, watch: Collection[Line] = ()) -> Batch:
+        batch, lines = Batch(), LineWatch(watch)
+        for index in episodes:
+            scenario = plan.episode(index)
+            with lines.watching():
+                outcome = self.play(scenario)
+            for line in lines.reached:
+                batch.reached.setdefault(line, []).append(index)
+            _tally(batch, index, scenario, outcome)
+            if any(witness.cause.symptom[0] == HANG for witness in batch.witnesses):
+                break  # Each hang costs seconds.
+        return batch
+
+    def violation(
+        self, scenario: Scenario, symptom: Symptom, hasty: bool = False
+    ) -> Violation | None:
+        found = self.violations(scenario, hasty and symptom[0] == HANG)
+        return next((violation for violation in found if violation.symptom == symptom), None)
+
+    def violations(self, scenario: Scenario, hasty: bool = False) -> list[Violation]:
+        """Empty too if the target can't run the scenario."""
+        outcome = self.play(scenario, hasty=hasty)
+        return [] if isinstance(outcome, Unsupported) else outcome.violations
+
+    def search_near(self, finding: Finding) -> bool:
+        """Whether this target shows the finding's symptom on some scenario like the finding's."""
+        symptom, similar = finding.violation.symptom, neighbours(finding.scenario)
+        return any(self.violation(scenario, symptom) for scenario in similar)
+
+    def conformance(self, plan: Plan, episodes: range) -> Agreement:
+        return compare(self.backend, map(plan.episode, episodes))
+
+    def shrink(self, scenario: Scenario, symptom: Symptom) -> Finding | None:
+        """None if the violation does not repeat."""
+        small = shrink(
+            scenario,
+            lambda candidate: self.violation(candidate, symptom, hasty=True) is not None,
+            tries_for(symptom),
+        )
+        for candidate in (small, scenario):
+            if (violation := self.violation(candidate, symptom)) is not None:
+                return Finding(candidate, violation)
+        return None
+
+    def hypothesis(
+        self, features: tuple[str, ...], examples: int, seed: int, known: list[Cause]
+    ) -> Finding | None:
+        from pagedcheck.properties.machine import find_violation
+
+        found = find_violation(self.backend, self.checks, features, examples, seed, known)
+        return found and self.shrink(found.scenario, found.violation.symptom)
+
+
+def tries_for(symptom: Symptom) -> int:
+    return 120 if symptom[0] in (HANG, DEATH) else SHRINK_TRIES
+
+
+def _tally(batch: Batch, index: int, scenario: Scenario, outcome: Outcome | Unsupported) -> None:
+    batch.episodes += 1
+    features = features_of(scenario)
+    if isinstance(outcome, Unsupported):
+        batch.refusals[str(outcome)] += 1
+        for feature in features:
+            batch.refused_features.setdefault(feature, Counter())[str(outcome)] += 1
+        return
+    batch.steps += outcome.steps
+    if outcome.decisions and not outcome.violations:
+        batch.digests[index] = hash(tuple(outcome.decisions))
+    batch.episodes_with.update(("", *features))
+    for feature in ("", *features):
+        batch.situations.setdefault(feature, Counter()).update(outcome.situations)
+    for violation in outcome.violations:
+        batch.witnesses.append(Witness(index, Cause(violation.symptom, ingredients_of(scenario))))
+
+
+def _load(target: Target) -> Backend:
+    backend: Backend
+    if target.tree is not None:
+        backend = real = load_backend(target.tree)
+    elif target.twin is not None:
+        from pagedcheck.reference.twins import TWINS
+
+        backend = TWINS[target.twin].backend
+    else:
+        backend = ReferenceBackend()
+    if target.plugins.names:
+        # Only now, and last: a user's folder must not shadow anything that vLLM imports.
+        sys.path += [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
+        sys.dont_write_bytecode = True
+    if target.tree is not None:
+        real.use(target.plugins)
+    return backend
+
+
+def _custom_check(name: str) -> type[Check]:
+    found = resolve(name)
+    if not (isinstance(found, type) and issubclass(found, Invariant)):
+        raise UsageError(f"{name!r} is not a subclass of pagedcheck.Invariant.")
+    if not isinstance(getattr(found, "name", None), str):
+        raise UsageError(f'{name!r} needs a name, such as name = "mine.small-steps".')
+    return as_check(found)

@@ -1,0 +1,37 @@
+"""What is being checked, in a form that can cross to another process."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.adapters.releases import Tree, is_release
+
+
+class Target(NamedTuple):
+    tree: Tree | None = None
+    """None is the reference."""
+    plugins: Plugins = Plugins()
+    twin: str | None = None
+    logs_decisions: bool = False
+
+    @property
+    def title(self) -> str:
+        if self.tree is None:
+            return f"the twin {self.twin}" if self.twin else "the reference"
+        label = self.tree.label
+        return f"vLLM {label}" if is_release(label) else f"vLLM at {label}"
+
+    @property
+    def arguments(self) -> list[str]:
+        """The options that select this target again."""
+        arguments = []
+        if self.tree is not None:
+            label, root = self.tree
+            is_revision = not (is_release(label) or label == "installed" or Path(label).is_dir())
+            arguments += ["--vllm", str(root) if is_revision else label]
+        flags = ("--scheduler-cls", "--connector", "--translator")
+        for flag, value in zip(flags, self.plugins[:3], strict=True):
+            arguments += [flag, value] if value else []
+        for invariant in self.plugins.invariants:
+            arguments += ["--invariant", invariant]
+        return arguments

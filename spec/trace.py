@@ -1,0 +1,155 @@
+"""Trace files. A trace is data: reading one imports and runs nothing."""
+
+import difflib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, Data, NodeConfig
+from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.scenario import Event, Scenario
+
+FORMAT = 1
+MAX_BYTES = 8 << 20
+MAX_NESTING = 16
+
+
+class Trace(Data, frozen=True, kw_only=True):
+    format: int
+    kind: Literal["scenario"]
+    invariant: str | None = None
+    """What it was saved for breaking."""
+    note: str = ""
+    fails_on: tuple[str, ...] = ()
+    passes_on: tuple[str, ...] = ()
+    """Releases that it was replayed on. They are for the reader, and no verdict uses them."""
+    config: Config
+    events: tuple[Event, ...]
+
+    @classmethod
+    def of(cls, scenario: Scenario, invariant: str | None = None, note: str = "") -> "Trace":
+        return cls(
+            format=FORMAT,
+            kind="scenario",
+            invariant=invariant,
+            note=note,
+            config=scenario.config,
+            events=scenario.events,
+        )
+
+    @property
+    def scenario(self) -> Scenario:
+        return Scenario(self.config, self.events)
+
+
+def dumps(trace: Trace) -> str:
+    """Indented JSON with one line for each event, group and node, so that it edits well."""
+    fields = []
+    for key, value in msgspec.to_builtins(trace).items():
+        text = json.dumps(value)
+        if key == "config":
+            text = _block("{}", [f'"{name}": {json.dumps(part)}' for name, part in value.items()])
+        elif key == "events" and value:
+            text = _block("[]", [json.dumps(event) for event in value])
+        fields.append(f'  "{key}": {text}')
+    return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
+def _block(brackets: str, lines: list[str]) -> str:
+    return brackets[0] + "\n" + ",\n".join(f"    {line}" for line in lines) + "\n  " + brackets[1]
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never half of it."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def trace_paths(path: Path) -> list[Path]:
+    """The file itself, or every trace under a folder."""
+    return sorted(path.rglob("*.json")) if path.is_dir() else [path]
+
+
+def load(path: Path) -> Trace:
+    try:
+        with path.open("rb") as file:
+            return loads(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise UsageError(f"Could not read {path}: {error.strerror}.") from error
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def loads(data: bytes) -> Trace:
+    document = _parse(data)
+    if not isinstance(document, dict) or "format" not in document:
+        raise UsageError('Not a trace: expected a JSON object with a "format" key.')
+    version = document["format"]
+    if isinstance(version, int) and version > FORMAT:
+        raise UsageError(
+            f"The trace has format {version}, and this pagedcheck reads up to {FORMAT}. Upgrade it."
+        )
+    if version != FORMAT:
+        raise UsageError(f'"format" must be the number {FORMAT}, not {json.dumps(version)[:40]}.')
+    try:
+        trace = msgspec.convert(document, Trace)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{str(error)[:300]}.{_suggestion(str(error))}") from error
+    if problem := first_problem(trace.scenario):
+        raise UsageError(f"Illegal scenario: {problem}.")
+    return trace
+
+
+def _parse(data: bytes) -> Any:
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"A trace may have at most {MAX_BYTES >> 20} MB.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"Not UTF-8 or UTF-16 text (at byte {error.start}).") from error
+    # Pasted from a pull request, it may still have its code fence.
+    text = re.sub(r"\A\s*```\w*", "", text.rstrip().removesuffix("```"))
+    if not text.strip():
+        raise UsageError("The file is empty.")
+    depth = 0
+    for token in re.finditer(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', text):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth > MAX_NESTING:
+            raise UsageError(f"A trace may nest at most {MAX_NESTING} levels deep.")
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        raise UsageError(f"Not valid JSON: {error}.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise UsageError(f"The key {key[:60]!r} appears twice in one object.")
+        # JSON can spell half a surrogate pair, which no report could print.
+        if re.search("[\ud800-\udfff]", key + (value if isinstance(value, str) else "")):
+            raise UsageError(f"The key {key[:60]!a} or its value is not valid Unicode.")
+        fields[key] = value
+    return fields
+
+
+def _suggestion(message: str) -> str:
+    unknown = re.search(r"unknown field `([^`]{1,60})`", message)
+    types = (Trace, Config, CacheGroup, NodeConfig, ConnectorConfig, *Event.__args__)
+    keys = {key for kind in types for key in kind.__struct_fields__}
+    close = difflib.get_close_matches(unknown[1], sorted(keys - {unknown[1]}), 1) if unknown else []
+    return f" Did you mean `{close[0]}`?" if close else ""
