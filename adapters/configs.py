@@ -51,7 +51,7 @@ def setup(
         vllm_config.cache_config.num_gpu_blocks = cache.num_blocks
         vllm_config.validate_block_size()
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
-    except (ValueError, NotImplementedError) as error:
+    except (ValueError, NotImplementedError, AssertionError) as error:
         raise Unsupported(f"vLLM refuses the configuration: {models.first_line(error)}") from error
     _require_as_asked(layout, vllm_config)
 
@@ -72,6 +72,9 @@ def setup(
 def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | None) -> Any:
     config, node = layout.config, layout.node
     model = models.model_config(config.drafter, config.max_model_len)
+    for group in config.groups:
+        if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
+            model.attention_chunk_size = group.window
     speculative = None
     if config.drafter and node.num_drafts:
         stages = node.pipeline_stages

@@ -17,6 +17,7 @@ from vllm.v1.request import Request, RequestStatus
 from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
+from pagedcheck.adapters.models import first_line
 from pagedcheck.spec.engine import (
     BlocksRemoved,
     BlocksStored,
@@ -235,8 +236,7 @@ def _make_scheduler(setup: Setup) -> Any:
         )
     except (ValueError, NotImplementedError, AssertionError) as error:
         # vLLM checks some combinations only here, and a server would not start with them.
-        reason = str(error).partition("\n")[0][:160] or "an assertion"
-        raise Unsupported(f"vLLM refuses the configuration: {reason}") from error
+        raise Unsupported(f"vLLM refuses the configuration: {first_line(error)}") from error
 
 
 def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:

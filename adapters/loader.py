@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.machinery
+import importlib.metadata
 import importlib.util
 import logging
 import marshal
@@ -25,7 +26,7 @@ _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",
     "CUDA_VISIBLE_DEVICES": "",
-    "VLLM_PLUGINS": "",
+    "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE": "1",
     "VLLM_CONFIGURE_LOGGING": "0",
     # Events then carry the very hashes that the cache is keyed by.
     "VLLM_KV_EVENTS_USE_INT_BLOCK_HASHES": "0",
@@ -57,6 +58,7 @@ def load_backend(tree: Tree) -> "VllmBackend":
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     sys.meta_path.insert(0, _TreeFinder(tree.root))
+    _hide_vllm_plugins()
     try:
         _use_no_device()
         from pagedcheck.adapters.backend import VllmBackend
@@ -78,6 +80,18 @@ def cannot_follow(error: Exception) -> CouldNotCheck:
         f"The adapter can't follow this vLLM: {type(error).__name__}: {error}"
         f" (in {Path(frame.filename).name}, {frame.name})"
     )
+
+
+def _hide_vllm_plugins() -> None:
+    """What else is installed must not change a verdict, and some releases would scan every
+    installed package again for each scheduler.
+    """
+    real = importlib.metadata.entry_points
+
+    def entry_points(**selection: str) -> object:
+        return () if selection.get("group", "").startswith("vllm.") else real(**selection)
+
+    vars(importlib.metadata)["entry_points"] = entry_points
 
 
 def _use_no_device() -> None:

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+import traceback
 import zlib
 from functools import cache
 from typing import Any, NamedTuple
@@ -40,6 +42,8 @@ HF_CONFIGS: dict[str, dict[str, Any]] = {
         "text_config": {
             **_SHAPE,
             "model_type": "gemma4_text",
+            "head_dim": 32,
+            "global_head_dim": 32,
             "hidden_size_per_layer_input": 0,
             "vocab_size_per_layer_input": 0,
         },
@@ -169,9 +173,10 @@ def parallel_config(stages: int) -> Any:
 
 
 def first_line(error: Exception) -> str:
-    """The gist of a refusal. pydantic puts its own heading first, and the whole input last."""
-    lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
-    line = next((line for line in lines if "error, " in line), lines[0])
-    if "validation error" in line:
-        line = " ".join(lines[1:3])
-    return line.split("error, ", 1)[-1].split(" [type=")[0][:160]
+    """The gist of a refusal, without the numbers that would make each one look different."""
+    text = str(error) or traceback.extract_tb(error.__traceback__)[-1].line or ""
+    lines = [line.strip() for line in text.splitlines()] or [type(error).__name__]
+    # pydantic puts a heading of its own first, and the whole input last.
+    line = " ".join(lines[1:3]) if "validation error" in lines[0] else lines[0]
+    gist = line.split(" [type=")[0].removeprefix("Value error, ")
+    return re.sub(r"\(\d+\)", "(n)", gist)[:160]

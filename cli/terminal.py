@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from pagedcheck.cli.report import Item, Report, printable
 from pagedcheck.properties import campaign
@@ -63,16 +64,24 @@ def show(report: Report) -> None:
                 texts[_MAX_NOTES_OF_A_KIND:] = [f"and {len(rest)} more, which --json lists"]
             notes.add_row(label, "\n".join(texts))
         out.print()
-        out.print(notes)
+        _print_trimmed(out, notes)
     out.print()
     if report.problem:
         out.print(printable(report.problem), soft_wrap=True)
     out.print(report.conclusion, style=_COLOURS[report.verdict], soft_wrap=True)
 
 
+def _print_trimmed(out: Console, block: RenderableType) -> None:
+    """Without the spaces that pad each line, which would end up in pasted text."""
+    for segments in out.render_lines(block):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        out.print(line, soft_wrap=True)
+
+
 def _show_finding(out: Console, item: Item) -> None:
     def indented(text: object, style: str = "") -> None:
-        out.print(Padding(str(text), (0, 0, 0, 2), expand=False), style=style)
+        _print_trimmed(out, Padding(Text(str(text), style), (0, 0, 0, 2)))
 
     out.print(item.headline, style="bold red", soft_wrap=True)
     if item.claim:
@@ -82,7 +91,7 @@ def _show_finding(out: Console, item: Item) -> None:
         table = Table("When", "Request", "What", "Blocks", box=box.SIMPLE_HEAD)
         for row in item.rows:
             table.add_row(*row)
-        out.print(table)
+        _print_trimmed(out, table)
     for name, command in item.serve.items():
         label = {"main": "D", "prefill": "P"}[name] if len(item.serve) > 1 else "Flags"
         out.print(f"  {label}: {command}", style="dim", soft_wrap=True)

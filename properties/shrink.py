@@ -1,13 +1,14 @@
 """Shrinks a failing scenario by moves that know the domain."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from pagedcheck.properties.configs import make_room
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig, defaults, plain
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import ingredients_of
 from pagedcheck.spec.legality import first_problem
@@ -58,12 +59,12 @@ def _size(scenario: Scenario) -> tuple[int, ...]:
         len(scenario.events),
         get_args(Drafter).index(config.drafter) if config.drafter else -1,
         sum(len(arrive.prompt) for arrive in scenario.arrivals),
-        _weight(msgspec.to_builtins(scenario)),
+        _weight(plain(scenario)),
     )
 
 
 def _weight(value: object) -> int:
-    """Defaults are left out of the builtin form, so they weigh nothing."""
+    """Defaults are left out of the plain form, so they weigh nothing."""
     if isinstance(value, dict):
         return sum(100 + _weight(item) for key, item in value.items() if key != "prompt")
     if isinstance(value, list | tuple):
@@ -93,9 +94,9 @@ def _on_all_nodes(scenario: Scenario, **changes: object) -> Scenario:
 
 
 def _defaults(value: Event | NodeConfig | ConnectorConfig) -> Iterator[dict[str, object]]:
-    for field in msgspec.structs.fields(value):
-        if not field.required and getattr(value, field.name) != field.default:
-            yield {field.name: field.default}
+    for name, default in defaults(type(value)).items():
+        if default is not msgspec.NODEFAULT and getattr(value, name) != default:
+            yield {name: default}
 
 
 # Events
@@ -114,7 +115,7 @@ def _drop_events(scenario: Scenario) -> Iterator[Scenario]:
 
 def _merge_ticks(scenario: Scenario) -> Iterator[Scenario]:
     events = scenario.events
-    for i, (first, second) in enumerate(zip(events, events[1:], strict=False)):
+    for i, (first, second) in enumerate(pairwise(events)):
         if isinstance(first, Tick) and isinstance(second, Tick) and first.node == second.node:
             merged = replace(first, times=first.times + second.times)
             yield replace(scenario, events=(*events[:i], merged, *events[i + 2 :]))

@@ -162,8 +162,8 @@ def _transfer(transfer: Transfer) -> Line:
             what = "load starts" if isinstance(transfer, Load) else f"store job {transfer.job}"
             return Line(transfer.request, what, _tables([[block for _, block in transfer.pairs]]))
         case Fetch():
-            what = f"{'sync' if transfer.sync else 'async'} load of {transfer.start}-{transfer.end - 1}"
-            return Line(transfer.request, what)
+            mode = "sync" if transfer.sync else "async"
+            return Line(transfer.request, f"{mode} load of {transfer.start}-{transfer.end - 1}")
         case _:
             names = {"Offer": "offered", "Pull": "pulled into", "HostCopy": "copied to the host"}
             what = names.get(type(transfer).__name__, "send starts")

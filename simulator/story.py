@@ -72,9 +72,8 @@ class Story:
 
         max_tokens = 1 if leg == "prefill" else arrive.max_tokens
         self.num_outputs = rules.output_limit(prompt_len, max_tokens, config.max_model_len)
-        stop_at = arrive.stop_at
-        if leg != "prefill" and stop_at is not None:
-            if arrive.min_tokens <= stop_at < self.num_outputs:
-                self.tokens[prompt_len + stop_at] = STOP_TOKEN
-                self.num_outputs = stop_at + 1
+        stop_at = None if leg == "prefill" else arrive.stop_at
+        if stop_at is not None and arrive.min_tokens <= stop_at < self.num_outputs:
+            self.tokens[prompt_len + stop_at] = STOP_TOKEN
+            self.num_outputs = stop_at + 1
         self.stamps = stamps.of_prefixes(arrive.salt, self.tokens)

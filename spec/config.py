@@ -1,8 +1,9 @@
 """The configuration half of a scenario: a model, a connector, and one or two nodes."""
 
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.drafters import Drafter
@@ -18,8 +19,28 @@ PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake"
 STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
 
 
-class Data(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class Data(Struct, frozen=True, forbid_unknown_fields=True):
     """A part of a trace. Defaults are left out of files, so a default can never change."""
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON would hold it, with every default left out."""
+    if isinstance(value, tuple):
+        return [plain(item) for item in value]
+    if not isinstance(value, Data):
+        return value
+    options = value.__struct_config__
+    fields = {options.tag_field: options.tag} if options.tag_field else {}
+    for name, default in defaults(type(value)).items():
+        if (item := getattr(value, name)) != default:
+            fields[name] = plain(item)
+    return fields
+
+
+@cache
+def defaults(kind: type[Data]) -> dict[str, Any]:
+    """For each field. That of a required one is `msgspec.NODEFAULT`."""
+    return {field.name: field.default for field in structs.fields(kind)}
 
 
 class CacheGroup(Data, frozen=True):

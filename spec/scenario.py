@@ -45,7 +45,7 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
 
 
 class Tick(Data, frozen=True, tag="tick", tag_field="event"):
-    """Turns of a node's engine loop: schedule a step, and retire the oldest once the queue fills."""
+    """Turns of an engine's loop: schedule a step, and retire the oldest once the queue fills."""
 
     times: int = 1
     node: NodeName = "main"

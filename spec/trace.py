@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, Data, NodeConfig
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, Data, NodeConfig, plain
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Event, Scenario
@@ -50,7 +50,7 @@ class Trace(Data, frozen=True, kw_only=True):
 def dumps(trace: Trace) -> str:
     """Indented JSON with one line for each event, group and node, so that it edits well."""
     fields = []
-    for key, value in msgspec.to_builtins(trace).items():
+    for key, value in plain(trace).items():
         text = json.dumps(value)
         if key == "config":
             text = _block("{}", [f'"{name}": {json.dumps(part)}' for name, part in value.items()])

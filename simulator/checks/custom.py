@@ -10,7 +10,7 @@ from pagedcheck.spec.engine import Engine, Output, Step
 
 
 class Invariant:
-    """Subclass this, set `name`, and override any hook. Each node of each episode gets an instance."""
+    """Subclass this, set `name` and override any hook. Each node of an episode gets its own."""
 
     name: ClassVar[str]
     """`family.claim`, as the reports will show it."""

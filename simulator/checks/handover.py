@@ -32,7 +32,7 @@ class Handover(Check):
                 "connector.claim-fits",
                 "async" if claim.is_async else "sync",
                 f"Request {tenant.name!r} has {tenant.known} tokens and a local hit of"
-                f" {claim.local}. The connector claims {claim.tokens} more, and at most {limit} fit.",
+                f" {claim.local}. The connector claims {claim.tokens} more, and only {limit} fit.",
                 culprit="connector",
             )
 
