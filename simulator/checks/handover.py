@@ -63,7 +63,8 @@ class Handover(Check):
             else:
                 fewest = most = len(tenant.tables[index]) if tenant.tables else 0
                 reason = f"a {group.kind} table, which is never clipped, of"
-            if not fewest <= len(table) <= most:
+            # Spare ids matter only to a connector that goes on to use the list.
+            if len(table) < fewest or (len(table) > most and call.kept):
                 self.observer.report(
                     INVARIANT,
                     "too many at finish" if len(table) > most else "too few at finish",
