@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
-from types import MappingProxyType
 from typing import ParamSpec, TypeVar
 
 from pagedcheck.reference.engine import ReferenceEngine
@@ -28,12 +27,13 @@ GUARDS: Mapping[str, WarmUpGuard] = {
 class ReferenceBackend:
     engine_type: type[ReferenceEngine] = ReferenceEngine
     guards: Mapping[str, WarmUpGuard] = field(default_factory=lambda: GUARDS)
-    lacks = MappingProxyType({"offloading": "the reference has no offloading connector"})
+    lacks: Mapping[str, str] = field(default_factory=dict)
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         config = layout.config
-        if config.connector is not None and config.connector.kind in STORE_CONNECTORS:
-            raise Unsupported(self.lacks["offloading"])
+        offloads = config.connector is not None and config.connector.kind in STORE_CONNECTORS
+        if offloads and [group.kind for group in config.groups] != ["full"]:
+            raise Unsupported("the reference offloads only a single group of full attention")
         depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
         if len(depths) > 1:
             self.refuse_unequal_peers()

@@ -6,7 +6,9 @@ from pagedcheck.reference.handoff import Handoff
 from pagedcheck.reference.hashing import Hasher
 from pagedcheck.reference.request import Request, Status
 from pagedcheck.reference.scheduler import Scheduler
+from pagedcheck.reference.store import StoreConnector
 from pagedcheck.spec import rules
+from pagedcheck.spec.config import STORE_CONNECTORS
 from pagedcheck.spec.engine import CacheEvent, Leg, Output, Step, StepResult, Traits, Work
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive
@@ -17,18 +19,21 @@ class ReferenceEngine:
     scheduler_type = Scheduler
     hasher_type = Hasher
     handoff_type = Handoff
+    store_type = StoreConnector
 
     def __init__(self, layout: Layout, connector: Connector | None) -> None:
         self.layout = layout
         self.handoff = self.handoff_type(layout) if layout.config.prefill else None
-        self.connector = self.handoff or connector
+        self.requests: dict[str, Request] = {}
+        kind = layout.config.connector and layout.config.connector.kind
+        self.store = self.store_type(layout, self.requests) if kind in STORE_CONNECTORS else None
+        self.connector = self.handoff or self.store or connector
         self.hasher = self.hasher_type(layout)
         self.scheduler = self.scheduler_type(layout, self.connector)
         self.pool = self.blocks = self.scheduler.blocks
         self.traits = Traits(
             layout.node.steps_in_flight, layout.hash_block_size, layout.lookahead.depth
         )
-        self.requests: dict[str, Request] = {}
         self.num_arrivals = 0
         self.newly_finished: set[str] = set()
         # A finished request keeps its blocks while it is in either set.
@@ -56,7 +61,7 @@ class ReferenceEngine:
         return None if request is None or request.status is Status.FINISHED else request
 
     def has_work(self) -> bool:
-        return bool(self.requests or self.newly_finished)
+        return bool(self.requests or self.newly_finished or (self.store and self.store.jobs))
 
     def schedule(self) -> Step:
         step = self.scheduler.schedule()
@@ -91,6 +96,9 @@ class ReferenceEngine:
             if request.status is not Status.FINISHED and request not in failed:
                 outputs.append(self._retire(request, work, result.sampled.get(work.request, [])))
         outputs += map(self._recover, failed)
+        for job in result.jobs:
+            assert self.store is not None
+            self.store.end_job(job, self.blocks.pool)
         for name in result.loaded:
             self.receiving.remove(name)
             if self.requests[name].status is Status.LOADING:
@@ -133,6 +141,8 @@ class ReferenceEngine:
         if request.status is Status.RUNNING:
             request.computed -= len(sampled) - len(emitted)
             self.publish_on_append(request)
+            if self.store is not None:
+                self.store.save(request, self.blocks.pool)
         if stopped:
             return self._complete(request, emitted)
         return Output(request.name, emitted) if emitted else None

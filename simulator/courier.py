@@ -255,5 +255,6 @@ class Courier:
                     "connector",
                 )
             self.store[key] = block.snapshot()
+            self.ledger.stored_stamps.update(block.target[-1:])
         self.observer.saw("store")
         self.report_later(launch, lambda result: result.jobs.append(store.job))

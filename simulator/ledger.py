@@ -80,6 +80,8 @@ class Ledger:
         self.tenants: dict[str, Tenant] = {}
         self.queue: deque[Launch] = deque()
         self.num_unfinished = 0
+        self.stored_stamps: set[int] = set()
+        """The last stamp of each block that has reached an external store."""
         self.sync_load_failed = False
         """After that, the scheduler may wind back any request that shared the failed blocks."""
 

@@ -33,6 +33,9 @@ def warm_up(worker: Worker, guard: WarmUpGuard, raises: bool) -> None:
         if block_id != NULL_BLOCK and not block.holds_same(old):
             message = f"A dummy run overwrote block {block_id}."
             observer.fail("content.warm-up", "kv", message, [block_id], "worker")
+    if tables.null_writes:
+        message = "After a dummy run, real KV writes still go to the null block."
+        observer.fail("content.warm-up", "writes", message, culprit="worker")
     if tables.rows != live:
         message = f"A dummy run turned the block tables {live} into {tables.rows}."
         observer.fail("content.warm-up", "tables", message, culprit="worker")

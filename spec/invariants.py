@@ -49,6 +49,10 @@ CATALOGUE: dict[str, str] = {
     "progress.preemption-frees": "No request is preempted for memory that can't be released yet.",
     "progress.call-returns": "Every call into the scheduler returns.",
     "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
+    "reuse.stores-in-full": (
+        "A store with room saves every hashed prompt block, also one that is hashed late or at"
+        " finish."
+    ),
     "events.well-formed": (
         "A stored event gives each hash its tokens, its lookahead tokens and flat extra keys."
     ),

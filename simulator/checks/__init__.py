@@ -12,6 +12,7 @@ from pagedcheck.simulator.checks.limits import StepLimits
 from pagedcheck.simulator.checks.output import Outputs
 from pagedcheck.simulator.checks.ownership import Ownership
 from pagedcheck.simulator.checks.reuse import Reuse
+from pagedcheck.simulator.checks.stores import Stores
 
 # A malformed step is reported as such before anything tries to follow its tables.
 BUILT_IN: tuple[type[Check], ...] = (
@@ -22,5 +23,6 @@ BUILT_IN: tuple[type[Check], ...] = (
     Outputs,
     Hashes,
     Reuse,
+    Stores,
     EventSubscriber,
 )

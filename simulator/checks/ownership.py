@@ -8,7 +8,7 @@ from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.spec import rules
 from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK
-from pagedcheck.spec.transfers import Allocated, ConnectorCall, HandedOver, Tables
+from pagedcheck.spec.transfers import Allocated, ConnectorCall, HandedOver, Store, Tables
 
 Place = tuple[int, int]
 """A cache group and a table entry."""
@@ -20,6 +20,7 @@ class Ownership(Check):
         self.is_free = engine.pool.is_free
         self.holders: defaultdict[int, dict[Tenant, Place]] = defaultdict(dict)
         self.loads_starting: list[Tenant] = []
+        self.stores_seen = False
         # For each victim of this step, the blocks that its preemption ought to release.
         self.victims: list[tuple[Tenant, list[int]]] = []
 
@@ -48,6 +49,7 @@ class Ownership(Check):
             self._enter(tenant, [0] * len(tenant.tables))
             self._check_load_is_alone(tenant)
         self.loads_starting.clear()
+        self.stores_seen |= any(isinstance(order, Store) for order in launch.step.transfers)
         if self.victims:
             self._check_victims()
 
@@ -162,8 +164,7 @@ class Ownership(Check):
     def _check_victims(self) -> None:
         victims, self.victims = self.victims, []
         # A store may pin a victim's blocks, and the scheduler can't know for how long.
-        connector = self.layout.config.connector
-        if connector is not None and connector.kind == "mooncake-store":
+        if self.stores_seen:
             return
         copied = {block for queued in self.ledger.queue for c in queued.step.copies for block in c}
         for tenant, own in victims:

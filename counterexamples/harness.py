@@ -1,0 +1,175 @@
+"""Builds vLLM 0.35.0's real scheduler on a CPU, for the `confirm.py` scripts. It uses vLLM alone.
+
+    PYTHONPATH=<folder that holds vllm/>:counterexamples python counterexamples/<defect>/confirm.py
+
+A script prints what it sees and exits with 0 if the defect is there.
+"""
+
+import json
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
+os.environ["VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"] = "1"
+logging.disable(logging.CRITICAL)
+
+import torch
+import vllm.platforms
+from vllm.platforms.interface import UnspecifiedPlatform
+
+UnspecifiedPlatform.support_hybrid_kv_cache = classmethod(lambda cls: True)
+vllm.platforms._current_platform = UnspecifiedPlatform()
+
+from vllm import config as vc
+from vllm.model_executor.models import ModelRegistry
+from vllm.sampling_params import SamplingParams
+from vllm.utils.hashing import sha256
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+SAMPLED = 7
+_MODEL = tempfile.TemporaryDirectory()
+
+
+class _Model(torch.nn.Module):
+    """Passes for a text model, so that vLLM need not import one with its kernels."""
+
+    supports_pp = True
+
+    def __init__(self, vllm_config, prefix=""): ...
+    def embed_input_ids(self, input_ids): ...
+    def forward(self, input_ids, positions, intermediate_tensors): ...
+    def compute_logits(self, hidden_states): ...
+    def make_empty_intermediate_tensors(self): ...
+
+
+for _name in ("MiMoForCausalLM", "MiMoMTPModel", "EagleMiMoForCausalLM"):
+    ModelRegistry.register_model(_name, _Model)
+
+
+def _layer(kind, block_size, window, caching, drafts):
+    if kind == "mamba":
+        spec = kv.MambaSpec(block_size=block_size, shapes=((1, 8),), dtypes=(torch.float16,))
+        return managers.MambaManager.layer_config(
+            spec, enable_prefix_caching=caching, num_speculative_blocks=drafts
+        )
+    spec = kv.AttentionSpec(block_size=block_size, num_kv_heads=1, head_size=8, dtype=torch.float16)
+    if kind == "sliding":
+        return managers.SlidingWindowManager.layer_config(spec, sliding_window=window)
+    if kind == "local":
+        return managers.ChunkedLocalAttentionManager.layer_config(spec, attention_chunk_size=window)
+    return managers.FullAttentionManager.layer_config(spec)
+
+
+class Engine:
+    """`groups` lists "full", "sliding", "local" and "mamba". `method` is a speculative method;
+    "mtp" has `mtp_modules` modules. `transfer` holds the fields of a `KVTransferConfig`, `cache`
+    those of a `CacheConfig`, and the remaining arguments those of a `SchedulerConfig`.
+    """
+
+    def __init__(
+        self,
+        groups=("full",),
+        block_size=16,
+        window=128,
+        num_blocks=1024,
+        max_model_len=4096,
+        caching=False,
+        method=None,
+        drafts=0,
+        mtp_modules=1,
+        stages=1,
+        transfer=None,
+        cache=None,
+        kv_events=False,
+        **scheduling,
+    ):
+        folder = Path(_MODEL.name, str(mtp_modules))
+        folder.mkdir(exist_ok=True)
+        shape = {"hidden_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+        names = {"model_type": "qwen2", "architectures": ["MiMoForCausalLM"]}
+        depth = {"num_nextn_predict_layers": mtp_modules, "max_position_embeddings": 1 << 20}
+        (folder / "config.json").write_text(json.dumps(shape | names | depth))
+        model = vc.ModelConfig(
+            str(folder), skip_tokenizer_init=True, dtype="float16", max_model_len=max_model_len
+        )
+        parallel = vc.ParallelConfig(stages, distributed_executor_backend="mp")
+        speculative = method and vc.SpeculativeConfig(
+            method=method,
+            model=str(folder) if method in ("eagle", "draft_model") else None,
+            num_speculative_tokens=drafts,
+            target_model_config=model,
+            target_parallel_config=parallel,
+        )
+        scheduling = {"max_num_batched_tokens": 8192, "async_scheduling": False} | scheduling
+        self.config = config = vc.VllmConfig(
+            model_config=model,
+            device_config=vc.DeviceConfig("cpu"),
+            parallel_config=parallel,
+            speculative_config=speculative,
+            scheduler_config=vc.SchedulerConfig(
+                max_model_len, False, disable_hybrid_kv_cache_manager=False, **scheduling
+            ),
+            cache_config=vc.CacheConfig(
+                block_size=block_size, enable_prefix_caching=caching, **(cache or {})
+            ),
+            kv_transfer_config=transfer and vc.KVTransferConfig(**transfer),
+            kv_events_config=vc.KVEventsConfig(True, "null") if kv_events else None,
+        )
+        config.cache_config.num_gpu_blocks = num_blocks
+        state_size = block_size if caching else max_model_len
+        layers = [
+            _layer(kind, state_size if kind == "mamba" else block_size, window, caching, drafts)
+            for kind in groups
+        ]
+        pool = kv.KVCacheConfig(
+            num_blocks,
+            [],
+            [kv.KVCacheGroup.from_layers({str(i): layer}) for i, layer in enumerate(layers)],
+            config.cache_config.prefix_cache_retention_interval,
+        )
+        sizes = kv_cache_utils.resolve_kv_cache_block_sizes(pool, config)
+        pool.hash_block_size = sizes[1]
+        kv_cache_utils.init_none_hash(sha256)
+        self.hasher = kv_cache_utils.get_request_block_hasher(
+            sizes[1], sha256, config.num_hash_lookahead_tokens
+        )
+        scheduler_type = config.scheduler_config.get_scheduler_cls()
+        self.scheduler = scheduler_type(config, pool, StructuredOutputManager(config), *sizes)
+        self.samples = {}
+
+    def add(self, name, prompt, max_tokens=1, priority=0, **transfer_params):
+        """`prompt` is a list of tokens, or a length."""
+        tokens = list(range(100, 100 + prompt)) if isinstance(prompt, int) else list(prompt)
+        extra = {"kv_transfer_params": transfer_params} if transfer_params else None
+        sampling = SamplingParams(max_tokens=max_tokens, extra_args=extra)
+        request = Request(name, tokens, sampling, None, priority=priority, block_hasher=self.hasher)
+        self.scheduler.add_request(request)
+        return request
+
+    def launch(self):
+        """Schedule a step, and note which requests it brings to their last known token."""
+        output, requests = self.scheduler.schedule(), self.scheduler.requests
+        names = output.num_scheduled_tokens
+        self.samples[id(output)] = [not requests[name].is_prefill_chunk for name in names]
+        return output
+
+    def retire(self, output, **connector_output):
+        """Report a step in which every draft is rejected. Returns the outputs by request."""
+        result = ModelRunnerOutput(
+            list(output.num_scheduled_tokens),
+            [[SAMPLED] if samples else [] for samples in self.samples.pop(id(output))],
+            kv_connector_output=KVConnectorOutput(**connector_output) if connector_output else None,
+        )
+        batches = self.scheduler.update_from_output(output, result).values()
+        return {item.request_id: item for batch in batches for item in batch.outputs}
+
+    def step(self, **connector_output):
+        output = self.launch()
+        return output, self.retire(output, **connector_output)

@@ -1,0 +1,58 @@
+"""A store saves every prompt block, also one whose hash arrives late or at finish (C11)."""
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.spec import rules
+from pagedcheck.spec.config import STORE_CONNECTORS
+from pagedcheck.spec.engine import Engine, Output
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.transfers import Store
+
+
+class Stores(Check):
+    def __init__(self, ledger: Ledger, engine: Engine) -> None:
+        super().__init__(ledger, engine)
+        self.size = self.layout.groups[0].block_size
+        self.completed: list[Tenant] = []
+        self.num_stored = 0
+        self.is_calm = True
+        """A preemption or an abort may cancel a store, and others rely on it having been made."""
+
+    @classmethod
+    def applies_to(cls, layout: Layout) -> bool:
+        connector, kinds = layout.config.connector, [group.kind for group in layout.groups]
+        return connector is not None and connector.kind in STORE_CONNECTORS and kinds == ["full"]
+
+    def on_launch(self, launch: Launch) -> None:
+        self.num_stored += sum(len(t.pairs) for t in launch.step.transfers if isinstance(t, Store))
+
+    def on_output(self, tenant: Tenant, output: Output) -> None:
+        # What a request loaded or hit was somebody else's to store.
+        if output.finish == "done" and not (tenant.hit or tenant.external):
+            self.completed.append(tenant)
+
+    def on_release(self, tenant: Tenant) -> None:
+        self.is_calm &= tenant.emitted == tenant.story.num_outputs
+
+    def on_idle(self) -> None:
+        connector, traits = self.layout.config.connector, self.engine.traits
+        assert connector is not None
+        longest = self.layout.max_model_len // self.size
+        ran_full = 0 < connector.store_blocks < self.num_stored + longest
+        if ran_full or not self.is_calm or traits.drops_last_hit:
+            return
+        for tenant in self.completed:
+            story = tenant.story
+            end = rules.publishable(
+                story.prompt_len, tenant.known, traits.hash_lookahead, self.size
+            )
+            for tokens in range(self.size, end + 1, self.size):
+                if story.stamps[tokens - 1] not in self.ledger.stored_stamps:
+                    self.observer.report(
+                        "reuse.stores-in-full",
+                        "",
+                        f"Request {tenant.name!r} ended with its first {tokens} prompt tokens"
+                        " computed and hashed, and the store had room. The block that ends there"
+                        " was never stored.",
+                        culprit="connector",
+                    )
