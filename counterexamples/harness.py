@@ -49,7 +49,7 @@ class _Model(torch.nn.Module):
     def make_empty_intermediate_tensors(self): ...
 
 
-for _name in ("MiMoForCausalLM", "MiMoMTPModel", "EagleMiMoForCausalLM"):
+for _name in ("MiMoForCausalLM", "MiMoMTPModel", "EagleMiMoMTPModel"):
     ModelRegistry.register_model(_name, _Model)
 
 
