@@ -1,0 +1,25 @@
+from harness import Engine
+
+NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_consumer"}
+REMOTE = {"remote_engine_id": "p", "remote_request_id": "r", "remote_host": "p", "remote_port": 1}
+
+options = {"async_scheduling": True, "policy": "priority", "transfer": NIXL}
+engine = Engine(("full", "mamba"), 1024, num_blocks=9, **options)
+engine.add("low", [1] * 1000, max_tokens=100, priority=1)
+queued = engine.launch()
+for name in ("x", "y"):
+    engine.add(name, [2] * 1001, max_tokens=100)
+engine.add("short", [3] * 10, max_tokens=24)
+
+# Two steps are in flight, as in the engine. At position 1024 "low", "x" and "y" wait for blocks.
+# "short" ends, "low" and "x" take its two blocks, and "low" is preempted for "y" in that step.
+for _ in range(26):
+    older, queued = queued, engine.launch()
+    engine.retire(older)
+assert queued.preempted_req_ids == {"low"}
+
+engine.add("load", [4] * 500, do_remote_prefill=True, remote_block_ids=[[1], [2]], **REMOTE)
+pull = engine.launch().kv_connector_metadata.reqs_to_recv["load"]
+filled = {block for group in pull.local_block_ids for block in group}
+print(f"A queued step zeroes {queued.new_block_ids_to_zero}, and the next starts to fill {filled}.")
+assert filled & set(queued.new_block_ids_to_zero)
