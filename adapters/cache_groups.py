@@ -47,7 +47,9 @@ def _group_by_manager(layout: Layout, group: CacheGroup, name: str) -> Any:
         return interface.KVCacheGroup.from_layers({name: layer})
     spec = interface.AttentionSpec(block_size=group.block_size, **_HEADS)
     if group.kind == "sliding-window":
-        layer = managers.SlidingWindowManager.layer_config(spec, sliding_window=group.window)
+        layer = managers.SlidingWindowManager.layer_config(
+            spec, sliding_window=group.window, extra_retained_tokens=layout.lookahead.provisional
+        )
     elif group.kind == "chunked-local":
         manager = managers.ChunkedLocalAttentionManager
         layer = manager.layer_config(spec, attention_chunk_size=group.window)
@@ -66,7 +68,13 @@ def _group_by_spec(layout: Layout, group: CacheGroup, name: str) -> Any:
             **_STATE,
         )
     elif group.kind == "sliding-window":
-        spec = interface.SlidingWindowSpec(block_size=size, sliding_window=group.window, **_HEADS)
+        spec = call(
+            interface.SlidingWindowSpec,
+            block_size=size,
+            sliding_window=group.window,
+            extra_retained_tokens=layout.lookahead.provisional,
+            **_HEADS,
+        )
     elif group.kind == "chunked-local":
         kind = interface.ChunkedLocalAttentionSpec
         spec = kind(block_size=size, attention_chunk_size=group.window, **_HEADS)

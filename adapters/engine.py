@@ -75,11 +75,11 @@ class RealPool:
         tables: Tables = self._manager.get_block_ids(request)
         return tables
 
-    def cached(self) -> set[tuple[int, Hashable]]:
-        keys = [block.block_hash for block in self._blocks if block.block_hash is not None]
+    def cached(self) -> list[tuple[int, Hashable, int]]:
+        entries = [(b.block_id, b.block_hash) for b in self._blocks if b.block_hash is not None]
         further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
-        keys += [key for block_keys in further.values() for key in block_keys]
-        return {(get_group_id(key), get_block_hash(key)) for key in keys}
+        entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
+        return [(get_group_id(key), get_block_hash(key), block) for block, key in entries]
 
 
 class VllmEngine:

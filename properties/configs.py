@@ -56,7 +56,9 @@ def draw_config(choose: Choices, features: frozenset[str]) -> Config:
     connector = _draw_connector(choose, features, groups)
     most_drafts = min(4, size - 1) if {"mamba", "prefix-cache"} <= features else 4
     config = Config(
-        max_model_len=max(size * choose.integer(2, 7) + choose.integer(-1, 2), 6),
+        max_model_len=max(
+            size * choose.integer(2, choose.pick((5, 7, 7, 12))) + choose.integer(-1, 2), 6
+        ),
         groups=groups,
         main=_draw_node(choose, features, size, most_drafts),
         drafter=drafter,
@@ -152,15 +154,15 @@ def _draw_node(
     return NodeConfig(
         num_blocks=0,
         token_budget=0,
-        max_requests=choose.pick((1, 2, 2, 3, 3, 4)),
+        max_requests=choose.pick((1, 2, 2, 3, 3, 4, 6)),
         prefix_cache=caching,
         chunked_prefill=chunked,
-        long_prefill_threshold=choose.integer(1, 2 * size) if chunked and choose.chance(30) else 0,
+        long_prefill_threshold=choose.integer(1, 3 * size) if chunked and choose.chance(40) else 0,
         priority="priority" in features,
         async_steps=(2 if stages == 1 and choose.chance(20) else 1) if "async" in features else 0,
         pipeline_stages=min(stages, 2) if "async" in features else stages,
         num_drafts=choose.integer(1, most_drafts) if "spec" in features else 0,
-        admit_whole_prompt=not (chunked and choose.chance(35)),
+        admit_whole_prompt=not (chunked and choose.chance(40)),
         retention_interval=retention,
         kv_events="kv-events" in features,
     )
@@ -193,5 +195,5 @@ def _loosen(choose: Choices, layout: Layout) -> NodeConfig:
 
 
 def _pad_pool(choose: Choices, node: NodeConfig) -> NodeConfig:
-    extra = choose.pick((0, 2, node.num_blocks // 2, node.num_blocks, 3 * node.num_blocks))
+    extra = choose.pick((0, 0, 2, node.num_blocks // 2, node.num_blocks, 3 * node.num_blocks))
     return replace(node, num_blocks=node.num_blocks + choose.integer(0, extra))

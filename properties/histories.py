@@ -30,6 +30,8 @@ class History:
         self.arrivals: list[Arrive] = []
         self.unit = config.match_unit or min(group.block_size for group in config.groups)
         self.num_drafts = max(node.num_drafts for node in config.nodes.values())
+        # The workload's temper, in percent. Rare states need a whole episode that leans one way.
+        self.long_prompts, self.long_outputs, self.sharing = 65, 40, 70
 
     def _near_edge(self, choose: Choices, limit: int) -> int:
         """A number from 1 to `limit`, most often within a draft window of a block edge."""
@@ -41,13 +43,14 @@ class History:
 
     def _prompt(self, choose: Choices) -> tuple[int, ...]:
         limit = self.config.max_model_len - 1
+        short = min(self.unit + 1, limit)
         text: list[int] = []
-        if self.arrivals and choose.chance(70):
+        if self.arrivals and choose.chance(self.sharing):
             earlier = choose.pick(self.arrivals)
             if choose.chance(40):
                 return earlier.prompt
             text = [*earlier.prompt, *earlier.samples]  # The next turn, or a sibling.
-        length = self._near_edge(choose, limit if choose.chance(65) else max(limit // 2, 1))
+        length = self._near_edge(choose, limit if choose.chance(self.long_prompts) else short)
         text = text[:length] + [text_token(position) for position in range(len(text), length)]
         if choose.chance(55):
             position = self._near_edge(choose, length) - 1 if choose.chance(65) else 0
@@ -62,7 +65,8 @@ class History:
     def arrive(self, choose: Choices) -> Arrive:
         features, limit = self.features, self.config.max_model_len
         prompt = self._prompt(choose)
-        max_tokens = choose.integer(1, choose.pick((1, 3, 2 * self.unit + 2, limit)))
+        longest = (2 * self.unit + 2, limit) if choose.chance(self.long_outputs) else (1, 3)
+        max_tokens = choose.integer(1, choose.pick(longest))
         simulated, drafts = "connector" in features, self.num_drafts > 0
         fails = "load-failure" in features and choose.chance(40)
         arrive = Arrive(
@@ -108,7 +112,10 @@ class History:
         return WarmUp(choose.pick(("save-restore", "null-block")), raises=choose.chance(30))
 
     def draw_events(self, choose: Choices) -> tuple[Event, ...]:
-        # Each episode has its own mix, from crowded to sparse.
+        self.long_prompts = choose.pick((75, 50, 95))
+        self.long_outputs = choose.pick((40, 15, 90))
+        self.sharing = choose.pick((70, 25, 90))
+        # Each episode has its own mix of events too, from crowded to sparse.
         kinds: list[Callable[[Choices], Event]] = [self.arrive] * choose.pick((3, 5, 8))
         kinds += [self.tick] * 8 * len(self.config.nodes)
         kinds += [self.abort] * choose.pick((0, 0, 1, 2))

@@ -155,8 +155,11 @@ class Runner:
         symptom, similar = finding.violation.symptom, neighbours(finding.scenario)
         return any(self.violation(scenario, symptom) for scenario in similar)
 
-    def conformance(self, plan: Plan, episodes: range) -> Agreement:
-        return compare(self.backend, map(plan.episode, episodes))
+    def conformance(self, plan: Plan, episodes: range, one_of: Collection[str] = ()) -> Agreement:
+        """If `one_of` names features, only episodes that have one of them count."""
+        scenarios = map(plan.episode, episodes)
+        chosen = (s for s in scenarios if not one_of or set(one_of) & set(features_of(s)))
+        return compare(self.backend, chosen)
 
     def shrink(self, scenario: Scenario, symptom: Symptom) -> Finding | None:
         """None if the violation does not repeat."""

@@ -32,6 +32,7 @@ class Batch:
         self.layout = layout
         self.blocks = blocks
         self.shares: dict[Request, Share] = {}
+        self.full_room = self.room
         # A lone request has nobody to starve. And a cap below what the drafter reads ahead
         # would leave the last tokens of a prompt unschedulable.
         threshold = layout.node.long_prefill_threshold if num_requests > 1 else 0
@@ -87,14 +88,16 @@ class Batch:
 
     def could_ever_pad(self) -> bool:
         """Waiting for room makes sense only if an empty step has it."""
-        node = self.layout.node
-        return 1 + node.num_drafts <= node.token_budget - self.layout.lookahead.inputs
+        return 1 + self.layout.node.num_drafts <= self.full_room
 
     def _cut(self, request: Request, start: int, wanted: int) -> int:
         tokens = min(wanted, self.room, self.threshold or wanted)
         if self.layout.node.prefix_cache and start < request.goal - 1:
+            # Waiting for a boundary is safe only while the drafter's reserve can't cut it short.
+            most = min(self.full_room, self.threshold or self.full_room)
+            most = most if self.layout.lookahead.reads <= 1 else 0
             for mamba in self.blocks.mambas:
-                tokens = mamba.chunk_end(request, start, start + tokens) - start
+                tokens = mamba.chunk_end(request, start, start + tokens, most) - start
         return self.leave_lookahead(request, start, tokens)
 
     def leave_lookahead(self, request: Request, start: int, tokens: int) -> int:

@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from pagedcheck.reference.caches.base import Cache, Span
+from pagedcheck.reference.caches.chunked_local import ChunkedLocalCache
 from pagedcheck.reference.caches.cross_attention import CrossAttentionCache
 from pagedcheck.reference.caches.full import FullCache
 from pagedcheck.reference.caches.mamba import MambaCache
-from pagedcheck.reference.caches.windowed import WindowedCache
+from pagedcheck.reference.caches.sliding_window import SlidingWindowCache
 from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request
 from pagedcheck.spec import rules
@@ -24,8 +25,8 @@ class BlockManager:
     pool_type = BlockPool
     cache_types: dict[GroupKind, type[Cache]] = {
         "full": FullCache,
-        "sliding-window": WindowedCache,
-        "chunked-local": WindowedCache,
+        "sliding-window": SlidingWindowCache,
+        "chunked-local": ChunkedLocalCache,
         "mamba": MambaCache,
         "cross-attention": CrossAttentionCache,
     }
@@ -189,5 +190,5 @@ class BlockManager:
     def tables(self, request: str) -> list[list[int]]:
         return self.holders[request].tables
 
-    def cached(self) -> set[tuple[int, Hashable]]:
-        return set(self.pool.blocks_by_key)
+    def cached(self) -> list[tuple[int, Hashable, int]]:
+        return [(*key, block) for block, keys in self.pool.keys_by_block.items() for key in keys]

@@ -127,6 +127,11 @@ class Scheduler:
             if not admit(batch, request):
                 break
 
+    @property
+    def _may_be_overtaken(self) -> bool:
+        """A request that waits for a whole state block would starve behind short ones."""
+        return not self.layout.recurrent
+
     def _in_order(self, queue: list[Request]) -> list[Request]:
         return sorted(queue, key=lambda request: request.rank) if self.node.priority else queue
 
@@ -177,7 +182,7 @@ class Scheduler:
     def _start_running(self, batch: Batch, request: Request, hit: Hit, external: int) -> bool:
         chunk = batch.first_chunk(request, hit.tokens + external)
         if chunk is None or chunk.tokens == 0:
-            return chunk is not None
+            return chunk is not None and self._may_be_overtaken
         if not self._may_enter(request, hit.tables, batch.span(chunk), self.blocks.room_after(hit)):
             return False
         self.blocks.adopt(request, hit)
@@ -191,7 +196,7 @@ class Scheduler:
         self.accept_load(request)
         chunk = batch.first_chunk(request, request.computed)
         if chunk is None or chunk.tokens == 0:
-            return chunk is not None
+            return chunk is not None and self._may_be_overtaken
         if not self._may_enter(request, request.tables, batch.span(chunk), self.blocks.num_free()):
             return False
         self.loading.remove(request)
@@ -216,7 +221,9 @@ class Scheduler:
         spare = room - self.blocks.num_wanted(request, hit.tables, span)
         if not self._may_enter(request, hit.tables, span, room):
             return False
-        if (self.running or self.loading) and spare < self._blocks_promised():
+        # In an empty pool there is nobody to leave room for, and no more room to wait for.
+        is_empty = self.blocks.num_free() == self.node.num_blocks - 1
+        if not is_empty and spare < self._blocks_promised():
             return False
         self.blocks.adopt(request, hit)
         self.blocks.grow(request, span)

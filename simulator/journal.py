@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pagedcheck.simulator.ledger import Launch, Ledger
-from pagedcheck.simulator.memory import Memory, Writer
+from pagedcheck.simulator.memory import Writer
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.engine import Output, StepResult
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
@@ -53,20 +53,20 @@ class Journal:
     def __init__(self, observer: Observer) -> None:
         self.entries: list[Entry] = []
         self.observer = observer
-        self.watched: dict[str, tuple[Ledger, Memory]] = {}
+        self.watched: dict[str, Ledger] = {}
         self.num_writes_seen: Counter[str] = Counter()
 
-    def watch(self, ledger: Ledger, memory: Memory) -> None:
-        memory.log = []
-        self.watched[ledger.layout.name] = ledger, memory
+    def watch(self, ledger: Ledger) -> None:
+        ledger.memory.log = []
+        self.watched[ledger.layout.name] = ledger
 
     def complete_entry(self) -> None:
         """Add to the last entry what it did to its node's memory and tables."""
         if not self.entries:
             return
         entry = self.entries[-1]
-        ledger, memory = self.watched[entry.node]
-        writes = (memory.log or [])[self.num_writes_seen[entry.node] :]
+        ledger = self.watched[entry.node]
+        writes = (ledger.memory.log or [])[self.num_writes_seen[entry.node] :]
         self.num_writes_seen[entry.node] += len(writes)
         entry.written = {block: writer for block, writer, _ in writes}
         for tenant in ledger.tenants.values():

@@ -4,6 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
+from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.story import Story
 from pagedcheck.spec.engine import Leg, Step, Work
@@ -74,9 +75,10 @@ class Launch(Struct):
 
 
 class Ledger:
-    def __init__(self, layout: Layout, observer: Observer) -> None:
+    def __init__(self, layout: Layout, observer: Observer, memory: Memory) -> None:
         self.layout = layout
         self.observer = observer
+        self.memory = memory
         self.tenants: dict[str, Tenant] = {}
         self.queue: deque[Launch] = deque()
         self.num_unfinished = 0

@@ -12,6 +12,7 @@ from pagedcheck.simulator.memory import Block, Writer
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.spec.engine import Output
+from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.scenario import Arrive
 from pagedcheck.spec.transfers import Offer, Pull
 
@@ -106,7 +107,11 @@ class Link:
                     courier.memory.overwrite(target, self._source(source), writer)
         else:
             # Reported already. Deliver the right KV, so that the episode can find other faults.
-            courier.write_truth(receiver, receiver.tables, receiver.hit, receiver.end)
+            pulled = [
+                [block if block in local else NULL_BLOCK for block in table]
+                for table, local in zip(receiver.tables, pull.blocks, strict=True)
+            ]
+            courier.write_truth(receiver, pulled, 0, receiver.end)
         passage.read = True
         courier.end_load(launch, receiver, [b for table in pull.blocks for b in table], sync=False)
 

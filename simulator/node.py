@@ -35,8 +35,8 @@ class Node:
         if connector is not None and connector.kind == "simulated":
             self.simulated = SimulatedConnector(layout, connector)
         self.engine = backend.build(layout, self.simulated)
-        self.ledger = Ledger(layout, observer)
         self.worker = Worker(layout, observer)
+        self.ledger = Ledger(layout, observer, self.worker.memory)
         self.courier = Courier(self.ledger, self.worker, self.engine.traits, network)
         self.checks = Checks(check_types, self.ledger, self.engine)
         self.on_launch: Callable[[Launch], None] | None = None

@@ -82,7 +82,7 @@ class World:
         self.link = Link(self.nodes["prefill"], self.main, self.network) if config.prefill else None
         if journal is not None:
             for node in self.nodes.values():
-                journal.watch(node.ledger, node.worker.memory)
+                journal.watch(node.ledger)
 
     @contextmanager
     def guarded(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:

@@ -28,6 +28,11 @@ class Lookahead(NamedTuple):
     inputs: int = 0
     """Input rows that the drafter adds to the batch for each request."""
 
+    @property
+    def provisional(self) -> int:
+        """Computed positions that the drafter will come back to, so that a window keeps them."""
+        return max(self.reads - 1, 0)
+
 
 def lookahead(drafter: Drafter | None, num_drafts: int) -> Lookahead:
     k = num_drafts

@@ -107,8 +107,8 @@ class Pool(Protocol):
     def tables(self, request: str) -> Tables:
         """What the request holds now. Unlike the worker's copy, released entries are null."""
 
-    def cached(self) -> set[tuple[int, Hashable]]:
-        """The group and hash of every entry in the prefix cache."""
+    def cached(self) -> list[tuple[int, Hashable, int]]:
+        """The group, hash and block of every entry in the prefix cache."""
 
 
 class Engine(Protocol):

@@ -18,6 +18,7 @@ CATALOGUE: dict[str, str] = {
         "The drafter reads only KV that was written for exactly its prefix and lookahead tokens."
     ),
     "content.state": "A recurrent layer resumes from the state of exactly its prefix.",
+    "content.cached": "A block in the prefix cache holds the KV or state that its hash stands for.",
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
     "content.warm-up": "A dummy run changes no block but the null block, and no block table.",

@@ -58,6 +58,7 @@ class Layout:
                 return 2 + node.steps_in_flight + node.num_drafts + copy_on_write
             case _:
                 ahead = node.steps_in_flight * node.token_budget + self.lookahead.slots
+                ahead += self.lookahead.provisional
                 return min(rules.blocks_for(group.window + ahead, size), whole_context) + 1
 
     @property

@@ -26,6 +26,7 @@ class Cache:
         self.index = index
         self.group = layout.groups[index]
         self.block_size = self.group.block_size
+        self.tokens_in_flight = layout.node.steps_in_flight * layout.node.token_budget
 
     def first_needed(self, position: int) -> int:
         return self.group.first_block(position)
@@ -50,7 +51,14 @@ class Cache:
 
     def num_wanted_to_finish(self, table: list[int], tokens: int) -> int:
         """How many more blocks it takes to prefill `tokens` in chunks."""
-        return self.num_wanted(table, Span(0, tokens, tokens))
+        held = len(table) - table.count(NULL_BLOCK)
+        return min(
+            self.num_wanted(table, Span(0, tokens, tokens)), max(self.peak_blocks() - held, 0)
+        )
+
+    def peak_blocks(self) -> int:
+        """The most that one request holds during a prefill."""
+        return self.layout.node.num_blocks
 
     def grow(self, table: list[int], span: Span) -> list[int]:
         """Extend the table. Returns the blocks taken from the pool."""

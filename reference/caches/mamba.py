@@ -11,10 +11,8 @@ from pagedcheck.spec.layout import NULL_BLOCK
 class MambaCache(Cache):
     def _entries_used(self, span: Span) -> set[int]:
         entries = {rules.state_index(span.start, self.block_size)} if span.start else set()
-        if span.end > span.start:
-            running = rules.state_index(span.end, self.block_size)
-            entries.update(range(running, running + 1 + self.layout.node.num_drafts))
-        return entries
+        running = rules.state_index(span.end, self.block_size)
+        return entries | set(range(running, running + 1 + self.layout.node.num_drafts))
 
     def _spare_entries(self, table: list[int], span: Span) -> range:
         """Draft blocks that a long chunk jumps over. They move to the end of the table."""
@@ -26,9 +24,9 @@ class MambaCache(Cache):
         return missing - len(self._spare_entries(table, span))
 
     def num_wanted_to_finish(self, table: list[int], tokens: int) -> int:
-        held = sum(block != NULL_BLOCK for block in table)
-        moving = 1 if self.layout.node.prefix_cache else 0
-        return max(1 + moving + self.layout.node.num_drafts - held, 0)
+        held = len(table) - table.count(NULL_BLOCK)
+        moves = self.layout.node.prefix_cache and held > 0
+        return max(1 + moves + self.layout.node.num_drafts - held, 0)
 
     def grow(self, table: list[int], span: Span) -> list[int]:
         taken = [self.pool.take() for _ in range(self.num_wanted(table, span))]
@@ -48,10 +46,15 @@ class MambaCache(Cache):
         at_boundary = (entry + 1) * self.block_size in request.states
         return at_boundary and self.is_retained(request, entry)
 
-    def chunk_end(self, request: Request, start: int, end: int) -> int:
-        """Cut a prefill chunk so that it leaves states which can be cached (C3)."""
-        if end < request.goal and rules.round_down(end, self.block_size) > start:
-            end = rules.round_down(end, self.block_size)
+    def chunk_end(self, request: Request, start: int, end: int, most: int) -> int:
+        """Cut a prefill chunk so that it leaves states which can be cached (C3).
+
+        `most` is the longest chunk that any step could give. If that is a block or more, a chunk
+        that can't reach the next boundary waits for a step in which it can.
+        """
+        aligned = rules.round_down(end, self.block_size)
+        if end < request.goal and (aligned > start or self.block_size <= most):
+            end = max(aligned, start)
         checkpoint = self.checkpoint(request)
         stops = (rules.round_down(checkpoint, self.block_size), checkpoint)
         return next((stop for stop in stops if start < stop < end), end)

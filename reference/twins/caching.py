@@ -5,9 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from pagedcheck.reference.caches.base import Cache, Span
+from pagedcheck.reference.caches.chunked_local import ChunkedLocalCache
 from pagedcheck.reference.caches.full import FullCache
 from pagedcheck.reference.caches.mamba import MambaCache
-from pagedcheck.reference.caches.windowed import WindowedCache
+from pagedcheck.reference.caches.sliding_window import SlidingWindowCache
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.hashing import Hasher
 from pagedcheck.reference.manager import BlockManager, Hit
@@ -63,7 +64,7 @@ class HitsOneBlockShort(BlockManager):
 
 @twin("reuse.hits-in-full", "prefix-cache chunked-prefill mamba", "C3")
 class SkipsTheCheckpoint(MambaCache):
-    def chunk_end(self, request: Request, start: int, end: int) -> int:
+    def chunk_end(self, request: Request, start: int, end: int, most: int) -> int:
         return end
 
 
@@ -137,13 +138,13 @@ class HitTakesNoReference(BlockPool):
 
 
 @twin("content.target-kv", "sliding-window")
-class ReleasesTheWindowEarly(WindowedCache):
+class ReleasesTheWindowEarly(SlidingWindowCache):
     def first_needed(self, position: int) -> int:
         return super().first_needed(position + 1)
 
 
 @twin("holding.bounded", "chunked-local")
-class NeverReleasesTheWindow(WindowedCache):
+class NeverReleasesTheWindow(ChunkedLocalCache):
     def release_passed(self, table: list[int], settled: int) -> None:
         pass
 

@@ -67,7 +67,7 @@ class ChunkEndsInsideLookahead(Batch):
         return tokens
 
 
-@twin("content.target-kv", "priority prefix-cache chunked-prefill")
+@twin("content.cached", "spec priority prefix-cache chunked-prefill")
 class CachesWhatAVictimNeverRuns(Scheduler):
     def assign(self, batch: Batch, request: Request, chunk: Chunk, admitted: bool) -> None:
         super().assign(batch, request, chunk, admitted)

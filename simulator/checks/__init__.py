@@ -1,6 +1,6 @@
 """The invariants that are judged at the engine's boundary, one concern a file.
 
-The `content` family needs memory, so the worker and the courier judge it.
+The `content` family is judged mostly by the worker and the courier, as they read memory.
 """
 
 from pagedcheck.simulator.checks.base import Check

@@ -85,7 +85,7 @@ class EventSubscriber(Check):
     def on_idle(self) -> None:
         if self.reset_pending:
             return
-        believed, cached = set(+self.mirror), self.engine.pool.cached()
+        believed, cached = set(+self.mirror), {entry[:2] for entry in self.engine.pool.cached()}
         if believed != cached:
             self.observer.report(
                 "events.mirror-cache",

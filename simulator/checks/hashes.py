@@ -1,9 +1,10 @@
-"""The `hash` family (C1, C2)."""
+"""The `hash` family (C1, C2), and whether the cache holds what its hashes say."""
 
 from collections.abc import Hashable
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.simulator.story import Story
 from pagedcheck.spec import rules
 from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import Layout
@@ -17,7 +18,8 @@ class Hashes(Check):
         # `content` family judges whether it does.
         self.depth = engine.traits.hash_lookahead
         self.num_checked: dict[Tenant, int] = {}
-        self.content_of: dict[Hashable, int] = {}
+        self.meaning_of: dict[Hashable, tuple[Story, int]] = {}
+        """For each hash, a request that has it and the token at which its block ends."""
         self.hash_of: dict[int, Hashable] = {}
 
     @classmethod
@@ -33,6 +35,11 @@ class Hashes(Check):
                 self._check_count(tenant, len(hashes))
                 for index in range(checked, len(hashes)):
                     self._check_meaning(tenant, index, hashes[index])
+        if launch.step.preempted:
+            self._check_cache()
+
+    def on_idle(self) -> None:
+        self._check_cache()
 
     def _check_count(self, tenant: Tenant, count: int) -> None:
         allowed = rules.num_hashes(tenant.known, self.depth, self.size)
@@ -45,9 +52,13 @@ class Hashes(Check):
                 " known.",
             )
 
+    def _content(self, story: Story, end: int) -> int:
+        return story.stamps[end + self.depth - 1]
+
     def _check_meaning(self, tenant: Tenant, index: int, block_hash: Hashable) -> None:
-        content = tenant.story.stamps[(index + 1) * self.size + self.depth - 1]
-        other = self.content_of.setdefault(block_hash, content)
+        meaning = tenant.story, (index + 1) * self.size
+        content = self._content(*meaning)
+        other = self._content(*self.meaning_of.setdefault(block_hash, meaning))
         describe = self.observer.stamps.describe
         if other != content:
             self.observer.fail(
@@ -59,3 +70,31 @@ class Hashes(Check):
         if self.hash_of.setdefault(content, block_hash) != block_hash:
             message = f"Two requests give different hashes to the {describe(content)}."
             self.observer.fail("hash.equal-means-equal", "unstable", message)
+
+    def _check_cache(self) -> None:
+        """Few wrong blocks are ever hit in a short episode, so look at those that nobody holds."""
+        if self.observer.violations or not self.layout.node.prefix_cache:
+            return  # Whatever went wrong may well have spread to the cache.
+        queued = (job for launch in self.ledger.queue for job in launch.jobs)
+        unwritten = {block for job in queued for table in job.tables for block in table}
+        unwritten.update(target for q in self.ledger.queue for _, target in q.step.copies)
+        for group, block_hash, block in self.engine.pool.cached():
+            meaning = self.meaning_of.get(block_hash)
+            if meaning and block not in unwritten and self.engine.pool.is_free(block):
+                self._check_block(group, block, *meaning)
+
+    def _check_block(self, group: int, block: int, story: Story, end: int) -> None:
+        memory, spec = self.ledger.memory, self.layout.groups[group]
+        start = rules.round_down(end - 1, spec.block_size) if spec.follows_tokens else end - 1
+        for offset, expected in enumerate(story.stamps[start:end]):
+            if (found := memory.stamp(block, group, offset)) != expected:
+                describe = self.observer.stamps.describe
+                self.observer.fail(
+                    "content.cached",
+                    "attention" if spec.follows_tokens else "state",
+                    f"Block {block} is in the prefix cache as the {describe(story.stamps[end - 1])}."
+                    f" For position {start + offset} it holds {describe(found)}. The next request"
+                    " with that prefix will read it.",
+                    [block],
+                    writer=memory.blame(block, group, offset),
+                )

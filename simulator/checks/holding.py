@@ -29,7 +29,9 @@ class Holding(Check):
                 held, allowed = len(real) - real.count(NULL_BLOCK), layout.max_blocks_held(group)
                 if group.follows_tokens:
                     # Released at the next allocation, and only up to what is settled.
-                    first = group.first_block(max(tenant.settled - 1, 0))
+                    first = group.first_block(
+                        max(tenant.settled - 1 - layout.lookahead.provisional, 0)
+                    )
                     allowed = rules.blocks_for(slots, group.block_size) - first
                 if held < len(real):
                     self.observer.saw("released window")
