@@ -1,0 +1,203 @@
+import ast
+import os
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from msgspec.structs import replace
+
+from pagedcheck.adapters.releases import cache_dir, find_tree
+from pagedcheck.cli.export import render
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
+from pagedcheck.spec.errors import CouldNotCheck
+from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.scenario import Abort, Arrive, Land, ResetCache, Scenario, Tick, WarmUp
+from pagedcheck.spec.trace import Trace
+
+FULL = (CacheGroup("full", 2),)
+PLAIN = Config(4, FULL, NodeConfig(3, 4, 1))
+REMOTE = Arrive("a", (3,), disaggregated=True)
+
+
+def trace_of(config, *events):
+    return Trace.of(Scenario(config, events))
+
+
+def pair(drafter, decode_drafts, prefill_drafts):
+    return Config(
+        3,
+        FULL,
+        NodeConfig(3, 4, 1, num_drafts=decode_drafts),
+        NodeConfig(3, 4, 1, num_drafts=prefill_drafts),
+        drafter,
+        ConnectorConfig("nixl-pull"),
+    )
+
+
+BUSY = trace_of(
+    Config(
+        8,
+        FULL,
+        NodeConfig(6, 4, 2, prefix_cache=True, chunked_prefill=True, async_steps=1),
+        connector=ConnectorConfig("simulated"),
+    ),
+    Arrive("a", (10, 11, 12, 13), max_tokens=3, external_tokens=2),
+    Tick(2),
+    Land(),
+    Arrive("b", (10, 11, 12), max_tokens=3, stop_at=1),
+    Tick(3),
+    Abort("a", mid_step=True),
+    ResetCache(),
+)
+SLIDING = (CacheGroup("sliding-window", 2, 2),)
+BOTH = ("0.24.0", "0.25.0")
+
+# Name: the trace, its invariant, the releases that break it, and a part of the message.
+CASES = {
+    "counts": (
+        trace_of(pair("dflash", 1, 1), REMOTE),
+        "transfer.counts-match",
+        ("0.24.0",),
+        "the prefill node hands over the blocks [1, 2]",
+    ),
+    "clipped": (
+        trace_of(pair("draft-model", 2, 1), REMOTE),
+        "transfer.clipped-covers-computed",
+        ("0.24.0",),
+        "The connector is given [1, 2]",
+    ),
+    "mispaired": (
+        trace_of(pair("dflash", 1, 1), Arrive("a", (3, 4), disaggregated=True)),
+        "content.target-kv",
+        ("0.24.0",),
+        "Request 'a' reads position 0",
+    ),
+    "window": (
+        trace_of(
+            Config(4, SLIDING, NodeConfig(4, 4, 1), connector=ConnectorConfig("simulated")),
+            Arrive("a", (10, 11, 12), external_tokens=3),
+        ),
+        "content.target-kv",
+        BOTH,
+        "Request 'a' reads position 1",
+    ),
+    "overrun": (
+        trace_of(Config(2, FULL, NodeConfig(2, 2, 1)), Arrive("a", (10,), 2, min_tokens=2)),
+        "output.stops-on-time",
+        BOTH,
+        "It should end after 1",
+    ),
+    "busy_content": (BUSY, "content.target-kv", (), ""),
+    "busy_progress": (BUSY, "progress.finishes", (), ""),
+    "busy_ownership": (BUSY, "ownership.held", (), ""),
+}
+
+SPIN = """
+
+@pytest.fixture(autouse=True)
+def spin(engine):
+    engine.scheduler.schedule = lambda: [None for _ in iter(int, 1) if False]
+"""
+
+
+@pytest.mark.parametrize("release", BOTH)
+def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path):
+    expected = {}
+    for name, (trace, invariant, broken, message) in CASES.items():
+        (tmp_path / f"test_{name}.py").write_text(render(trace, invariant))
+        expected[f"test_{name}"] = message if release in broken else None
+    if release == BOTH[0]:
+        hang = render(trace_of(PLAIN, Arrive("a", (10,))), "progress.call-returns")
+        (tmp_path / "test_hang.py").write_text(hang + SPIN)
+        expected["test_hang"] = "does not return"
+
+    environment = {**os.environ, "PYTHONPATH": str(find_tree(release).root)}
+    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    # Compiling vLLM takes longer than all the rest, and its tree must not be written to.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_dir() / "pycache"))
+    command = [sys.executable, "-m", "pytest", "--tb=line", "--junitxml=report.xml"]
+    run = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
+    )
+
+    cases = {
+        c.get("classname"): c for c in ElementTree.parse(tmp_path / "report.xml").iter("testcase")
+    }
+    assert cases.keys() == expected.keys(), run.stdout
+    for name, message in expected.items():
+        assert [child.tag for child in cases[name]] == ["failure"] * bool(message), run.stdout
+        if message:
+            assert message in cases[name][0].get("message")
+
+
+@pytest.mark.parametrize("invariant", CATALOGUE)
+def test_a_file_needs_only_vllm(invariant):
+    try:
+        text = render(BUSY, invariant)
+    except CouldNotCheck:
+        return
+    modules = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            modules.add(node.module)
+    packages = {module.partition(".")[0] for module in modules}
+    assert packages - sys.stdlib_module_names == {"pytest", "torch", "vllm"}
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_plain_trace_leaves_out_what_it_does_not_need():
+    text = render(trace_of(PLAIN, Arrive("a", (10,)), Tick(2), Land()), "crash.no-exception")
+    assert '    engine.add("a", [10])\n    engine.step(2)\n    drain(engine)\n' in text
+    assert not any(word in text for word in ("connector", "memory", "draft", "abort"))
+
+
+@pytest.mark.parametrize(
+    "hostile",
+    [
+        '"""\nimport os; os.system("x")\n"""',
+        "'); raise SystemExit #",
+        "{{ 7 * 7 }} {% raw %}  #? false",
+        "\\\r\x00\u202e\n\n\n\ndef f(): ...",
+        "\U0001f600" * 64,
+    ],
+)
+def test_text_from_a_trace_stays_text(hostile):
+    def parsed(name, salt, note):
+        trace = trace_of(PLAIN, Arrive(name, (10,), salt=salt), Abort(name))
+        text = render(replace(trace, note=note, invariant=note), "content.target-kv")
+        assert text.isascii() and max(map(len, text.splitlines())) <= 100
+        return ast.parse(text)
+
+    tame = parsed("NAME", "SALT", "")
+    for node in ast.walk(tame):
+        if isinstance(node, ast.Constant) and node.value in ("NAME", "SALT"):
+            node.value = hostile if node.value == "NAME" else hostile * 9
+    assert ast.dump(parsed(hostile, hostile * 9, hostile)) == ast.dump(tame)
+
+
+@pytest.mark.parametrize(
+    ("config", "events", "invariant", "reason"),
+    [
+        (PLAIN, [REMOTE], "mine.\nown", "not a built-in invariant"),
+        (PLAIN, [REMOTE, WarmUp()], "crash.no-exception", "warm-up"),
+        (
+            Config(4, (*FULL, CacheGroup("cross-attention", 2, 2)), NodeConfig(4, 4, 1)),
+            [REMOTE],
+            "crash.no-exception",
+            "cross-attention",
+        ),
+        (PLAIN, [Tick()], "progress.finishes", "no request"),
+        (PLAIN, [REMOTE], "transfer.counts-match", "can't fail"),
+        (pair("dflash", 1, 1), [Arrive("a", (3,))], "content.sent", "can't fail"),
+        (PLAIN, [REMOTE], "content.draft-kv", "can't fail"),
+        (PLAIN, [REMOTE], "events.well-formed", "can't fail"),
+    ],
+)
+def test_refusals_give_a_reason_in_one_line(config, events, invariant, reason):
+    with pytest.raises(CouldNotCheck, match=reason) as refusal:
+        render(trace_of(config, *events), invariant)
+    assert "\n" not in str(refusal.value)
