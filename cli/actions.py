@@ -1,7 +1,10 @@
 """What each command does, apart from reading its arguments. The pytest helpers use these too."""
 
+import re
 import tempfile
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
@@ -12,7 +15,7 @@ from pagedcheck.properties.gate import run_gate
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.trace import Trace, load, trace_paths, write_whole
 
@@ -116,16 +119,39 @@ def replay(pool: Pool, traces: dict[Path, Trace]) -> Report:
     return report
 
 
+def _main_item(report: Report, trace: Trace) -> Item:
+    """The violation that the trace was saved for, or else the first."""
+    return next((i for i in report.items if i.invariant == trace.invariant), report.items[0])
+
+
 def shrink(pool: Pool, path: Path, trace: Trace, folder: Path) -> Report:
-    """Shrink for the invariant that the trace was saved for, or else for the first that breaks."""
     report = replay(pool, {path: trace})
     if report.items:
-        named = [item for item in report.items if item.invariant == trace.invariant]
-        symptom = (named or report.items)[0].finding.violation.symptom
+        symptom = _main_item(report, trace).finding.violation.symptom
         finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
         if finding is not None:
             report.items = [explain(pool, finding, save(finding, folder))]
     return report
+
+
+def name_invariant(pool: Pool, path: Path, trace: Trace) -> Trace:
+    report = replay(pool, {path: trace})
+    if not report.items:
+        raise CouldNotCheck(report.problem or f"{path} breaks nothing on {pool.target.title}.")
+    return replace(trace, invariant=_main_item(report, trace).finding.violation.invariant)
+
+
+def export(path: Path, trace: Trace, folder: Path) -> Report:
+    from pagedcheck.cli.export import render
+
+    if trace.invariant is None:
+        raise UsageError(f'{path} names no "invariant". Add one, or give --vllm to find out.')
+    text = render(trace, trace.invariant)
+    test = folder / f"test_{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}.py"
+    if test.is_file() and test.read_bytes() != text.encode():
+        raise UsageError(f"{test} exists and differs. Move it away, or choose another --out.")
+    write_whole(test, text)
+    return Report("export", written=test)
 
 
 def write_reports(report: Report, folder: Path) -> None:

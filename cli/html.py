@@ -85,4 +85,4 @@ def _clashing_write(item: Item, entries: list[Entry], block: int, writes: list[i
     blamed = item.finding.violation.writer
     named = [i for i in writes if entries[i].written[block].label == blamed]
     earlier = [i for i in writes if i < len(entries) - 1]
-    return (named or (earlier if not blamed else []) or [None])[-1]
+    return max(named if blamed else earlier, default=None)

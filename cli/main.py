@@ -24,7 +24,7 @@ from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.trace import load
 
 CHECK_EPISODES = 4000
-GATE_EPISODES = 3000
+GATE_EPISODES = 2400
 
 app = typer.Typer(
     help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"
@@ -238,6 +238,27 @@ def shrink(
             return actions.shrink(pool, trace, loaded, folder)
 
     _finish(run, as_json, out)
+
+
+@app.command()
+def export(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE")],
+    vllm: Annotated[
+        str | None, typer.Option(metavar="V", help="Where to find out what the trace breaks.")
+    ] = None,
+    as_json: AsJson = False,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the test.")] = Path(),
+) -> None:
+    """Write a pytest regression test for a trace. The test needs only vLLM."""
+
+    def run(progress: Progress) -> Report:
+        loaded = load(trace)
+        if vllm is not None:
+            with Pool(actions.choose_target(vllm, Plugins(), progress)) as pool:
+                loaded = actions.name_invariant(pool, trace, loaded)
+        return actions.export(trace, loaded, out)
+
+    _finish(run, as_json, None)
 
 
 @app.command()

@@ -35,7 +35,8 @@ def _finding(item: Item) -> str:
     table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     commands = [f"# {name} node\n{command}" for name, command in item.serve.items()]
     saved = trace.dumps(trace.Trace.of(item.finding.scenario, item.finding.violation.invariant))
-    details = f"{_fenced(chr(10).join([*commands, item.replay_command]), 'sh')}\n\n{_fenced(saved, 'json')}"
+    shell = "\n".join([*commands, item.replay_command])
+    details = f"{_fenced(shell, 'sh')}\n\n{_fenced(saved, 'json')}"
     return "\n\n".join(
         [
             f"#### New: {_code(item.headline)}",

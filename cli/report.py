@@ -121,6 +121,8 @@ class Report:
     seconds: float = 0.0
     passed: list[Path] = field(default_factory=list)
     """`replay`: the traces that broke nothing."""
+    written: Path | None = None
+    """`export`: the test."""
     num_changed_lines: int | None = None
     unreached_lines: dict[str, list[str]] = field(default_factory=dict)
 
@@ -186,6 +188,8 @@ class Report:
             "findings": [item.as_json() for item in self.new + self.others],
             "problem": self.problem,
         }
+        if self.written is not None:
+            fields["test"] = str(self.written)
         if (coverage := self.coverage) is not None:
             fields |= {
                 "episodes": coverage.total.episodes,

@@ -1,7 +1,10 @@
 """Reports and progress on a terminal."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -17,9 +20,9 @@ _COLOURS = {"holds": "bold green", "violated": "bold red", "could-not-check": "b
 _MAX_NOTES_OF_A_KIND = 12
 
 
-def console(stderr: bool = False) -> Console:
+def console(file: TextIO | None = None) -> Console:
     # Traces name their own requests, so nothing that is printed may be read as markup.
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made = Console(file=file, markup=False, emoji=False, highlight=False)
     made.width = min(made.width, 110) if made.is_terminal else 100
     return made
 
@@ -27,7 +30,7 @@ def console(stderr: bool = False) -> Console:
 @contextmanager
 def progress_bar() -> Iterator[campaign.Progress]:
     """A bar on a terminal. In a log, one line for each stage and each quarter of it."""
-    errors = console(stderr=True)
+    errors = console(sys.stderr)
     if not errors.is_terminal:
         seen: set[tuple[str, int]] = set()
 
@@ -45,8 +48,17 @@ def progress_bar() -> Iterator[campaign.Progress]:
         yield lambda text, done: bar.update(task, description=printable(text), completed=done)
 
 
-def show(report: Report) -> None:
-    out = console()
+def as_text(report: Report) -> str:
+    text = io.StringIO()
+    show(report, text)
+    return text.getvalue()
+
+
+def show(report: Report, file: TextIO | None = None) -> None:
+    out = console(file)
+    if report.written is not None:
+        out.print(f"Wrote {printable(report.written)}", soft_wrap=True)
+        return
     for item in report.new:
         _show_finding(out, item)
     for item in report.others:

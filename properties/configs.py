@@ -6,7 +6,14 @@ from typing import get_args
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices
-from pagedcheck.spec.config import PD_CONNECTORS, CacheGroup, Config, ConnectorConfig, NodeConfig
+from pagedcheck.spec.config import (
+    PD_CONNECTORS,
+    CacheGroup,
+    Config,
+    ConnectorConfig,
+    NodeConfig,
+    Role,
+)
 from pagedcheck.spec.drafters import Drafter, lookahead
 from pagedcheck.spec.features import MODELLED, PREREQUISITES
 from pagedcheck.spec.layout import Layout
@@ -125,15 +132,16 @@ def _draw_connector(
             host_buffer=kind != "mooncake" and choose.chance(30),
         )
     if "connector" in features:
-        role = choose.pick(("kv_consumer", "kv_both", "kv_both", "kv_producer"))
-        sends = choose.pick(("never", "finished", "always")) if role != "kv_consumer" else "never"
+        role: Role = choose.pick(("kv_consumer", "kv_both", "kv_both", "kv_producer"))
         return ConnectorConfig(
             "simulated",
             role=role,
             recompute_failures=recompute,
             sync_loads=choose.chance(35),
             rounding=choose.pick(("exact", "down", "up")),
-            delay_sends=sends,
+            delay_sends="never"
+            if role == "kv_consumer"
+            else choose.pick(("never", "finished", "always")),
         )
     if "offloading" not in features:
         return None

@@ -175,11 +175,14 @@ class _Gate:
 
     def _shared(self, witness: Witness) -> Finding | None:
         scenario, symptom = self._scenario(witness), witness.cause.symptom
+        # Shrunk on base, since on head it could slip into a new bug with the same symptom.
+        finding = self.base.submit(Runner.shrink, scenario, symptom).result()
+        if finding and (
+            seen := self.head.submit(Runner.violation, finding.scenario, symptom).result()
+        ):
+            return Finding(finding.scenario, seen, "existing")
         finding = self.head.submit(Runner.shrink, scenario, symptom).result()
-        if finding is None:
-            return None
-        # Shrinking on head alone may have slipped into a new bug with the same symptom.
-        return replace(finding, status=self._status(finding, self.base, "new"))
+        return finding and replace(finding, status=self._status(finding, self.base, "new"))
 
     def _one_sided(
         self, witness: Witness, here: Pool, there: Pool, status: Status

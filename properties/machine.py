@@ -127,7 +127,7 @@ def find_violation(
         return SchedulerMachine(backend, checks, features, known)
 
     try:
-        run_state_machine_as_test(machine, settings=settings)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
     except Violated as violated:
         return violated.finding
     return None

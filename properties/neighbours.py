@@ -1,6 +1,6 @@
 """Scenarios near a given one: where a bug would be if a change of policy had only moved it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -77,7 +77,8 @@ def _move_event(choose: Choices, scenario: Scenario) -> Scenario:
 
 def _add_event(choose: Choices, scenario: Scenario) -> Scenario:
     history, events = _history(scenario), list(scenario.events)
-    event: Event = choose.pick((history.tick, history.land, history.arrive))(choose)
+    kinds: list[Callable[[Choices], Event]] = [history.tick, history.land, history.arrive]
+    event = choose.pick(kinds)(choose)
     events.insert(choose.integer(0, len(events)), event)
     return replace(scenario, events=tuple(events))
 

@@ -1,6 +1,6 @@
 """Shrinks a failing scenario by moves that know the domain."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import get_args
 
@@ -93,7 +93,7 @@ def _on_all_nodes(scenario: Scenario, **changes: object) -> Scenario:
     return _with_config(scenario, **{name: replace(nodes[name], **changes) for name in nodes})
 
 
-def _defaults(value: Event | NodeConfig | ConnectorConfig) -> Iterator[dict[str, object]]:
+def _defaults(value: Event | NodeConfig | ConnectorConfig) -> Iterator[Mapping[str, object]]:
     for name, default in defaults(type(value)).items():
         if default is not msgspec.NODEFAULT and getattr(value, name) != default:
             yield {name: default}
@@ -129,7 +129,7 @@ def _simplify_events(scenario: Scenario) -> Iterator[Scenario]:
             yield replace(scenario, events=(*events[:i], simpler, *events[i + 1 :]))
 
 
-def _simpler_fields(event: Event) -> Iterator[dict[str, object]]:
+def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
     yield from _defaults(event)
     if isinstance(event, Tick):
         yield from ({"times": times} for times in _lower(event.times, 1))
@@ -225,7 +225,7 @@ def _lower_sizes(scenario: Scenario) -> Iterator[Scenario]:
     yield from (_with_config(scenario, groups=groups) for groups in _smaller_groups(config))
 
 
-def _lower_node_sizes(node: NodeConfig) -> Iterator[dict[str, object]]:
+def _lower_node_sizes(node: NodeConfig) -> Iterator[Mapping[str, object]]:
     for name in ("num_drafts", "max_requests", "token_budget", "num_blocks", "pipeline_stages"):
         yield from ({name: value} for value in _lower(getattr(node, name), 1))
     for name in ("async_steps", "long_prefill_threshold"):

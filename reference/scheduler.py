@@ -59,7 +59,8 @@ class Scheduler:
                 continue
             if self._make_room(batch, request, batch.span(chunk)):
                 self.assign(batch, request, chunk, admitted=False)
-            elif not (self.node.priority and request.status is Status.WAITING):
+            elif not (self.node.priority and request.name in self.preempted):
+                # Only one that preempted itself makes room for the higher priorities behind it.
                 break
         # Only now is it certain that these chunks will run: a later request could have
         # preempted an earlier one, whose blocks would then be cached but never written.

@@ -1,4 +1,4 @@
-"""The reference's own offloading connector: a store keyed by block hash, which never evicts (C11)."""
+"""The reference's own offloading connector: a store keyed by hash, which never evicts (C11)."""
 
 from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request

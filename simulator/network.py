@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pagedcheck.spec.config import NodeName
+
 
 class InFlight(NamedTuple):
-    node: str
+    node: NodeName
     label: str
     land: Callable[[], None]
     is_ready: Callable[[], bool] = lambda: True

@@ -87,7 +87,12 @@ class Translator(NoConnector):
         for name, module in list(sys.modules.items()):
             if name.startswith("vllm.distributed.kv_transfer") and vars(module).get("time") is time:
                 vars(module)["time"] = _STOPPED_CLOCK
+        cls.prepare()
         return connector_type
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Make the imported connector safe to build, or raise `Unsupported`."""
 
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class _LookupClient:
 
     def __init__(self, vllm_config: Any) -> None:
         self.keys: set[bytes] = set()
-        self.block_size = vllm_config.cache_config.block_size
+        self.block_size: int = vllm_config.cache_config.block_size
         self.drops_last_hit = False
 
     def lookup(self, request: str, num_tokens: int, hashes: Sequence[bytes], **_: Any) -> Any:
@@ -55,12 +55,10 @@ class MooncakeStore(Translator):
         self.keys_by_job: dict[int, list[bytes]] = {}
 
     @classmethod
-    def connector_class(cls) -> Any:
-        connector_type = super().connector_class()
+    def prepare(cls) -> None:
         if not hasattr(_module("data"), "MooncakeStoreWorkerMetadata"):
             raise Unsupported("this Mooncake Store has no store jobs, which the model needs")
         _module("scheduler").LookupKeyClient = _LookupClient
-        return connector_type
 
     def transfers(self, metadata: Any) -> list[Transfer]:
         transfers: list[Transfer] = []

@@ -92,7 +92,7 @@ class Hashes(Check):
                 self.observer.fail(
                     "content.cached",
                     "attention" if spec.follows_tokens else "state",
-                    f"Block {block} is in the prefix cache as the {describe(story.stamps[end - 1])}."
+                    f"Block {block} is cached as the {describe(story.stamps[end - 1])}."
                     f" For position {start + offset} it holds {describe(found)}. The next request"
                     " with that prefix will read it.",
                     [block],

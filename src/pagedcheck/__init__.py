@@ -1,3 +1,32 @@
-"""A verification suite for vLLM's V1 scheduler."""
+"""A verification suite for vLLM's V1 scheduler.
+
+The names below are the whole public API (docs/python.md). They load on first use, because pytest
+imports this package in every run of an environment that has it installed.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pagedcheck.cli.pytest_suite import search_tests as search_tests
+    from pagedcheck.cli.pytest_suite import trace_tests as trace_tests
+    from pagedcheck.simulator.checks.custom import Invariant as Invariant
+    from pagedcheck.spec.transfers import Load as Load
+    from pagedcheck.spec.transfers import Store as Store
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "search_tests": "cli.pytest_suite",
+    "trace_tests": "cli.pytest_suite",
+    "Invariant": "simulator.checks.custom",
+    "Load": "spec.transfers",
+    "Store": "spec.transfers",
+}
+__all__ = ["Invariant", "Load", "Store", "search_tests", "trace_tests"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,138 @@
+"""Ready-made pytest tests. Assign one to a name that starts with `test_`."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.cli import actions, terminal
+from pagedcheck.cli.pytest_plugin import OpenPool
+from pagedcheck.cli.report import Report, save
+from pagedcheck.properties.campaign import Search
+from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.known import read_known, still_open
+from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.runner import Runner
+from pagedcheck.simulator.checks.custom import Invariant
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.features import parse_features
+from pagedcheck.spec.trace import load, trace_paths
+
+Test = Callable[..., None]
+
+
+class KnownDefect(AssertionError):
+    """The only failure that a known trace is expected to have."""
+
+
+def search_tests(
+    vllm: str = "installed",
+    *,
+    known: str | Path | None = None,
+    features: Iterable[str] | None = None,
+    seed: int = 0,
+    episodes: int = 1000,
+    campaigns: int = 2,
+    examples: int = 100,
+    scheduler_cls: str | None = None,
+    connector: str | None = None,
+    translator: str | None = None,
+    invariants: Iterable[type[Invariant] | str] = (),
+) -> Test:
+    """One test for each campaign of `episodes` episodes, and one that runs `examples` examples
+    of the Hypothesis state machine. A test fails on any finding that `known` does not explain.
+    """
+    plugins = _plugins(scheduler_cls, connector, translator, invariants)
+    chosen = None if features is None else parse_features(features)
+    cases = [pytest.param(seed + n, id=f"seed-{seed + n}") for n in range(campaigns)]
+    cases += [pytest.param(None, id="hypothesis")] if examples else []
+
+    @pytest.mark.parametrize("campaign", cases)
+    def test(campaign: int | None, _pagedcheck_pools: OpenPool) -> None:
+        with _errors_as_failures():
+            traces = read_known(None if known is None else Path(known))
+            pool, folder = _pagedcheck_pools(vllm, plugins), actions.findings_folder(None)
+            if campaign is None:
+                search = Search(examples, features=chosen, seed=seed, known=traces)
+                report = _hypothesis(pool, search, folder)
+            else:
+                search = Search(episodes, features=chosen, seed=campaign, known=traces)
+                report = actions.check(pool, search, folder, lambda *_: None)
+        _require_pass(report)
+
+    return test
+
+
+def _hypothesis(pool: Pool, search: Search, folder: Path) -> Report:
+    features = Coverage(search.features, pool.submit(Runner.lacks).result()).features
+    causes = [entry.finding.cause for entry in still_open(pool, search.known)]
+    found = pool.submit(Runner.hypothesis, features, search.episodes, search.seed, causes).result()
+    if found is None or any(cause.explains(found.cause) for cause in causes):
+        return Report(pool.target.title)
+    return Report(pool.target.title, [actions.explain(pool, found, save(found, folder))])
+
+
+def trace_tests(
+    folder: str | Path,
+    vllm: str = "installed",
+    *,
+    known: bool = False,
+    scheduler_cls: str | None = None,
+    connector: str | None = None,
+    translator: str | None = None,
+    invariants: Iterable[type[Invariant] | str] = (),
+) -> Test:
+    """One test for each trace under `folder`, which must hold. With `known`, each is an open
+    defect: a strict xfail, which tells you when it has been fixed.
+    """
+    plugins, root = _plugins(scheduler_cls, connector, translator, invariants), Path(folder)
+    paths = trace_paths(root) if root.is_dir() else []
+    if not paths:
+        raise UsageError(f"There is no .json trace in {root}.")
+    expected = pytest.mark.xfail(reason="a known defect", raises=KnownDefect, strict=True)
+    cases = [
+        pytest.param(path, id=path.relative_to(root).as_posix(), marks=[expected] if known else [])
+        for path in paths
+    ]
+
+    @pytest.mark.parametrize("path", cases)
+    def test(path: Path, _pagedcheck_pools: OpenPool) -> None:
+        with _errors_as_failures():
+            trace = load(path)
+            report = actions.replay(_pagedcheck_pools(vllm, plugins), {path: trace})
+        broken = [item.finding.violation.invariant for item in report.items]
+        if known and broken and trace.invariant in (None, *broken):
+            raise KnownDefect(report.items[0].headline)
+        _require_pass(report)
+
+    return test
+
+
+def _plugins(
+    scheduler_cls: str | None,
+    connector: str | None,
+    translator: str | None,
+    invariants: Iterable[type[Invariant] | str],
+) -> Plugins:
+    # The server is another process, and loads each class again from its file.
+    names = (
+        item if isinstance(item, str) else f"{inspect.getfile(item)}:{item.__qualname__}"
+        for item in invariants
+    )
+    return Plugins(scheduler_cls, connector, translator, tuple(names))
+
+
+@contextmanager
+def _errors_as_failures() -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, CouldNotCheck) as error:
+        raise pytest.fail.Exception(f"pagedcheck: {error}", pytrace=False) from None
+
+
+def _require_pass(report: Report) -> None:
+    if report.verdict != "holds":
+        pytest.fail(terminal.as_text(report), pytrace=False)
