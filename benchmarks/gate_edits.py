@@ -57,10 +57,7 @@ def judge(base: Pool, name: str, edit: Edit, seeds: list[int]) -> bool:
                     flush=True,
                 )
                 for finding in new:
-                    verdict = "ok" if status == is_fault else "WRONG"
-                print(
-                        f"        {finding.violation.symptom} {sorted(finding.cause.ingredients)}"
-                    )
+                    print("       ", finding.violation.symptom, sorted(finding.cause.ingredients))
                     if not is_fault:
                         print(dumps(Trace.of(finding.scenario, note=finding.violation.message)))
     return all_right

@@ -15,7 +15,7 @@ import jinja2
 from jinja2.ext import Extension
 
 from pagedcheck.spec import rules
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, plain
+from pagedcheck.spec.config import STORE_CONNECTORS, CacheGroup, Config, ConnectorConfig, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.layout import Layout
@@ -36,7 +36,7 @@ from pagedcheck.spec.trace import Trace
 _CLAIMS = {
     "transfer": "counts-match clipped-covers-computed",
     "hash": "lookahead-known equal-means-equal",
-    "content": "target-kv draft-kv state sent zeroed",
+    "content": "target-kv draft-kv state cached sent zeroed",
     "ownership": "exclusive held load-is-alone",
     "holding": "bounded idle-is-empty",
     "step": "within-budget drafts-fit within-context slots-reserved rows-available continues",
@@ -140,9 +140,10 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
         "content.state": (config.has_group("mamba"), "a mamba group"),
         "content.zeroed": (config.has_group("mamba"), "a mamba group"),
         "hash.": (caches or kind, "prefix caching or a connector"),
+        "content.cached": (caches, "prefix caching"),
         "reuse.": (caches, "prefix caching"),
         "events.": (any(node.kv_events for node in nodes), "KV events"),
-        "progress.preemption-frees": (kind != "mooncake-store", "blocks that no store pins"),
+        "progress.preemption-frees": (kind not in STORE_CONNECTORS, "blocks that no store pins"),
     }
     for prefix, (met, what) in requirements.items():
         if invariant.startswith(prefix) and not met:

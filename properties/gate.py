@@ -34,11 +34,13 @@ from pagedcheck.properties.shrink import shrink
 from pagedcheck.spec.finding import Finding, Status
 from pagedcheck.spec.scenario import Scenario
 
-SCOUTING_SHARE = 0.35
+SCOUTING_SHARE = 0.25
 """The part of the budget that learns which episodes reach the changed lines."""
 RARE = 0.25
 """A line that a larger share of episodes reaches needs no aiming."""
 ENOUGH_WITNESSES = 3
+OLD_BUG_TRIES = 200
+"""Shrinking tries for a bug that is not the change's. Enough to shed most events and features."""
 
 
 @dataclass
@@ -163,20 +165,29 @@ class _Gate:
         ]
 
     def label(self) -> None:
-        self.progress("Shrinking and comparing", 0.8)
         if not self.causes:
             self._start_labelling()
-        groups = (self.on_head, self.on_base, self.on_both)
-        for causes, witnesses in zip(self.causes, groups, strict=True):
-            causes.add(witnesses[causes.num_witnesses :])
-        for done, causes in enumerate(self.causes, 1):
-            causes.finish()
-            self.progress("Shrinking and comparing", 0.8 + 0.2 * done / len(groups))
+        suspects, gone, shared = self.causes
+        # The old bugs first: most one-sided witnesses turn out to be one of them.
+        self.progress("Shrinking what both trees break", 0.8)
+        shared.add(self.on_both)
+        shared.finish()
+        self.progress("Shrinking what one tree breaks", 0.9)
+        old = [finding.cause for finding in shared.findings if finding.status == "existing"]
+
+        def may_be_another(witness: Witness) -> bool:
+            # A new bug with an old one's symptom also shows in episodes that lack its features.
+            return not (self.decisions_differ and any(c.explains(witness.cause) for c in old))
+
+        suspects.add(filter(may_be_another, self.on_head[suspects.num_witnesses :]))
+        gone.add(filter(may_be_another, self.on_base))
+        suspects.finish()
+        gone.finish()
 
     def _shared(self, witness: Witness) -> Finding | None:
         scenario, symptom = self._scenario(witness), witness.cause.symptom
         # Shrunk on base, since on head it could slip into a new bug with the same symptom.
-        finding = self.base.submit(Runner.shrink, scenario, symptom).result()
+        finding = self.base.submit(Runner.shrink, scenario, symptom, OLD_BUG_TRIES).result()
         if finding and (
             seen := self.head.submit(Runner.violation, finding.scenario, symptom).result()
         ):

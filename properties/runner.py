@@ -161,12 +161,14 @@ class Runner:
         chosen = (s for s in scenarios if not one_of or set(one_of) & set(features_of(s)))
         return compare(self.backend, chosen)
 
-    def shrink(self, scenario: Scenario, symptom: Symptom) -> Finding | None:
+    def shrink(
+        self, scenario: Scenario, symptom: Symptom, tries: int = SHRINK_TRIES
+    ) -> Finding | None:
         """None if the violation does not repeat."""
         small = shrink(
             scenario,
             lambda candidate: self.violation(candidate, symptom, hasty=True) is not None,
-            tries_for(symptom),
+            tries_for(symptom, tries),
         )
         for candidate in (small, scenario):
             if (violation := self.violation(candidate, symptom)) is not None:
@@ -182,8 +184,9 @@ class Runner:
         return found and self.shrink(found.scenario, found.violation.symptom)
 
 
-def tries_for(symptom: Symptom) -> int:
-    return 120 if symptom[0] in (HANG, DEATH) else SHRINK_TRIES
+def tries_for(symptom: Symptom, tries: int = SHRINK_TRIES) -> int:
+    """A try that hangs or dies costs as much as dozens that don't."""
+    return min(tries, 120) if symptom[0] in (HANG, DEATH) else tries
 
 
 def _tally(batch: Batch, index: int, scenario: Scenario, outcome: Outcome | Unsupported) -> None:

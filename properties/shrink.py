@@ -16,11 +16,11 @@ from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick, text_
 
 Move = Callable[[Scenario], Iterator[Scenario]]
 
-DEFAULT_TRIES = 1500
-
 
 def shrink(
-    scenario: Scenario, still_fails: Callable[[Scenario], bool], max_tries: int = DEFAULT_TRIES
+    scenario: Scenario,
+    still_fails: Callable[[Scenario], bool],
+    max_tries: int,
 ) -> Scenario:
     """Greedy descent until no move helps. The result depends only on the arguments."""
     tried: set[Scenario] = set()

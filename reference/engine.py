@@ -87,7 +87,7 @@ class ReferenceEngine:
     def update(self, step: Step, result: StepResult) -> list[Output]:
         if step.work:
             self.blocks.pool.release(self.scheduler.fences.popleft())
-        self.blocks.pool.release(block for copy in step.copies for block in copy)
+        self.blocks.end_copies(step.copies)
         failed, outputs = self.failed_loads(result), []
         for work in step.work:
             if (request := self.requests.get(work.request)) is None:

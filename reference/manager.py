@@ -1,6 +1,6 @@
 """The block manager: prefix hits, and the block tables of all cache groups."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from pagedcheck.reference.caches.base import Cache, Span
@@ -40,6 +40,7 @@ class BlockManager:
         ]
         self.mambas = [cache for cache in self.caches if isinstance(cache, MambaCache)]
         self.holders: dict[str, Request] = {}
+        self.copies_in_flight = 0
         # The step being built: its orders to the worker, and the blocks whose states it makes.
         self.to_zero: list[int] = []
         self.copies: list[tuple[int, int]] = []
@@ -123,6 +124,11 @@ class BlockManager:
         self.pool.share(source)
         self.pool.share(target)
         self.copies.append((source, target))
+        self.copies_in_flight += 1
+
+    def end_copies(self, copies: Sequence[tuple[int, int]]) -> None:
+        self.pool.release(block for copy in copies for block in copy)
+        self.copies_in_flight -= len(copies)
 
     def grow(self, request: Request, span: Span) -> None:
         for mamba in self.mambas:

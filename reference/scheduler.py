@@ -92,7 +92,8 @@ class Scheduler:
         return self.running[-1]
 
     def is_worth_preempting(self, victim: Request) -> bool:
-        return not self.must_defer_free(victim)
+        """Not if its blocks can't be released yet, nor if finished copies will soon free some."""
+        return not (self.must_defer_free(victim) or self.blocks.copies_in_flight)
 
     def preempt(self, request: Request, drop_output: bool) -> None:
         self.running.remove(request)

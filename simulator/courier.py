@@ -21,6 +21,10 @@ from pagedcheck.spec.transfers import Fetch, Flush, HostCopy, Load, Send, Store,
 Report = Callable[[StepResult], None]
 
 
+def _job_key(store: Store) -> Hashable:
+    return (store.request, id(store)) if store.job is None else store.job
+
+
 def _loader(request: str) -> Writer:
     return Writer(f"the load of {request!r}", request)
 
@@ -34,8 +38,8 @@ class Courier:
         self.reports: list[tuple[int, Report]] = []
         self.host_buffer: dict[int, Block] = {}
         self.store: dict[Hashable, Block] = {}
-        self.jobs: dict[int, InFlight] = {}
-        self.store_sources: dict[int, list[Block]] = {}
+        self.jobs: dict[Hashable, InFlight] = {}
+        self.store_sources: dict[Hashable, list[Block]] = {}
         self.barrier: Launch | None = None
 
     # The life of a step
@@ -62,7 +66,7 @@ class Courier:
                     )
                 case Store():
                     land = partial(self._save, launch, transfer)
-                    self.jobs[transfer.job] = self._send(
+                    self.jobs[_job_key(transfer)] = self._send(
                         f"store of {transfer.request!r}", land, after=launch
                     )
 
@@ -92,9 +96,9 @@ class Courier:
             if isinstance(transfer, HostCopy):
                 for table in transfer.blocks:
                     self.host_buffer.update((block, blocks[block].snapshot()) for block in table)
-            elif isinstance(transfer, Store) and transfer.job in self.jobs:
+            elif isinstance(transfer, Store) and _job_key(transfer) in self.jobs:
                 sources = [blocks[block].snapshot() for _, block in transfer.pairs]
-                self.store_sources[transfer.job] = sources
+                self.store_sources[_job_key(transfer)] = sources
 
     def report_later(self, launch: Launch, report: Report) -> None:
         """No step can report a transfer that a later step started."""
@@ -239,8 +243,8 @@ class Courier:
         return True
 
     def _save(self, launch: Launch, store: Store) -> None:
-        del self.jobs[store.job]
-        sources = self.store_sources.pop(store.job, None)
+        del self.jobs[_job_key(store)]
+        sources = self.store_sources.pop(_job_key(store), None)
         # With partial hits a block may be stored while it fills. Its first unit is surely final.
         final = slice(self.layout.config.match_unit or None)
         for position, (key, block_id) in enumerate(store.pairs):
@@ -257,4 +261,12 @@ class Courier:
             self.store[key] = block.snapshot()
             self.ledger.stored_stamps.update(block.target[-1:])
         self.observer.saw("store")
-        self.report_later(launch, lambda result: result.jobs.append(store.job))
+        if (job := store.job) is not None:
+            self.report_later(launch, lambda result: result.jobs.append(job))
+        elif self.ledger.tenants[store.request].sending:
+            self.report_later(launch, self._sent_once(store.request))
+
+    def _sent_once(self, request: str) -> Report:
+        """The request's send ends with the last of its stores."""
+        is_last = not any(key[0] == request for key in self.jobs if isinstance(key, tuple))
+        return lambda result: result.sent.extend([request] if is_last else [])

@@ -135,7 +135,9 @@ class Ledger:
         tenant.end = work.start + work.num_tokens
         tenant.tokens_in_flight += work.num_tokens
         tenant.drafts_in_flight += work.num_drafts
-        return Job(work, tenant, tenant.epoch, tenant.tables, old_lengths, tenant.hit, slack)
+        # What is left of a failed load looks like a hit on our books, and isn't one.
+        hit = 0 if tenant.load_failed else tenant.hit
+        return Job(work, tenant, tenant.epoch, tenant.tables, old_lengths, hit, slack)
 
     def _admit(self, tenant: Tenant, work: Work, num_known: int) -> list[int]:
         assert work.blocks is not None

@@ -61,7 +61,8 @@ class Store(Struct):
 
     request: str
     pairs: Sequence[tuple[Hashable, int]]
-    job: int
+    job: int | None = None
+    """With a job, its end is reported as that job's. Without, as the request's delayed send."""
 
 
 class Flush(Struct):

@@ -10,7 +10,7 @@ from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.adapters.plugins import resolve
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Allocated, Claimed, Fetch, HandedOver, Send, Transfer
+from pagedcheck.spec.transfers import Allocated, Claimed, Fetch, HandedOver, Send, Store, Transfer
 
 
 class _Custom(Translator):
@@ -21,7 +21,7 @@ class _Custom(Translator):
         super().__init__(*arguments)
         self.translator = self.user_translator(self.connector) if self.user_translator else None
         self.claims: dict[str, Claimed] = {}
-        self.implied: list[Transfer] = []
+        self.implied: list[Send | Fetch] = []
 
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:
@@ -46,7 +46,10 @@ class _Custom(Translator):
 
     def transfers(self, metadata: Any) -> Sequence[Transfer]:
         implied, self.implied = self.implied, []
-        return [*implied, *(self.translator.transfers(metadata) if self.translator else ())]
+        translated = list(self.translator.transfers(metadata)) if self.translator else []
+        # A kept request with no store of its own is still owed a report.
+        storing = {t.request for t in translated if isinstance(t, Store) and t.job is None}
+        return [t for t in implied if t.request not in storing] + translated
 
     def worker_metadata(self, jobs: list[int]) -> Any:
         report = getattr(self.translator, "worker_metadata", None)

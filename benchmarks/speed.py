@@ -1,0 +1,138 @@
+"""The search's steps a second, against the bare real scheduler's on the same scenarios.
+
+    python benchmarks/speed.py [--vllm 0.35.0] [--episodes 600]
+
+The search's time has everything in it: drawing scenarios, vLLM's config validation, the worker and
+every check. The bare time is that of building each scheduler and repeating the same calls on it,
+with its configs and the workers' outputs made beforehand. Exits with 1 below the target.
+"""
+
+import argparse
+import copy
+import gc
+import sys
+import time
+from collections import deque
+from types import SimpleNamespace
+from typing import Any
+
+from pagedcheck.adapters.releases import find_tree
+from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
+from pagedcheck.simulator.world import play
+from pagedcheck.spec.errors import Unsupported
+
+TARGET = 0.5
+ROUND = 50
+"""Episodes. The two sides take turns, so that a busy machine slows both alike."""
+TAPS = ("get_num_new_matched_tokens", "update_state_after_alloc", "request_finished_all_groups")
+
+
+def spy(owner: Any, method: str, note: Any) -> None:
+    real = getattr(owner, method)
+
+    def spied(*arguments: Any, **options: Any) -> Any:
+        answer = real(*arguments, **options)
+        note(arguments, answer)
+        return answer
+
+    setattr(owner, method, spied)
+
+
+class Tape:
+    """All that crossed into one real scheduler."""
+
+    def __init__(self, backend: Any, layout: Any, connector: Any) -> None:
+        self.engine = engine = backend.build(layout, connector)
+        self.build = lambda: type(engine)(layout, engine.setup, type(engine.translator), None)
+        self.calls: list[tuple[str, Any]] = []
+        self.answers: dict[str, deque[Any]] = {"lookup": deque(), "finished": deque()}
+        spy(
+            engine,
+            "runner_output",
+            lambda _, out: self.calls.append(("update", copy.deepcopy(out))),
+        )
+        for name in ("add", "abort", "has_work", "schedule", "propose", "reset_cache"):
+            spy(engine, name, lambda arguments, _, name=name: self.calls.append((name, arguments)))
+        # What stands outside the scheduler and answers it: our connector, or a store's index.
+        outside = connector or getattr(engine.translator, "client", None)
+        for name, answers in self.answers.items():
+            if hasattr(outside, name):
+                spy(outside, name, lambda _, answer, answers=answers: answers.append(answer))
+
+    def replay(self) -> int:
+        engine, queue, steps = self.build(), deque[Any](), 0
+        scheduler = engine.scheduler
+        if (connector := scheduler.get_kv_connector()) is not None:
+            for name in TAPS:
+                vars(connector).pop(name, None)
+            connector.inner = SimpleNamespace(
+                lookup=lambda *_, **__: self.answers["lookup"].popleft(),
+                finished=lambda *_: self.answers["finished"].popleft(),
+                allocated=lambda *_: None,
+            )
+            if hasattr(engine.translator, "client"):
+                engine.translator.client.lookup = connector.inner.lookup
+        for name, arguments in self.calls:
+            if name == "schedule":
+                queue.append(scheduler.schedule())
+                steps += 1
+            elif name == "update":
+                scheduler.update_from_output(queue.popleft(), arguments)
+            else:
+                getattr(engine, name)(*arguments)
+        return steps
+
+
+def record(backend: Any, scenario: Any) -> list[Tape]:
+    tapes: list[Tape] = []
+
+    def build(layout: Any, connector: Any) -> Any:
+        tapes.append(Tape(backend, layout, connector))
+        return tapes[-1].engine
+
+    try:
+        outcome = play(scenario, SimpleNamespace(build=build))
+    except Unsupported:
+        return []
+    if any(
+        v.invariant == "crash.no-exception" and "update" in v.signature for v in outcome.violations
+    ):
+        return []
+    return tapes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vllm", default="0.35.0")
+    parser.add_argument("--episodes", type=int, default=600)
+    options = parser.parse_args()
+    runner = Runner(Target(find_tree(options.vllm, print)))
+    plan = Plan(0, Coverage(None, runner.lacks()).features)
+    runner.search(Plan(1, plan.features), range(200))  # Lazy imports and first calls.
+    gc.freeze()
+
+    steps, seconds = {"search": 0, "bare": 0}, {"search": 0.0, "bare": 0.0}
+    for first in range(0, options.episodes, ROUND):
+        episodes = range(first, first + ROUND)
+        start = time.process_time()
+        steps["search"] += runner.search(plan, episodes).steps
+        seconds["search"] += time.process_time() - start
+        for index in episodes:
+            tapes = record(runner.backend, plan.episode(index))
+            start = time.process_time()
+            steps["bare"] += sum(tape.replay() for tape in tapes)
+            seconds["bare"] += time.process_time() - start
+
+    rates = {side: steps[side] / seconds[side] for side in steps}
+    for side, rate in rates.items():
+        print(f"{side:7}{rate:7,.0f} steps a second, over {steps[side]:,} steps")
+    ratio = rates["search"] / rates["bare"]
+    print(f"ratio  {ratio:7.2f} (target {TARGET})")
+    sys.exit(ratio < TARGET)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# `python -m pytest` puts the root on the path, where our folders would shadow other packages.
+sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT.resolve()]
+
+from pagedcheck.adapters.releases import find_tree  # noqa: E402
+from pagedcheck.properties.pool import Pool  # noqa: E402
+from pagedcheck.properties.target import Target  # noqa: E402
+
+pytest_plugins = ["pytester"]
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def vllm():
+    """A release's server. Importing one takes 11 s, so a test process keeps those it has used."""
+    pools = {}
+    with ExitStack() as stack:
+
+        def pool(version):
+            if version not in pools:
+                target = Target(find_tree(version), logs_decisions=True)
+                pools[version] = stack.enter_context(Pool(target))
+            return pools[version]
+
+        yield pool
+
+
+class Ran:
+    def __init__(self, done):
+        self.status, self.out, self.err = done.returncode, done.stdout, done.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def command():
+    return str(Path(sys.executable).with_name("pagedcheck"))
+
+
+@pytest.fixture
+def cli(command, tmp_path):
+    """Runs the installed command, in an empty folder."""
+
+    def run(*arguments, cwd=tmp_path, env=None):
+        line = [command, *map(str, arguments)]
+        return Ran(subprocess.run(line, capture_output=True, text=True, cwd=cwd, env=env))
+
+    return run

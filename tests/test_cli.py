@@ -1,0 +1,129 @@
+"""The command-line contract, on the reference."""
+
+import signal
+import subprocess
+
+import pytest
+from scenarios import arrive, scenario
+
+from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.scenario import Tick
+from pagedcheck.spec.trace import Trace, dumps, load
+
+RULE = """
+import pagedcheck
+
+class Small(pagedcheck.Invariant):
+    name = "mine.small-steps"
+
+    def on_step(self, step):
+        if sum(work.num_tokens for work in step.work) > 3:
+            self.fail("More than three tokens.")
+"""
+MINE = ("--invariant", "rules.py:Small")
+
+
+@pytest.fixture
+def trace(tmp_path):
+    (tmp_path / "rules.py").write_text(RULE)
+    path = tmp_path / "trace.json"
+    path.write_text(
+        dumps(Trace.of(scenario(arrive("a", 2), Tick(), arrive("b", 20, max_tokens=4))))
+    )
+    return path
+
+
+def test_a_pass_says_what_was_explored_and_what_was_not(cli):
+    ran = cli("check", "--episodes", 300)
+    assert ran.status == 0
+    assert "300 episodes" in ran.out and "Not checked" in ran.out and "lora" in ran.out
+
+
+def test_a_finding_is_saved_reported_replayed_and_then_known(cli, trace, tmp_path):
+    search = ("check", "--features", "spec", "--episodes", 100, *MINE, "--json")
+    ran = cli(*search, "--out", "out")
+    assert (ran.status, ran.json["verdict"], ran.json["episodes"]) == (1, "violated", 100)
+    [finding] = ran.json["findings"]
+    assert (finding["invariant"], finding["status"]) == ("mine.small-steps", "new")
+    assert (finding["features"], finding["events"]) == ([], 1)
+    suffixes = sorted(path.suffix for path in (tmp_path / "out").iterdir())
+    assert suffixes == [".html", ".json", ".md", ".xml"]
+
+    assert cli("replay", finding["trace"], *MINE).status == 1
+    assert cli("replay", finding["trace"]).status == 0
+    ran = cli(*search, "--known", "out", "--out", "again")
+    assert (ran.status, [f["status"] for f in ran.json["findings"]]) == (0, ["known"])
+
+
+def test_shrink_saves_a_smaller_trace_and_leaves_the_original(cli, trace, tmp_path):
+    before = trace.read_bytes()
+    ran = cli("shrink", trace, *MINE, "--json", "--out", "out")
+    assert ran.status == 1
+    [event] = load(tmp_path / ran.json["findings"][0]["trace"]).events
+    assert len(event.prompt) == 4
+    assert trace.read_bytes() == before
+
+
+def test_export_writes_a_test_and_overwrites_nobodys_edits(cli, trace, tmp_path):
+    assert cli("export", trace).status == 2
+    trace.write_text(dumps(Trace.of(load(trace).scenario, "progress.finishes")))
+    test = tmp_path / cli("export", trace, "--json").json["test"]
+    assert "def test_" in test.read_text()
+    test.write_text("edited")
+    assert (cli("export", trace).status, test.read_text()) == (2, "edited")
+
+
+def test_invariants_lists_the_catalogue(cli):
+    assert [entry["name"] for entry in cli("invariants", "--json").json["invariants"]] == [
+        *CATALOGUE
+    ]
+    assert "transfer.counts-match" in cli("invariants").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["check", "--features", "pd,specs"], "Unknown feature 'specs'"),
+        (["check", "--features", "kv-events"], "needs prefix-cache"),
+        (["check", "--vllm", "."], "holds no vllm/ package"),
+        (["check", "--vllm", "latest"], "is not a release"),
+        (["check", "--known", "nowhere"], "does not exist"),
+        (["check", "--episodes", "5", "--seconds", "5"], "not both"),
+        (["check", "--out", "trace.json"], "Could not write"),
+        (["check", "--scheduler-cls", "a.B"], "--vllm"),
+        (["check", "--invariant", "rules.py:Missing"], "Missing"),
+        (["replay", "rules.py"], "Not valid JSON"),
+        (["replay", "missing.json"], "Could not read"),
+        (["gate", "--base", "main", "--head", "."], "git revision"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(cli, trace, arguments, complaint):
+    ran = cli(*arguments)
+    assert (ran.status, ran.out) == (2, "")
+    assert complaint in ran.err.splitlines()[-1]
+    assert "Traceback" not in ran.err
+
+
+def test_a_feature_that_is_not_modelled_is_not_a_pass(cli):
+    ran = cli("check", "--features", "lora", "--json")
+    assert (ran.status, ran.json["verdict"]) == (3, "could-not-check")
+    assert "lora" in ran.json["not_checked"]
+
+
+def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
+    line = [command, "check", "--seconds", "600", "--jobs", "1", *MINE, "--out", "out"]
+    # A shell that runs the tests in the background would have the child ignore the signal.
+    with subprocess.Popen(
+        line,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Searching"))
+        process.send_signal(signal.SIGINT)
+        out, _ = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert "interrupted" in out
+    assert list((tmp_path / "out").glob("mine.small-steps-*.json"))

@@ -1,0 +1,107 @@
+"""The main job, on real releases. Few tests, since each release costs an import."""
+
+import os
+import re
+import subprocess
+import sys
+
+from pagedcheck.adapters.releases import find_tree
+from pagedcheck.cli import actions
+from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.known import read_known, still_open
+from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.runner import Runner
+from pagedcheck.spec.trace import load
+
+PD = Search(500, features=("spec", "pd"))
+
+
+def transfer_findings(findings):
+    return [f for f in findings if f.violation.invariant.startswith("transfer.")]
+
+
+def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_path):
+    ran = cli(
+        *["check", "--vllm", "0.24.0", "--features", "pd,spec", "--episodes", "500", "--jobs", "1", "--json", "--out", "out"]
+    )
+    assert ran.status == 1
+    found = [f for f in ran.json["findings"] if f["invariant"].startswith("transfer.")]
+    assert {(f["invariant"], f["signature"]) for f in found} == {
+        ("transfer.clipped-covers-computed", "too many at finish"),
+        ("transfer.clipped-covers-computed", "too many to load into"),
+        ("transfer.counts-match", "prefill lists more"),
+        ("transfer.counts-match", "decode lists more"),
+    }
+    assert max(f["events"] for f in found) <= 10
+
+    traces = actions.read_traces([tmp_path / f["trace"] for f in found])
+    assert actions.replay(vllm("0.24.0"), traces).passed == []
+    assert actions.replay(vllm("0.25.0"), traces).passed == list(traces)
+    assert transfer_findings(run_campaign(vllm("0.25.0"), PD).findings) == []
+
+
+def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path):
+    def statuses(base, head):
+        report = actions.gate(
+            vllm(base), vllm(head), Search(200, features=PD.features), tmp_path, print
+        )
+        findings = [item.finding for item in report.items]
+        return report.verdict, {
+            (f.violation.invariant, f.status) for f in transfer_findings(findings)
+        }
+
+    faults = ("transfer.counts-match", "transfer.clipped-covers-computed")
+    assert statuses("0.25.0", "0.24.0") == ("violated", {(name, "new") for name in faults})
+    assert statuses("0.24.0", "0.25.0")[1] == {(name, "fixed") for name in faults}
+
+
+def test_stale_draft_kv_is_found_before_lookahead_hashes_and_not_after(vllm):
+    def broken(version):
+        result = run_campaign(vllm(version), Search(600, features=("prefix-cache", "spec")))
+        return {finding.violation.invariant for finding in result.findings}
+
+    assert "content.draft-kv" in broken("0.32.0")
+    assert "content.draft-kv" not in broken("0.33.0")
+
+
+def test_0_35_has_nothing_outside_its_known_defects(vllm, root):
+    known, pool = read_known(root / "counterexamples"), vllm("0.35.0")
+    assert run_campaign(pool, Search(300, features=PD.features, known=known)).findings == []
+    result = run_campaign(pool, Search(1000, known=known))
+    assert (result.findings, result.problem) == ([], None)
+    assert len(result.known) >= 10
+
+    expected = {path for path, trace in known.items() if "0.35.0" in trace.fails_on}
+    assert {entry.path for entry in still_open(pool, known)} == expected
+
+    core = ("prefix-cache", "chunked-prefill", "priority", "async", "spec", "pd")
+    agreement = pool.submit(Runner.conformance, Plan(0, core), range(300)).result()
+    assert agreement.steps > 10_000
+    assert agreement.agreeing / agreement.steps >= 0.99
+
+
+def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path):
+    folder = root / "counterexamples"
+    defects = {path.parent for path in folder.rglob("*.json") if "0.35.0" in load(path).fails_on}
+    scripts = [str(defect / "confirm.py") for defect in sorted(defects)]
+    run_all = (
+        "import runpy, sys\n"
+        "for script in sys.argv[1:]: runpy.run_path(script)\n"
+        "assert 'pagedcheck' not in sys.modules"
+    )
+    path = os.pathsep.join([str(find_tree("0.35.0").root), str(folder)])
+    env = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", run_all, *scripts],
+        cwd=tmp_path,
+        env=env,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
+def test_the_index_of_counterexamples_lists_each_folder(root):
+    folder = root / "counterexamples"
+    listed = re.findall(r"^\| \[[^]]*\]\(([\w-]+)/?\)", (folder / "README.md").read_text(), re.M)
+    assert sorted(listed) == sorted({path.parent.name for path in folder.rglob("*.json")})
