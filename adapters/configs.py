@@ -108,7 +108,8 @@ def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
         policy="priority" if node.priority else "fcfs",
         async_scheduling=node.async_steps > 0,
         scheduler_reserve_full_isl=node.admit_whole_prompt,
-        disable_hybrid_kv_cache_manager=False,
+        # Left to itself, vLLM turns hybrid groups off for a connector that lacks support for them.
+        disable_hybrid_kv_cache_manager=False if len(layout.groups) > 1 else None,
         scheduler_cls=scheduler_cls,
         **deeper,
     )

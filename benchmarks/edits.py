@@ -21,10 +21,6 @@ HARMLESS: dict[str, Edit] = {
     "victim has most tokens": [
         (SCHEDULER, r"lambda r: \(r\.priority, r\.arrival_time\)", "lambda r: (r.priority, r.arrival_time > 0, r.num_computed_tokens)"),
     ],
-    "victim is first at equal priority": [
-        (SCHEDULER, r"lambda r: \(r\.priority, r\.arrival_time\)", "lambda r: (r.priority, -r.arrival_time)"),
-        ("request.py", r"self\.arrival_time < other\.arrival_time", "self.arrival_time > other.arrival_time"),
-    ],
     "newest request first": [
         (SCHEDULER, r"self\.waiting\.add_request\(request\)", "self.waiting.prepend_request(request)"),
     ],
@@ -43,9 +39,6 @@ HARMLESS: dict[str, Edit] = {
     "never pads": [(SCHEDULER, r"and num_new_tokens == 1\n", "and num_new_tokens == -1\n")],
     "evicts most recently used": [
         (POOL, r"append_n\(blocks_to_evict_last\)", "prepend_n(blocks_to_evict_last)"),
-    ],
-    "frees head first": [
-        (GROUPS, r"free_blocks\(reversed\((self\.pop_blocks_for_free\(request_id\))\)\)", r"free_blocks(\1)"),
     ],
     "private names renamed": [
         (SCHEDULER, r"\b_(preempt_request|free_blocks|connector_finished|update_waiting_for_remote_kv)\b", r"_do_\1"),

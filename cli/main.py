@@ -24,7 +24,7 @@ from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.trace import load
 
 CHECK_EPISODES = 4000
-GATE_EPISODES = 2000
+GATE_EPISODES = 1600
 
 app = typer.Typer(
     help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"

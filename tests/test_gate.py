@@ -35,8 +35,8 @@ def checkout(tmp_path):
     return folder
 
 
-def edit(checkout, old, new):
-    path = checkout / SCHEDULER
+def edit(checkout, old, new, file=SCHEDULER):
+    path = checkout / file
     assert path.read_text().count(old) == 1
     path.write_text(path.read_text().replace(old, new))
 
@@ -76,8 +76,8 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path):
 
 
 def test_an_api_that_the_adapter_cannot_follow_is_named(cli, checkout):
-    edit(checkout, "def update_from_output(", "def absorb(")
-    edit(checkout, "class Scheduler(SchedulerInterface)", "class Scheduler(object)")
+    for file in (SCHEDULER, "vllm/v1/core/sched/interface.py"):
+        edit(checkout, "def update_from_output(", "def absorb(", file)
     ran = cli("check", "--vllm", checkout, "--episodes", 20, "--jobs", 1, "--json")
     assert (ran.status, ran.json["findings"]) == (3, [])
     assert "update_from_output" in ran.json["problem"]

@@ -21,9 +21,8 @@ def transfer_findings(findings):
 
 
 def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_path):
-    ran = cli(
-        *["check", "--vllm", "0.24.0", "--features", "pd,spec", "--episodes", "500", "--jobs", "1", "--json", "--out", "out"]
-    )
+    search = "check --vllm 0.24.0 --features pd,spec --episodes 500 --jobs 1 --json --out out"
+    ran = cli(*search.split())
     assert ran.status == 1
     found = [f for f in ran.json["findings"] if f["invariant"].startswith("transfer.")]
     assert {(f["invariant"], f["signature"]) for f in found} == {
