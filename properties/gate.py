@@ -27,6 +27,7 @@ from pagedcheck.properties.changes import as_ranges, changed_lines
 from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.known import still_open
 from pagedcheck.properties.line_watch import Line
+from pagedcheck.properties.neighbours import FAR, NEAR
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import HANG, Batch, Runner, Witness, tries_for
@@ -39,6 +40,8 @@ SCOUTING_SHARE = 0.25
 RARE = 0.25
 """A line that a larger share of episodes reaches needs no aiming."""
 ENOUGH_WITNESSES = 3
+PLENTY_OF_WITNESSES = 25
+NEIGHBOURS_A_TASK = 100
 OLD_BUG_TRIES = 200
 """Shrinking tries for a bug that is not the change's. Enough to shed most events and features."""
 
@@ -218,7 +221,17 @@ class _Gate:
         count = sum(finding.cause.explains(witness.cause) for witness in witnesses)
         if not self.decisions_differ and count >= ENOUGH_WITNESSES:
             return if_absent
-        return "existing" if there.submit(Runner.search_near, finding).result() else if_absent
+        # An old bug may be rare enough to hide from the near ones. Only "new" is worth the wait.
+        end = FAR.stop if if_absent == "new" and count < PLENTY_OF_WITNESSES else NEAR.stop
+        for first in range(0, end, 2 * NEIGHBOURS_A_TASK):
+            halves = (first, first + NEIGHBOURS_A_TASK)
+            tasks = [
+                there.submit(Runner.search_near, finding, range(n, n + NEIGHBOURS_A_TASK))
+                for n in halves
+            ]
+            if any(task.result() for task in tasks):
+                return "existing"
+        return if_absent
 
     def findings(self) -> list[Finding]:
         if not self.causes:

@@ -32,6 +32,7 @@ class History:
         self.num_drafts = max(node.num_drafts for node in config.nodes.values())
         # The workload's temper, in percent. Rare states need a whole episode that leans one way.
         self.long_prompts, self.long_outputs, self.sharing = 65, 40, 70
+        self.ever_more_urgent = False
 
     def _near_edge(self, choose: Choices, limit: int) -> int:
         """A number from 1 to `limit`, most often within a draft window of a block edge."""
@@ -76,7 +77,7 @@ class History:
             min_tokens=choose.integer(1, max_tokens) if choose.chance(10) else 0,
             samples=(choose.pick(_DEVIATIONS),) if choose.chance(25) else (),
             stop_at=choose.integer(0, max_tokens - 1) if choose.chance(25) else None,
-            priority=choose.integer(0, 2) if "priority" in features else 0,
+            priority=self._priority(choose) if "priority" in features else 0,
             salt=choose.pick(("x", "y")) if choose.chance(6) else None,
             accepts=self._draft_counts(choose) if drafts else (0,),
             proposes=self._draft_counts(choose) if drafts and choose.chance(40) else (),
@@ -87,6 +88,10 @@ class History:
         )
         self.arrivals.append(arrive)
         return arrive
+
+    def _priority(self, choose: Choices) -> int:
+        # Priority changes most when each newcomer outranks those that are already running.
+        return max(9 - len(self.arrivals), 0) if self.ever_more_urgent else choose.integer(0, 2)
 
     def _external(self, choose: Choices, prompt_len: int) -> int:
         return choose.pick((0, prompt_len, self._near_edge(choose, prompt_len)))
@@ -115,6 +120,7 @@ class History:
         self.long_prompts = choose.pick((75, 50, 95))
         self.long_outputs = choose.pick((40, 15, 90))
         self.sharing = choose.pick((70, 25, 90))
+        self.ever_more_urgent = "priority" in self.features and choose.chance(50)
         # Each episode has its own mix of events too, from crowded to sparse.
         kinds: list[Callable[[Choices], Event]] = [self.arrive] * choose.pick((3, 5, 8))
         kinds += [self.tick] * 8 * len(self.config.nodes)

@@ -11,21 +11,35 @@ from pagedcheck.spec.features import features_of, ingredients_of
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, text_token
 
-NUM_NEIGHBOURS = 400
+NEAR, FAR = range(400), range(400, 1800)
+"""Neighbours by number. The near ones are small edits; the far ones keep only the configuration."""
 
 
-def neighbours(scenario: Scenario) -> Iterator[Scenario]:
+def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
     """Each is legal, and has no ingredient that the scenario lacks."""
-    choose, ingredients = SeededChoices("neighbours"), ingredients_of(scenario)
-    for _ in range(NUM_NEIGHBOURS):
-        near = scenario
+    ingredients = ingredients_of(scenario)
+    for number in numbers:
+        choose, near = SeededChoices(f"neighbour {number}"), scenario
         for _ in range(choose.integer(1, 5)):
             near = choose.pick(_MUTATIONS)(choose, near)
+        if number not in NEAR:
+            near = _new_history(choose, near)
         if "abort" not in ingredients:
             near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
         near = replace(near, config=make_room(near.config))
         if ingredients_of(near) <= ingredients and first_problem(near) is None:
             yield near
+
+
+def _new_history(choose: Choices, scenario: Scenario) -> Scenario:
+    """A shrunk trace has no room to spare, so its context must grow before others fit in it."""
+    config = scenario.config
+    longest = max(config.max_model_len, 4 * config.groups[0].block_size)
+    config = replace(config, max_model_len=choose.integer(config.max_model_len, longest))
+    if choose.chance(50):
+        config = replace(config, **{k: replace(n, num_blocks=0) for k, n in config.nodes.items()})
+    events = History(config, frozenset(features_of(scenario))).draw_events(choose)
+    return Scenario(config, events[: 14 * len(config.nodes)])
 
 
 def _history(scenario: Scenario) -> History:
@@ -67,6 +81,16 @@ def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
     return replace(scenario, events=tuple(new if e is old else e for e in scenario.events))
 
 
+def _postpone_arrivals(choose: Choices, scenario: Scenario) -> Scenario:
+    """Let the first requests get going, and rank all anew: what another queue order would do."""
+    events = [
+        replace(e, priority=choose.integer(0, 2)) if isinstance(e, Arrive) else e
+        for e in scenario.events
+    ]
+    events.insert(choose.integer(0, len(events)), _history(scenario).tick(choose))
+    return replace(scenario, events=tuple(events))
+
+
 def _move_event(choose: Choices, scenario: Scenario) -> Scenario:
     events = list(scenario.events)
     if events:
@@ -93,6 +117,7 @@ _MUTATIONS = (
     _lengthen_context,
     _change_request,
     _change_request,
+    _postpone_arrivals,
     _move_event,
     _add_event,
     _continue_at_random,

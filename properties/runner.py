@@ -150,10 +150,13 @@ class Runner:
         outcome = self.play(scenario, hasty=hasty)
         return [] if isinstance(outcome, Unsupported) else outcome.violations
 
-    def search_near(self, finding: Finding) -> bool:
-        """Whether this target shows the finding's symptom on some scenario like the finding's."""
-        symptom, similar = finding.violation.symptom, neighbours(finding.scenario)
-        return any(self.violation(scenario, symptom) for scenario in similar)
+    def search_near(self, finding: Finding, numbers: range) -> bool:
+        """Whether this target shows the finding's fault on one of these neighbours of it."""
+        return any(
+            violation.resembles(finding.violation)
+            for scenario in neighbours(finding.scenario, numbers)
+            for violation in self.violations(scenario)
+        )
 
     def conformance(self, plan: Plan, episodes: range, one_of: Collection[str] = ()) -> Agreement:
         """If `one_of` names features, only episodes that have one of them count."""

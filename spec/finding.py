@@ -32,6 +32,15 @@ class Violation(Struct, frozen=True):
     def symptom(self) -> Symptom:
         return self.invariant, self.signature
 
+    def resembles(self, other: "Violation") -> bool:
+        """The same symptom, or both a wrong block in the cache: found there, or found by a hit."""
+        return self.symptom == other.symptom or (self._is_bad_cache and other._is_bad_cache)
+
+    @property
+    def _is_bad_cache(self) -> bool:
+        hits = (("content.target-kv", "hit"), ("content.state", "hit"))
+        return self.invariant == "content.cached" or self.symptom in hits
+
 
 class Cause(Struct, frozen=True):
     symptom: Symptom
