@@ -63,19 +63,16 @@ def _rows(item: Item, entries: list[Entry], node: str) -> list[tuple[int, list[C
         for column, entry in enumerate(entries):
             if entry.node == node:
                 holders = entry.holders.get(block, [])
-            # A request that came and went within one step still wrote the block.
-            shown = holders or ([entry.written[block].request] if column in writes else [])
-            shown = [name for name in shown if name]
-            classes = [f"c{names.index(shown[0]) % _NUM_COLOURS}"] if shown else []
+            classes = [f"c{names.index(holders[0]) % _NUM_COLOURS}"] if holders else []
             tip = f"held by {', '.join(holders)}" if holders else "not held"
             if column in writes:
                 classes.append("written")
-                tip += f"; written by {entry.written[block].label}"
+                tip += f"; written by {entry.written[block]}"
             if column == culprit:
                 classes.append("clash-write")
             if block in marked and column == len(entries) - 1:
                 classes.append("clash-read")
-            cells.append(Cell(printable("+".join(shown)), " ".join(classes), printable(tip)))
+            cells.append(Cell(printable("+".join(holders)), " ".join(classes), printable(tip)))
         rows.append((block, cells))
     return rows
 
@@ -83,6 +80,6 @@ def _rows(item: Item, entries: list[Entry], node: str) -> list[tuple[int, list[C
 def _clashing_write(item: Item, entries: list[Entry], block: int, writes: list[int]) -> int | None:
     """The write that put the wrong content there, or else the last one before the violation."""
     blamed = item.finding.violation.writer
-    named = [i for i in writes if entries[i].written[block].label == blamed]
+    named = [i for i in writes if entries[i].written[block] == blamed]
     earlier = [i for i in writes if i < len(entries) - 1]
     return max(named if blamed else earlier, default=None)

@@ -9,7 +9,7 @@ from functools import partial
 
 from pagedcheck.simulator.attention import DRAFT_GROUP
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
-from pagedcheck.simulator.memory import Block, Writer
+from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.story import FAILED, UNWRITTEN
 from pagedcheck.simulator.worker import Worker
@@ -25,8 +25,8 @@ def _job_key(store: Store) -> Hashable:
     return (store.request, id(store)) if store.job is None else store.job
 
 
-def _loader(request: str) -> Writer:
-    return Writer(f"the load of {request!r}", request)
+def _loader(request: str) -> str:
+    return f"the load of {request!r}"
 
 
 class Courier:

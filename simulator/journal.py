@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from pagedcheck.simulator.ledger import Launch, Ledger
-from pagedcheck.simulator.memory import Writer
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.engine import Output, StepResult
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
@@ -35,10 +34,10 @@ class Entry(Struct):
     title: str
     lines: list[Line] = []
     step: int = 0
-    written: dict[int, Writer] = {}
+    written: dict[int, str] = {}
     """The blocks of this node's memory that were written."""
     holders: dict[int, list[str]] = {}
-    """Afterwards: the requests that need each block of this node."""
+    """The requests that need each block of this node."""
 
 
 def _tables(tables: Tables | None) -> str:
@@ -69,10 +68,15 @@ class Journal:
         writes = (ledger.memory.log or [])[self.num_writes_seen[entry.node] :]
         self.num_writes_seen[entry.node] += len(writes)
         entry.written = {block: writer for block, writer, _ in writes}
+        self._note_holders(entry)
+
+    def _note_holders(self, entry: Entry) -> None:
+        ledger = self.watched[entry.node]
         for tenant in ledger.tenants.values():
             for group, table in zip(ledger.layout.groups, tenant.tables, strict=False):
                 for block in set(table[group.first_block(tenant.settled) :]) - {NULL_BLOCK}:
-                    entry.holders.setdefault(block, []).append(tenant.name)
+                    if tenant.name not in (names := entry.holders.setdefault(block, [])):
+                        names.append(tenant.name)
 
     def begin(self, node: str, title: str, step: int = 0) -> list[Line]:
         self.complete_entry()
@@ -124,6 +128,7 @@ class Journal:
         last = self.entries[-1]
         if (last.node, last.step) != (layout.name, launch.number):
             self.begin(layout.name, f"run {launch.number}", launch.number)
+        self._note_holders(self.entries[-1])  # Some of them will have ended by the entry's end.
 
     def ran(self, result: StepResult) -> None:
         lines = self.entries[-1].lines

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pagedcheck.simulator.ledger import Launch, Tenant
-from pagedcheck.simulator.memory import Block, Writer
+from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.spec.engine import Output
@@ -103,7 +103,7 @@ class Link:
         if sound and self.prefill.courier.check_sent(sender, sent, self._source):
             for local, remote in zip(pull.blocks, sent, strict=True):
                 for target, source in zip(local, remote, strict=False):
-                    writer = Writer(f"the read of the prefill node's block {source}", pull.request)
+                    writer = f"the read of the prefill node's block {source}"
                     courier.memory.overwrite(target, self._source(source), writer)
         else:
             # Reported already. Deliver the right KV, so that the episode can find other faults.

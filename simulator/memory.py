@@ -1,6 +1,6 @@
 """KV memory whose slots hold stamps."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pagedcheck.simulator.story import UNWRITTEN
 from pagedcheck.spec.layout import Layout
@@ -8,11 +8,6 @@ from pagedcheck.spec.layout import Layout
 
 class Reader(Protocol):
     must_verify: bool
-
-
-class Writer(NamedTuple):
-    label: str
-    request: str = ""
 
 
 class Block:
@@ -53,10 +48,10 @@ class Memory:
     def __init__(self, layout: Layout) -> None:
         self.blocks = [Block() for _ in range(layout.node.num_blocks)]
         self._slots = [1 if group.kind == "mamba" else group.block_size for group in layout.groups]
-        self.log: list[tuple[int, Writer, Block]] | None = None
+        self.log: list[tuple[int, str, Block]] | None = None
         """Set to a list to keep each write, with what the block held before it."""
 
-    def open(self, block_id: int, group: int, writer: Writer, owner: Reader | None = None) -> Block:
+    def open(self, block_id: int, group: int, writer: str, owner: Reader | None = None) -> Block:
         """Prepare a block for writes as part of `group`."""
         block = self._disturb(block_id, writer, owner)
         if block.group != group:
@@ -65,10 +60,10 @@ class Memory:
             block.draft = [UNWRITTEN] * self._slots[group]
         return block
 
-    def overwrite(self, block_id: int, source: Block, writer: Writer) -> None:
+    def overwrite(self, block_id: int, source: Block, writer: str) -> None:
         self._disturb(block_id, writer, None).fill_from(source)
 
-    def _disturb(self, block_id: int, writer: Writer, owner: Reader | None) -> Block:
+    def _disturb(self, block_id: int, writer: str, owner: Reader | None) -> Block:
         block = self.blocks[block_id]
         if self.log is not None:
             self.log.append((block_id, writer, block.snapshot()))
@@ -88,5 +83,5 @@ class Memory:
         now = self.stamp(block_id, group, offset, draft)
         for written, writer, before in reversed(self.log or ()):
             if written == block_id and before.stamp(group, offset, draft) != now:
-                return writer.label
+                return writer
         return ""

@@ -1,7 +1,6 @@
 """What the worker keeps for one request."""
 
 from pagedcheck.simulator.ledger import Job
-from pagedcheck.simulator.memory import Writer
 
 
 class Row:
@@ -38,7 +37,7 @@ class Pass:
 
     __slots__ = ("accepted", "end", "real_end", "row", "samples", "start", "writer")
 
-    def __init__(self, row: Row, tokens: int, drafts: int, accepted: int, writer: Writer) -> None:
+    def __init__(self, row: Row, tokens: int, drafts: int, accepted: int, writer: str) -> None:
         self.row = row
         self.start = row.computed
         self.end = row.computed + tokens

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from pagedcheck.simulator.memory import Block, Writer
+from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.worker import Worker
 from pagedcheck.spec.engine import WarmUpGuard, WorkerTables
 from pagedcheck.spec.layout import NULL_BLOCK
@@ -53,4 +53,4 @@ def _dummy_run(worker: Worker, tables: WorkerTables) -> None:
     for row in tables.rows:
         for table in row:
             for block in [NULL_BLOCK] if tables.null_writes else table:
-                worker.memory.overwrite(block, Block(), Writer("a dummy run"))
+                worker.memory.overwrite(block, Block(), "a dummy run")

@@ -2,7 +2,7 @@
 
 from pagedcheck.simulator.attention import Attention
 from pagedcheck.simulator.ledger import Job, Launch
-from pagedcheck.simulator.memory import Block, Memory, Writer
+from pagedcheck.simulator.memory import Block, Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.recurrence import Recurrence
 from pagedcheck.simulator.row import Pass, Row
@@ -35,12 +35,10 @@ class Worker:
                 for table, blocks in zip(self.rows[work.request].tables, work.blocks, strict=True):
                     table += blocks
         for block in step.zero:
-            memory.overwrite(block, _ZEROS, Writer(f"the zeroing in step {launch.number}"))
+            memory.overwrite(block, _ZEROS, f"the zeroing in step {launch.number}")
         sources = [memory.blocks[source].snapshot() for source, _ in step.copies]
         for (source, target), content in zip(step.copies, sources, strict=True):
-            memory.overwrite(
-                target, content, Writer(f"a copy of block {source} in step {launch.number}")
-            )
+            memory.overwrite(target, content, f"a copy of block {source} in step {launch.number}")
 
     def forward(self, launch: Launch) -> dict[str, list[int]]:
         """Run the model. Returns the sampled tokens."""
@@ -94,7 +92,7 @@ class Worker:
             accepted = min(plan[tenant.num_verifications % len(plan)], work.num_drafts)
             tenant.num_verifications += 1
             self.observer.saw("accepted draft" if accepted == work.num_drafts else "rejected draft")
-        writer = Writer(f"{row.name!r} in step {number}", row.name)
+        writer = f"{row.name!r} in step {number}"
         part = Pass(row, work.num_tokens, work.num_drafts, accepted, writer)
         if part.real_end > row.known or (work.num_drafts and not part.samples):
             self.observer.fail(
