@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pagedcheck.adapters.loader import require_extra
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
@@ -24,6 +25,8 @@ def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Tar
     if plugins.translator and not plugins.connector:
         raise UsageError("--translator translates the metadata of a --connector. Name one.")
     if vllm is not None:
+        if is_release(vllm):
+            require_extra()  # Before a long download, not after.
         return Target(find_tree(vllm, lambda text: progress(text, 0)), plugins)
     if plugins.scheduler_cls or plugins.connector:
         raise UsageError("--scheduler-cls and --connector plug into vLLM. Name one with --vllm.")

@@ -31,6 +31,9 @@ class Worker:
             work = job.work
             if work.tokens is not None:
                 self.rows[work.request] = Row(job)
+            elif work.request not in self.rows:
+                message = f"The step continues {work.request!r}, which the worker was told to drop."
+                self.observer.fail("step.continues", "not admitted", message)
             elif work.blocks is not None:
                 for table, blocks in zip(self.rows[work.request].tables, work.blocks, strict=True):
                     table += blocks
