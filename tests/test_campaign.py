@@ -6,6 +6,7 @@ from pagedcheck.properties.campaign import Search, run_campaign
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.features import features_of
+from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace
 
 FEATURES = ("priority", "spec", "pd")
@@ -48,10 +49,10 @@ def test_a_known_trace_excuses_its_own_invariant_only(unclipped):
 
 
 def test_a_known_trace_that_now_passes_excuses_nothing(unclipped):
-    known = {Path(f"{i}.json"): Trace.of(f.scenario) for i, f in enumerate(unclipped.findings)}
-    result = campaign("load-reserves-draft-slots", Search(60, features=FEATURES, known=known))
-    assert result.known == []
-    assert "transfer.counts-match" in {f.violation.invariant for f in result.findings}
+    finding = unclipped.findings[1]
+    harmless = Trace.of(Scenario(finding.scenario.config, ()), finding.violation.invariant)
+    result = campaign("unclipped", Search(160, features=FEATURES, known={Path("a.json"): harmless}))
+    assert (result.known, result.findings) == ([], unclipped.findings)
 
 
 def test_an_interrupt_keeps_the_findings_so_far():
