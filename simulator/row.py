@@ -20,6 +20,8 @@ class Row:
         """Draft KV before this position will not be written again."""
         self.known_before_failure: int | None = None
         """Set while it runs on a failed load that the scheduler could not yet know of."""
+        self.rewinds_after = 0
+        """The last step that was scheduled before the scheduler knew."""
         # Recurrent groups: the running table entry, and how many entries past it the accepted
         # drafts have put the live state.
         self.state_entry: dict[int, int] = {}

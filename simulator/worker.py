@@ -77,10 +77,11 @@ class Worker:
         row.must_verify = True
         if row.known_before_failure is None:
             row.known_before_failure = row.known
+            row.rewinds_after = self.failure_excused_until
 
     def _plan(self, job: Job, number: int) -> Pass:
         work, row, tenant = job.work, self.rows[job.work.request], job.tenant
-        if row.known_before_failure is not None and number > self.failure_excused_until:
+        if row.known_before_failure is not None and number > row.rewinds_after:
             self._rewind(row, work.start)
         if not 0 <= work.start - row.computed <= job.slack:
             self.observer.fail(
