@@ -1,17 +1,19 @@
 """The source of a grammar's choices: a seeded generator here, Hypothesis in `strategies`."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class Choices:
+class Choices(ABC):
     """The grammar lists its plainest option first, which is where Hypothesis shrinks to."""
 
+    @abstractmethod
     def integer(self, low: int, high: int) -> int:
-        raise NotImplementedError
+        """Both ends are included."""
 
     def pick(self, options: Sequence[T]) -> T:
         return options[self.integer(0, len(options) - 1)]

@@ -44,7 +44,8 @@ def draw_features(choose: Choices, allowed: Collection[str]) -> frozenset[str]:
     if "cross-attention" in chosen:
         chosen -= {"prefix-cache", "pd", "offloading"}
     if {"mamba", "offloading"} <= chosen:
-        chosen.add("prefix-cache") if "prefix-cache" in allowed else chosen.remove("mamba")
+        # States are offloaded only where they are cached.
+        chosen = chosen | {"prefix-cache"} if "prefix-cache" in allowed else chosen - {"mamba"}
     if {"mamba", "prefix-cache"} <= chosen:
         chosen.add("chunked-prefill")
     if "partial-hits" in chosen and "mamba" in chosen:

@@ -8,7 +8,7 @@ that trace, because a harmless change of policy can move an old bug to another h
 import itertools
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -88,7 +88,9 @@ class _Gate:
         self.on_base: list[Witness] = []
         self.decisions_differ = False
         self.problem: str | None = None
-        self.causes: list[Causes] = []
+        self.suspects = self._judged_by(lambda w: self._one_sided(w, head, base, "new"))
+        self.gone = self._judged_by(lambda w: self._one_sided(w, base, head, "fixed"))
+        self.shared = self._judged_by(self._shared)
         self.num_hangs = 0
 
     # Searching
@@ -146,46 +148,32 @@ class _Gate:
 
     # Labelling
 
+    def _judged_by(self, judge: Callable[[Witness], Finding | None]) -> Causes:
+        """A judge talks to both servers, so it runs in a thread here and not in a worker."""
+        return Causes(lambda witness: self.threads.submit(judge, witness))
+
     def _has_new(self) -> bool:
-        if not self.causes:
-            self._start_labelling()
-        suspects = self.causes[0]
-        suspects.add(self.on_head[suspects.num_witnesses :])
-        suspects.finish()
-        return any(finding.status == "new" for finding in suspects.findings)
-
-    def _start_labelling(self) -> None:
-        def threaded(judge: Callable[[Witness], Finding | None]) -> Causes:
-            def submit(witness: Witness) -> "Future[Finding | None]":
-                return self.threads.submit(judge, witness)
-
-            return Causes(submit)
-
-        self.causes = [
-            threaded(lambda witness: self._one_sided(witness, self.head, self.base, "new")),
-            threaded(lambda witness: self._one_sided(witness, self.base, self.head, "fixed")),
-            threaded(self._shared),
-        ]
+        self.suspects.add(self.on_head[self.suspects.num_witnesses :])
+        self.suspects.finish()
+        return any(finding.status == "new" for finding in self.suspects.findings)
 
     def label(self) -> None:
-        if not self.causes:
-            self._start_labelling()
-        suspects, gone, shared = self.causes
         # The old bugs first: most one-sided witnesses turn out to be one of them.
         self.progress("Shrinking what both trees break", 0.8)
-        shared.add(self.on_both)
-        shared.finish()
-        self.progress("Shrinking what one tree breaks", 0.9)
-        old = [finding.cause for finding in shared.findings if finding.status == "existing"]
+        self.shared.add(self.on_both)
+        self.shared.finish()
+        old = [finding.cause for finding in self.shared.findings if finding.status == "existing"]
+        old += [known.finding.cause for known in still_open(self.base, self.options.known)]
 
         def may_be_another(witness: Witness) -> bool:
             # A new bug with an old one's symptom also shows in episodes that lack its features.
             return not (self.decisions_differ and any(c.explains(witness.cause) for c in old))
 
-        suspects.add(filter(may_be_another, self.on_head[suspects.num_witnesses :]))
-        gone.add(filter(may_be_another, self.on_base))
-        suspects.finish()
-        gone.finish()
+        self.progress("Shrinking what one tree breaks", 0.9)
+        self.suspects.add(filter(may_be_another, self.on_head[self.suspects.num_witnesses :]))
+        self.gone.add(filter(may_be_another, self.on_base))
+        self.suspects.finish()
+        self.gone.finish()
 
     def _shared(self, witness: Witness) -> Finding | None:
         scenario, symptom = self._scenario(witness), witness.cause.symptom
@@ -234,13 +222,10 @@ class _Gate:
         return if_absent
 
     def findings(self) -> list[Finding]:
-        if not self.causes:
-            return []
-        suspects, gone, shared = self.causes
         # An existing bug that only base's episodes met has no trace that fails on head.
-        fixed = [finding for finding in gone.findings if finding.status == "fixed"]
+        fixed = [finding for finding in self.gone.findings if finding.status == "fixed"]
         candidates = sorted(
-            self._excuse_known(shared.findings + suspects.findings) + fixed,
+            self._excuse_known(self.shared.findings + self.suspects.findings) + fixed,
             key=lambda finding: (len(finding.cause.ingredients), len(finding.scenario.events)),
         )
         kept: list[Finding] = []
@@ -266,7 +251,7 @@ class _Gate:
         ]
 
     def shortfall(self) -> str | None:
-        for causes in self.causes:
+        for causes in (self.suspects, self.gone, self.shared):
             if causes.problem:
                 return causes.problem
         if lost := [name for name in self.coverage.lacking if name in self.base_coverage.checked]:
