@@ -19,6 +19,12 @@ def render(report: Report) -> str:
         status = item.finding.status
         outcome = {"new": "failure", "fixed": ""}.get(status, "skipped")
         case(status, item.headline, outcome, item.message, _details(item))
+    for key, entries in report.listed.items():
+        for entry in entries:
+            outcome = (
+                "failure" if entry.result == "refuted" else "skipped" if entry.undecided else ""
+            )
+            case(key, printable(entry.name), outcome, printable(entry.detail))
     for path in report.passed:
         case("replay", printable(path))
     for name, reason in report.coverage.not_checked.items() if report.coverage else ():

@@ -15,6 +15,9 @@ def render(report: Report) -> str:
     if report.problem:
         head.append(_code(printable(report.problem)))
     tail = []
+    for key, entries in report.listed.items():
+        lines = [printable(f"{e.result:<12}{e.name}  {e.detail}").rstrip() for e in entries]
+        tail.append(_folded(f"{len(lines)} {key}", _fenced("\n".join(lines))))
     if report.others:
         lines = [f"- {item.finding.status}: {_code(item.headline)}" for item in report.others]
         tail.append(_folded(f"{len(lines)} findings that are not new", "\n".join(lines[:100])))

@@ -11,6 +11,7 @@ from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.target import Target
 from pagedcheck.simulator.journal import Entry
 from pagedcheck.spec import trace
+from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.invariants import CATALOGUE
@@ -125,6 +126,16 @@ class Report:
     """`export`: the test."""
     num_changed_lines: int | None = None
     unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+    listed: dict[str, list[Checked]] = field(default_factory=dict)
+    """Theorems or kernels, by their key in the JSON object."""
+    remarks: list[tuple[str, str]] = field(default_factory=list)
+    """More notes, each a label and a text."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """More keys for the JSON object."""
+
+    @property
+    def checked(self) -> list[Checked]:
+        return [entry for entries in self.listed.values() for entry in entries]
 
     @property
     def new(self) -> list[Item]:
@@ -137,11 +148,14 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        return "violated" if self.new else "could-not-check" if self.problem else "holds"
+        if self.new or any(entry.result == "refuted" for entry in self.checked):
+            return "violated"
+        return "could-not-check" if self.problem else "holds"
 
     @property
     def conclusion(self) -> str:
-        statuses = [item.finding.status for item in self.new + self.others]
+        statuses: list[str] = [entry.result for entry in self.checked]
+        statuses += [item.finding.status for item in self.new + self.others]
         counts = ", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses))
         word = self.verdict.replace("-", " ")
         return printable(f"{self.title}: {word}" + (f" ({counts})" if counts else ""))
@@ -180,7 +194,7 @@ class Report:
                     f" and {len(ranges) - 12} more" if ranges[12:] else ""
                 )
                 notes.append(("Not checked", f"no episode reached {path}: {shown}"))
-        return [(label, printable(text)) for label, text in notes]
+        return [(label, printable(text)) for label, text in notes + self.remarks]
 
     def as_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -205,4 +219,9 @@ class Report:
                 "changed_lines": self.num_changed_lines,
                 "unreached_lines": self.unreached_lines,
             }
-        return fields
+        for key, entries in self.listed.items():
+            fields[key] = [
+                {"name": entry.name, "result": entry.result, "detail": entry.detail, **entry.fields}
+                for entry in entries
+            ]
+        return fields | self.extra

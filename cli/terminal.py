@@ -59,6 +59,13 @@ def show(report: Report, file: TextIO | None = None) -> None:
     if report.written is not None:
         out.print(f"Wrote {printable(report.written)}", soft_wrap=True)
         return
+    for entry in report.checked:
+        style = "bold red" if entry.failed else "yellow" if entry.undecided else ""
+        out.print(f"{entry.result:<12}{printable(entry.name)}", style=style, soft_wrap=True)
+        if entry.detail:
+            out.print(f"{'':<12}{printable(entry.detail)}", style="dim", soft_wrap=True)
+    if report.checked and report.items:
+        out.print()
     for item in report.new:
         _show_finding(out, item)
     for item in report.others:

@@ -1,0 +1,81 @@
+"""What all commands share: their options, and how they end."""
+
+import json
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pagedcheck.cli import actions, terminal
+from pagedcheck.cli.report import EXIT_STATUS, Report, printable
+from pagedcheck.properties.campaign import Progress
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+_TREE = "A release (0.35.0), a folder that holds vllm/, or 'installed'."
+Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
+Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
+Features = Annotated[str | None, typer.Option(metavar="A,B", help="Combine only these features.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same findings.")]
+Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
+Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
+Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
+Known = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
+FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
+]
+SchedulerCls = Annotated[str | None, typer.Option(metavar="CLASS", help="Your scheduler class.")]
+Connector = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."),
+]
+Translator = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
+]
+Invariants = Annotated[
+    list[str] | None, typer.Option("--invariant", metavar="CLASS", help="An invariant of your own.")
+]
+
+
+def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
+    """Run a command, and end with its report and exit status whatever happens."""
+    report = None
+    try:
+        with terminal.progress_bar() as progress:
+            report = make(progress)
+    except UsageError as error:
+        _complain(str(error))
+        if as_json:
+            print(json.dumps(Report("", problem=str(error)).as_json()))
+        raise typer.Exit(2) from None
+    except CouldNotCheck as error:
+        problem = str(error)
+    except KeyboardInterrupt:
+        problem = "Interrupted."
+    except Exception:
+        # Python's own status for this would be 1, which says that vLLM is at fault.
+        problem = f"pagedcheck itself failed:\n{traceback.format_exc(limit=-4)}"
+    if report is None:
+        _complain(problem)
+        report = Report("pagedcheck", problem=problem)
+    elif not as_json:
+        terminal.show(report)
+    if as_json:
+        print(json.dumps(report.as_json(), indent=2))
+    if out is not None:
+        try:
+            actions.write_reports(report, out)
+        except UsageError as error:
+            _complain(str(error))
+            raise typer.Exit(EXIT_STATUS[report.verdict] or 3) from None
+    raise typer.Exit(EXIT_STATUS[report.verdict])
+
+
+def _complain(message: str) -> None:
+    print("pagedcheck:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)

@@ -1,0 +1,24 @@
+"""The result for one named thing that a command checks: a theorem, or a kernel."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Result = Literal["proved", "refuted", "unknown", "agrees", "differs", "not-checked"]
+
+
+class Checked(Struct, frozen=True):
+    name: str
+    result: Result
+    detail: str = ""
+    """One line for the reader: the counterexample, or why there is no answer."""
+    fields: dict[str, Any] = {}
+    """More keys for its JSON object."""
+
+    @property
+    def failed(self) -> bool:
+        return self.result in ("refuted", "differs")
+
+    @property
+    def undecided(self) -> bool:
+        return self.result in ("unknown", "not-checked")
