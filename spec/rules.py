@@ -15,6 +15,16 @@ def round_down(tokens: int, alignment: int) -> int:
     return tokens // alignment * alignment
 
 
+def table_index(position: int, block_size: int) -> int:
+    """The table entry that holds `position`."""
+    return position // block_size
+
+
+def slot_of(block: int, position: int, block_size: int) -> int:
+    """Where in the whole pool `position` lies, given the block at its table entry."""
+    return block * block_size + position % block_size
+
+
 def slots_for_step(computed: int, new: int, draft_slots: int, max_model_len: int) -> int:
     """The positions that need a KV slot in a step, the drafter's included (A1)."""
     return min(computed + new + draft_slots, max_model_len)
