@@ -10,8 +10,8 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING
@@ -51,19 +51,26 @@ def _missing(module: str) -> str:
 
 def load_backend(tree: Tree) -> "VllmBackend":
     """A process can do this once."""
+    with importing(tree):
+        from pagedcheck.adapters.backend import VllmBackend
+
+        return VllmBackend()
+
+
+@contextmanager
+def importing(tree: Tree, **environment: str) -> Iterator[None]:
+    """From here on `vllm` is that tree. What goes wrong in the block is "could not check"."""
     require_extra()
     for name in [name for name in os.environ if name.startswith("VLLM_")]:
         del os.environ[name]  # A verdict must not depend on the user's shell.
-    os.environ.update(_ENVIRONMENT, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
+    os.environ.update(_ENVIRONMENT | environment, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     sys.meta_path.insert(0, _TreeFinder(tree.root))
     _hide_vllm_plugins()
     try:
         _use_no_device()
-        from pagedcheck.adapters.backend import VllmBackend
-
-        return VllmBackend()
+        yield
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
             raise CouldNotCheck(_missing(error.name)) from error
