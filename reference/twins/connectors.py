@@ -31,7 +31,7 @@ class LoadReservesDraftSlots(Scheduler):
 @twin("transfer.counts-match", "pd spec", "A5")
 class Unclipped(FullCache):
     def clip(self, table: list[int], computed: int) -> list[int]:
-        return list(table)
+        return table[:]
 
 
 @twin("transfer.clipped-covers-computed", "pd", "A2")

@@ -1,0 +1,47 @@
+"""True facts about multiples and quotients, which Z3 is slow to think of by itself.
+
+Nearly all that is not linear here is a multiple of a block size, or a quotient by one. With these
+facts spelt out for the terms at hand, what is left of a query is mostly linear. They hold for all
+integers (a test has Z3 prove them), so adding them changes no answer but `unknown`.
+"""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import z3
+
+
+def quotient(dividend: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
+    floor = (dividend / unit) * unit
+    return z3.Implies(unit > 0, z3.And(floor <= dividend, dividend < floor + unit))
+
+
+def order(few: z3.ArithRef, many: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
+    return z3.And(
+        z3.Implies(z3.And(unit > 0, few < many), few * unit + unit <= many * unit),
+        z3.Implies(few == many, few * unit == many * unit),
+    )
+
+
+def for_terms_of(formula: z3.BoolRef) -> Iterator[z3.BoolRef]:
+    terms = list(_subterms(formula, set()))
+    divisions = [t.children() for t in terms if z3.is_idiv(t) and not z3.is_int_value(t.arg(1))]
+    products = [term.children() for term in terms if z3.is_mul(term) and term.num_args() == 2]
+    units = {unit.get_id(): unit for _, unit in divisions}
+    for unit in units.values():
+        counts = [z3.IntVal(0)]
+        for dividend, divisor in divisions:
+            if divisor.eq(unit):
+                counts.append(dividend / unit)
+                yield quotient(dividend, unit)
+        counts += [a for pair in products for a, b in permutations(pair) if b.eq(unit)]
+        for few, many in permutations({count.get_id(): count for count in counts}.values(), 2):
+            yield order(few, many, unit)
+
+
+def _subterms(term: z3.ExprRef, seen: set[int]) -> Iterator[z3.ExprRef]:
+    if term.get_id() not in seen:
+        seen.add(term.get_id())
+        yield term
+        for child in term.children():
+            yield from _subterms(child, seen)
