@@ -4,6 +4,7 @@ from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import EpisodeOver, Observer
 from pagedcheck.simulator.row import Pass, Row
 from pagedcheck.simulator.story import FAILED, GUESSED, REJECTED
+from pagedcheck.spec import rules
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 
 DRAFT_GROUP = 0
@@ -44,14 +45,28 @@ class Attention:
         # sampling step the drafter comes back to the rest; after a prefill chunk it never does.
         first = min(row.draft_final, part.start)
         final = max(min(known - ahead.depth, part.good_end), first)
-        end = part.end if skip_drafts else max(part.end, part.good_end + ahead.slots)
+        end = self._draft_end(part, skip_drafts)
         stamps = row.story.stamps[first + ahead.depth : final + ahead.depth]
-        stamps += [GUESSED] * (min(end, self.layout.max_model_len) - final)
+        stamps += [GUESSED] * (end - final)
         size = self.layout.groups[DRAFT_GROUP].block_size
         self._store(part, DRAFT_GROUP, size, first, stamps, draft=True)
         row.draft_final = final if part.samples else part.end
         if row.draft_final > final:
             row.must_verify = True
+
+    def _draft_end(self, part: Pass, skip_drafts: bool) -> int:
+        """Where the drafter's writes end. Not every drafter fills the slots reserved for it."""
+        ahead, limit = self.layout.lookahead, self.layout.max_model_len
+        if ahead.provisional:  # Each MTP module makes its draft from the accepted rows.
+            return part.good_end
+        if ahead.reads and not ahead.depth:  # All drafts at once, after the accepted rows.
+            # These run on past the context limit, to the end of its block.
+            size = self.layout.groups[DRAFT_GROUP].block_size
+            end = part.good_end + (0 if skip_drafts else ahead.slots)
+            return min(end, rules.blocks_for(limit, size) * size)
+        # A pass over all rows, rejected ones too, makes the first draft. Each later one adds a row.
+        later = 0 if skip_drafts else ahead.slots - 1
+        return min(max(part.end, part.good_end + later) + ahead.inputs, limit)
 
     def _store(
         self, part: Pass, group: int, size: int, start: int, stamps: list[int], draft: bool
