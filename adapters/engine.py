@@ -138,7 +138,10 @@ class VllmEngine:
         return bool(under_test("has_requests", self._has_work))
 
     def schedule(self) -> Step:
-        output = under_test("schedule", self.scheduler.schedule)
+        return self.translate(under_test("schedule", self.scheduler.schedule))
+
+    def translate(self, output: Any) -> Step:
+        """A `SchedulerOutput`, as the simulated worker gets it."""
         copies = getattr(output, "kv_cache_block_copies", None) or ()
         return Step(
             work=self._work(output) if output.num_scheduled_tokens else [],

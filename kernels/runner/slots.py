@@ -1,0 +1,104 @@
+"""Compares what the real model runner writes with what the simulated worker writes."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import fields
+
+from pagedcheck.kernels.runner.recording import record
+
+# isort: split
+from pagedcheck.adapters.backend import VllmBackend
+from pagedcheck.adapters.loader import cannot_follow
+from pagedcheck.kernels.runner.replay import Replay, replay
+from pagedcheck.kernels.runner.scenarios import Case
+from pagedcheck.kernels.runner.writes import RealStep, SimulatedStep, Slot, Source
+from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.engine import Step
+
+
+def check(cases: Sequence[Case]) -> list[Checked]:
+    # The adapter replaces vLLM's model classes with stand-ins, so every real run comes first.
+    runs = [_attempt(case) for case in cases]
+    backend = VllmBackend()
+    checks = []
+    for case, run in zip(cases, runs, strict=True):
+        named = case._replace(name=f"runner slots: {case.name}")
+        if isinstance(run, Exception):
+            checks.append(Checked(named.name, "not-checked", str(cannot_follow(run))))
+        else:
+            checks.append(compare(named, run, backend))
+    return checks
+
+
+def _attempt(case: Case) -> list[RealStep] | Exception:
+    try:
+        return record(case.scenario)
+    except Exception as error:
+        return error
+
+
+def compare(case: Case, real: list[RealStep], backend: VllmBackend) -> Checked:
+    simulated = replay(case.scenario, real, backend)
+    situations = simulated.outcome.situations
+    counts = {
+        "steps": len(real),
+        "slots": sum(len(step.slots) for step in real),
+        "states": sum(len(step.states) for step in simulated.steps),
+        "situations": situations,
+    }
+    if not counts["slots"]:
+        return Checked(case.name, "not-checked", "The runner's KV write kernel was never seen.")
+    if difference := next(_differences(real, simulated), None):
+        return Checked(case.name, "differs", difference, counts)
+    if any(step.work for step in simulated.asked[len(simulated.steps) :]):
+        broken = ", ".join(violation.invariant for violation in simulated.outcome.violations)
+        detail = (
+            f"The simulator stops after {len(simulated.steps)} steps: {broken or 'it is idle'}."
+        )
+        return Checked(case.name, "not-checked" if broken else "differs", detail, counts)
+    if missing := [situation for situation in case.needs if situation not in situations]:
+        return Checked(case.name, "not-checked", f"Never reached: {', '.join(missing)}.", counts)
+    return Checked(case.name, "agrees", f"{counts['slots']} slots in {len(real)} steps", counts)
+
+
+def _differences(real: list[RealStep], simulated: Replay) -> Iterator[str]:
+    held: dict[Slot, Source | None] = {}
+    steps = zip(simulated.asked, real, simulated.steps, strict=False)
+    for number, (asked, theirs, ours) in enumerate(steps, 1):
+        held |= theirs.slots
+        for difference in (
+            *_in_step(asked, ours.step),
+            *_in_slots(theirs, ours, held),
+            *_in_blocks(theirs, ours),
+        ):
+            yield f"Step {number}: {difference}"
+
+
+def _in_step(theirs: Step, ours: Step) -> Iterator[str]:
+    """Both workers must have been told the same, though each has a scheduler of its own."""
+    for name in (field.name for field in fields(Step) if field.name != "handle"):
+        real, simulated = getattr(theirs, name), getattr(ours, name)
+        if real != simulated:
+            yield f"the real engine's {name} is {real}, and the simulator's is {simulated}."
+
+
+def _in_slots(
+    theirs: RealStep, ours: SimulatedStep, held: dict[Slot, Source | None]
+) -> Iterator[str]:
+    for slot in sorted(theirs.slots.keys() - ours.slots.keys()):
+        yield f"only the real runner writes {slot}."
+    for slot, meant in sorted(ours.slots.items()):
+        if slot in theirs.slots:
+            if meant and (found := theirs.slots[slot]) and found != meant:
+                yield f"{slot} gets {found} in the real runner, and {meant} in the simulator."
+        # MTP modules keep KV that rested on a right guess, where a stamp has to be written anew.
+        elif not (slot.draft and meant and held.get(slot) == meant):
+            yield f"only the simulated worker writes {slot}."
+
+
+def _in_blocks(theirs: RealStep, ours: SimulatedStep) -> Iterator[str]:
+    """States, copies and zeroing have kernels of their own, so they are judged by the bytes."""
+    for block in sorted(theirs.changed - ours.touched):
+        yield f"only the real runner changes block {block}."
+    for block in sorted(ours.states - theirs.changed):
+        yield f"only the simulated worker puts a new state in block {block}."

@@ -1,0 +1,125 @@
+"""Runs vLLM's elastic warm-up between steps, and checks that live KV is left alone (E1 to E3)."""
+
+import os
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from pagedcheck.kernels.runner.engine import running, worker_of
+
+# isort: split
+from vllm.distributed.elastic_ep import elastic_execute
+
+from pagedcheck.adapters.backend import VllmBackend
+from pagedcheck.kernels.runner.recording import Recorder, changed_blocks
+from pagedcheck.kernels.runner.scenarios import FULL, MAMBA, Case, text
+from pagedcheck.kernels.runner.slots import compare
+from pagedcheck.kernels.runner.writes import RealStep
+from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.config import Config, NodeConfig
+from pagedcheck.spec.errors import CouldNotCheck
+from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick
+
+_GUARD = "preserve_serving_state"
+# The V1 runner's dummy runs write no attention KV. It is a recurrent state that they can harm.
+_CONFIG = Config(48, (FULL, MAMBA), NodeConfig(10, 20, 2, prefix_cache=True, chunked_prefill=True))
+_FIRST = Arrive("a", text(18), max_tokens=3)
+_RESENT = Arrive("b", text(18), max_tokens=2)
+
+
+class _DummyRunFailed(Exception):
+    pass
+
+
+class _Trial(NamedTuple):
+    overwritten: list[int]
+    """The blocks with live or cached KV whose bytes the warm-up changed."""
+    harmless_passes: int
+    """How many dummy passes ran before the first that changed one."""
+    steps: list[RealStep]
+    crash: str
+
+
+def check(v1_runner: bool) -> list[Checked]:
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0" if v1_runner else "1"
+    # V2's guard drops every request, so it runs once they have ended, beside cached blocks.
+    # V1's restores their tables, so it runs in the middle of a decode.
+    scenario = Scenario(_CONFIG, (_FIRST, Tick(3 if v1_runner else 5), _RESENT))
+    name = f"warm-up, {'V1' if v1_runner else 'V2'} runner"
+    unguarded = _trial(scenario, guarded=False)
+    trials = {
+        name: _trial(scenario),
+        f"{name}, on an exception": _trial(scenario, raises_after=unguarded.harmless_passes + 1),
+    }
+    backend = VllmBackend()
+    return [
+        _judge(Case(name, scenario, ("prefix hit",)), trial, unguarded.overwritten, backend)
+        for name, trial in trials.items()
+    ]
+
+
+def _judge(case: Case, trial: _Trial, at_stake: list[int], backend: VllmBackend) -> Checked:
+    fields = {"overwritten": trial.overwritten, "overwritten_without_guard": at_stake}
+    if trial.overwritten:
+        detail = f"The warm-up overwrote the live blocks {trial.overwritten}."
+        return Checked(case.name, "differs", detail, fields)
+    if trial.crash:
+        return Checked(case.name, "differs", f"The engine then fails: {trial.crash}", fields)
+    # The simulator makes no warm-up here, so this shows tables that were not put back.
+    served = compare(case, trial.steps, backend)
+    if served.result != "agrees":
+        return Checked(case.name, served.result, served.detail, fields)
+    if not at_stake:
+        detail = f"The dummy runs harm nothing even without {_GUARD}, so they don't test it."
+        return Checked(case.name, "not-checked", detail, fields)
+    detail = f"No live block changes; without the guard {len(at_stake)} do"
+    return Checked(case.name, "agrees", detail, fields)
+
+
+def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _Trial:
+    """Plays the scenario, with a warm-up before its last event."""
+    with running(scenario.config) as core:
+        recorder, worker = Recorder(core), worker_of(core)
+        for event in scenario.events[:-1]:
+            recorder.apply(event)
+        live = {block for step in recorder.steps for block in step.changed} - {NULL_BLOCK}
+        before = recorder.kv_bytes()
+        harm_by_pass: list[bool] = []
+
+        def overwritten() -> list[int]:
+            return sorted(changed_blocks(before, recorder.kv_bytes()) & live)
+
+        def after_pass(*_: Any) -> None:
+            harm_by_pass.append(bool(overwritten()))
+            if len(harm_by_pass) == raises_after:
+                raise _DummyRunFailed
+
+        with (
+            nullcontext() if guarded else _without_guard(worker.model_runner),
+            worker.get_model().register_forward_hook(after_pass),
+            # With one rank there is no all-to-all, and nothing else here needs experts.
+            patch.object(elastic_execute, "get_ep_all2all_manager"),
+            suppress(_DummyRunFailed),
+        ):
+            worker.elastic_ep_execute("warm_and_capture")
+        harmed = overwritten()
+        crash = _serve_on(recorder, scenario.events[-1]) if guarded else ""
+        return _Trial(harmed, harm_by_pass.count(False), recorder.steps, crash)
+
+
+def _serve_on(recorder: Recorder, event: Event) -> str:
+    try:
+        recorder.apply(event)
+        recorder.drain()
+    except Exception as error:
+        return repr(error)
+    return ""
+
+
+def _without_guard(runner: Any) -> Any:
+    """V1's guard is a method of the runner, and V2's a function that the warm-up imports."""
+    for owner in (runner, elastic_execute):
+        if hasattr(owner, _GUARD):
+            return patch.object(owner, _GUARD, lambda *_: nullcontext())
+    raise CouldNotCheck(f"This vLLM has no {_GUARD}.")
