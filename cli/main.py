@@ -29,6 +29,8 @@ from pagedcheck.cli.command import (
     Vllm,
     finish,
 )
+from pagedcheck.cli.exhaust import exhaust
+from pagedcheck.cli.prove import prove
 from pagedcheck.cli.report import Report
 from pagedcheck.properties.campaign import Progress, Search
 from pagedcheck.properties.known import read_known
@@ -208,6 +210,10 @@ def export(
         return actions.export(trace, loaded, out)
 
     finish(run, as_json, None)
+
+
+app.command()(prove)
+app.command()(exhaust)
 
 
 @app.command()

@@ -45,6 +45,7 @@ class Result:
     seconds: float = 0.0
     problem: str | None = None
     """Why this is not a pass, even if nothing new was found."""
+    was_interrupted: bool = False
 
 
 class Budget:
@@ -87,7 +88,7 @@ def run_campaign(pool: Pool, search: Search, progress: Progress = lambda *_: Non
     progress(f"Loading {pool.target.title}", 0)
     result = Result(Coverage(search.features, pool.submit(Runner.lacks).result()))
     coverage, budget = result.coverage, Budget(search)
-    plan = Plan(search.seed, coverage.features)
+    plan = Plan.with_edges(search.seed, coverage.features)
     known = still_open(pool, search.known)
     causes = Causes(
         lambda w: pool.submit(Runner.shrink, plan.episode(w.episode), w.cause.symptom),
@@ -111,7 +112,7 @@ def run_campaign(pool: Pool, search: Search, progress: Progress = lambda *_: Non
         progress("Shrinking", 1)
         causes.finish()
     except KeyboardInterrupt:
-        result.problem = "The search was interrupted."
+        result.problem, result.was_interrupted = "The search was interrupted.", True
         result.findings = _as_they_are(pool, plan, causes)
     result.findings += causes.findings
     result.known = [entry for entry in known if entry.finding.cause in causes.known_seen]

@@ -26,7 +26,9 @@ _COMMON_FEATURES = ("prefix-cache", "chunked-prefill", "spec", "async")
 _MODEL_FEATURES = ("sliding-window", "chunked-local", "mamba", "cross-attention")
 
 
-def draw_features(choose: Choices, allowed: Collection[str]) -> frozenset[str]:
+def draw_features(
+    choose: Choices, allowed: Collection[str], required: Collection[str] = ()
+) -> frozenset[str]:
     """Swarm testing: one feature left out often uncovers what another would hide."""
     density = choose.pick((25, 45, 65)) if len(allowed) > 4 else 70
     chosen = set()
@@ -38,9 +40,12 @@ def draw_features(choose: Choices, allowed: Collection[str]) -> frozenset[str]:
             percent = density // 2
         if name in allowed and choose.chance(percent):
             chosen.add(name)
+    if required:  # These two would rule others out.
+        chosen = chosen - {"cross-attention", "partial-hits"} | set(required)
     connectors = [name for name in _CONNECTOR_FEATURES if name in chosen]
     if connectors:
-        chosen -= set(connectors) - {choose.pick(connectors)}
+        kept = choose.pick([name for name in connectors if name in required] or connectors)
+        chosen -= set(connectors) - {kept}
     if "cross-attention" in chosen:
         chosen -= {"prefix-cache", "pd", "offloading"}
     if {"mamba", "offloading"} <= chosen:
@@ -57,9 +62,12 @@ def draw_features(choose: Choices, allowed: Collection[str]) -> frozenset[str]:
     )
 
 
-def draw_config(choose: Choices, features: frozenset[str]) -> Config:
-    size = choose.pick((4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8))
-    drafter = choose.pick(get_args(Drafter)) if "spec" in features else None
+def draw_config(
+    choose: Choices, features: frozenset[str], size: int = 0, drafter: Drafter | None = None
+) -> Config:
+    """The block size and the drafter are drawn too, unless they are given."""
+    size = size or choose.pick((4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8))
+    drafter = (drafter or choose.pick(get_args(Drafter))) if "spec" in features else None
     groups = _draw_groups(choose, features, size, drafter)
     connector = _draw_connector(choose, features, groups)
     most_drafts = min(4, size - 1) if {"mamba", "prefix-cache"} <= features else 4

@@ -96,7 +96,7 @@ class _Gate:
     # Searching
 
     def search(self, changed: set[Line]) -> None:
-        plan = Plan(self.options.seed, self.coverage.features)
+        plan = Plan.with_edges(self.options.seed, self.coverage.features)
         scouted = self._run(plan, 0, SCOUTING_SHARE, changed)
         rare = [found for _, found in sorted(self.reached.items()) if len(found) < RARE * scouted]
         # Each rarely reached line gets the same share of the aimed episodes.

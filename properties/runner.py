@@ -13,17 +13,20 @@ from msgspec import Struct
 from pagedcheck.adapters.loader import cannot_follow, load_backend
 from pagedcheck.adapters.plugins import resolve
 from pagedcheck.properties.conformance import Agreement, compare
+from pagedcheck.properties.exhaustive import Exploration, Scope, explore
 from pagedcheck.properties.line_watch import Line, LineWatch
 from pagedcheck.properties.neighbours import neighbours
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.shrink import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.reference.proofs.shadow import ShadowedEngine
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.checks.custom import Invariant, as_check
 from pagedcheck.simulator.checks.decisions import DecisionLog
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
+from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.features import features_of, ingredients_of
@@ -178,6 +181,20 @@ class Runner:
                 return Finding(candidate, violation)
         return None
 
+    def theorems(self) -> dict[str, tuple[str, ...] | None]:
+        """Their names, each with the features that it is about."""
+        from pagedcheck.properties.theorems import theorems_about
+
+        return {name: theorem.features for name, theorem in theorems_about(self.target).items()}
+
+    def prove(self, name: str) -> tuple[Checked, Finding | None]:
+        from pagedcheck.properties.theorems import decide
+
+        return decide(self.target, name)
+
+    def exhaust(self, scope: Scope) -> Exploration:
+        return explore(scope, self.backend, self.checks)
+
     def hypothesis(
         self, features: tuple[str, ...], examples: int, seed: int, known: list[Cause]
     ) -> Finding | None:
@@ -219,7 +236,7 @@ def _load(target: Target) -> Backend:
 
         backend = TWINS[target.twin].backend
     else:
-        backend = ReferenceBackend()
+        backend = ReferenceBackend(ShadowedEngine)
     if target.plugins.names:
         # Only now, and last: a user's folder must not shadow anything that vLLM imports.
         sys.path += [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]

@@ -12,7 +12,7 @@ Key = tuple[int, int]
 
 class BlockPool:
     def __init__(self, num_blocks: int) -> None:
-        self.references = [0] * num_blocks
+        self.references = dict.fromkeys(range(num_blocks), 0)
         # Next to be taken comes first. A free block keeps its keys until it is taken.
         self.free = OrderedDict.fromkeys(range(1, num_blocks))
         # Two requests may compute the same prefix at once, so a key can have several blocks.
@@ -71,7 +71,7 @@ class BlockPool:
 
     def reset(self) -> bool:
         """Empty the prefix cache, unless some block is in use."""
-        if any(self.references):
+        if any(self.references.values()):
             return False
         self.blocks_by_key.clear()
         self.keys_by_block.clear()

@@ -35,7 +35,7 @@ class Courier:
         self.worker, self.memory = worker, worker.memory
         self.traits = traits
         self.network = network
-        self.reports: list[tuple[int, Report]] = []
+        self.reports: list[tuple[Launch, Report]] = []
         self.host_buffer: dict[int, Block] = {}
         self.store: dict[Hashable, Block] = {}
         self.jobs: dict[Hashable, InFlight] = {}
@@ -102,13 +102,16 @@ class Courier:
 
     def report_later(self, launch: Launch, report: Report) -> None:
         """No step can report a transfer that a later step started."""
-        self.reports.append((launch.number, report))
+        self.reports.append((launch, report))
 
-    def collect(self, launch: Launch, result: StepResult) -> None:
-        for number, report in self.reports:
-            if number <= launch.number:
+    def collect(self, result: StepResult) -> None:
+        waiting = []
+        for started_by, report in self.reports:
+            if started_by.has_run:
                 report(result)
-        self.reports = [entry for entry in self.reports if entry[0] > launch.number]
+            else:
+                waiting.append((started_by, report))
+        self.reports = waiting
 
     # Loads
 

@@ -156,7 +156,7 @@ class Node:
             self.courier.after_forward(launch)
         launch.has_run = True
         if self.courier.reports:
-            self.courier.collect(launch, result)
+            self.courier.collect(result)
         return result
 
     def _settle(self, launch: Launch, result: StepResult, outputs: list[Output]) -> None:

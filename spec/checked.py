@@ -1,10 +1,10 @@
-"""The result for one named thing that a command checks: a theorem, or a kernel."""
+"""The result for one named thing that a command checks: a theorem, a kernel or a scope."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
-Result = Literal["proved", "refuted", "unknown", "agrees", "differs", "not-checked"]
+Result = Literal["proved", "refuted", "unknown", "agrees", "differs", "explored", "not-checked"]
 
 
 class Checked(Struct, frozen=True):

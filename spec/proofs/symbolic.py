@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import z3
 
@@ -27,15 +27,23 @@ class TooManyPaths(BaseException):
     """Not an `Exception`, so that the code under proof does not swallow it."""
 
 
+class Crossing(NamedTuple):
+    """A comparison or a division: a place where a function's result changes its nature."""
+
+    conditions: tuple[z3.BoolRef, ...]
+    """What it takes to get there."""
+    left: z3.ArithRef
+    right: z3.ArithRef
+    is_division: bool
+
+
 @dataclass
 class Path:
     """One way through a function."""
 
     conditions: list[z3.BoolRef] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
-    comparisons: list[tuple[z3.ArithRef, z3.ArithRef]] = field(default_factory=list)
-    divisions: list[tuple[z3.ArithRef, z3.ArithRef]] = field(default_factory=list)
-    """The operands of each comparison and division: where the function's edges lie."""
+    crossings: list[Crossing] = field(default_factory=list)
     value: Any = None
     error: Exception | None = None
 
@@ -138,12 +146,17 @@ def _arithmetic(combine: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     )
 
 
+def _note_crossing(left: z3.ArithRef, right: z3.ArithRef, is_division: bool) -> None:
+    if _runs:
+        path = _runs[-1].path
+        path.crossings.append(Crossing(tuple(path.conditions), left, right, is_division))
+
+
 def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
     def method(self: "Int", other: Any) -> Any:
         if other is None:
             return NotImplemented
-        if _runs:
-            _runs[-1].path.comparisons.append((self.term, _number(other)))
+        _note_crossing(self.term, _number(other), is_division=False)
         return Bool(compare(self.term, _number(other)))
 
     return method
@@ -153,8 +166,8 @@ def _floor_divide(dividend: z3.ArithRef, divisor: z3.ArithRef) -> z3.ArithRef:
     """Z3's quotient is the floor only for a positive divisor."""
     if not _runs:  # There is no path to split. The caller must rule out zero.
         return z3.If(divisor > 0, dividend / divisor, -dividend / -divisor)
-    _runs[-1].path.divisions.append((dividend, divisor))
-    if z3.is_int_value(divisor) and divisor.as_long() > 0 or Bool(divisor > 0):
+    _note_crossing(dividend, divisor, is_division=True)
+    if (z3.is_int_value(divisor) and divisor.as_long() > 0) or Bool(divisor > 0):
         return dividend / divisor
     if Bool(divisor == 0):
         raise ZeroDivisionError("integer division or modulo by zero")

@@ -1,6 +1,5 @@
 """A theorem is a plain function from integers to a truth value, and is proved on every path."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args, get_type_hints
@@ -35,10 +34,8 @@ class Theorem(NamedTuple):
     name: str
     statement: str
     cases: tuple[Case, ...]
-
-    @classmethod
-    def of(cls, name: str, claim: Claim) -> "Theorem":
-        return cls(name, " ".join((inspect.getdoc(claim) or "").split()), (Case.of(claim),))
+    features: tuple[str, ...] | None = None
+    """Where to search for a trace if it is refuted. None: everywhere."""
 
 
 @dataclass
@@ -53,7 +50,7 @@ class Proof:
 
     def as_checked(self, theorem: Theorem) -> Checked:
         fields = {
-            "statement": theorem.statement,
+            "statement": " ".join(theorem.statement.split()),
             "assumptions": list(self.assumptions),
             "paths": self.paths,
             "counterexample": dict(self.counterexample) or None,
@@ -61,12 +58,12 @@ class Proof:
         return Checked(theorem.name, self.result, self.detail, fields)
 
 
-def collects(theorems: list[Theorem]) -> Callable[[str], Callable[[Claim], Claim]]:
+def collects(theorems: list[Theorem]) -> Callable[..., Callable[[Claim], Claim]]:
     """A decorator that adds a function to the list. Its docstring is the statement."""
 
-    def named(name: str) -> Callable[[Claim], Claim]:
+    def named(name: str, features: tuple[str, ...] | None = None) -> Callable[[Claim], Claim]:
         def add(claim: Claim) -> Claim:
-            theorems.append(Theorem.of(name, claim))
+            theorems.append(Theorem(name, claim.__doc__ or "", (Case.of(claim),), features))
             return claim
 
         return add

@@ -1,0 +1,118 @@
+"""`pagedcheck exhaust`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.cli import actions
+from pagedcheck.cli.command import AsJson, Jobs, Known, Out, SchedulerCls, Vllm, finish
+from pagedcheck.cli.report import Report, save
+from pagedcheck.properties import scopes
+from pagedcheck.properties.campaign import Progress
+from pagedcheck.properties.exhaustive import MAX_STATES, Exploration, Scope
+from pagedcheck.properties.known import Known as KnownDefect
+from pagedcheck.properties.known import read_known, still_open
+from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.properties.runner import Runner
+from pagedcheck.spec.checked import Checked, Result
+from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.finding import Finding
+
+
+def exhaust(
+    traces: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[TRACE]...", help="Take the configuration and requests from these."
+        ),
+    ] = None,
+    vllm: Vllm = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this built-in scope.")
+    ] = None,
+    requests: Annotated[
+        int, typer.Option(min=1, max=scopes.MAX_REQUESTS, help="Requests in a built-in scope.")
+    ] = 2,
+    max_states: Annotated[int, typer.Option(min=1, help="Give up on a larger scope.")] = MAX_STATES,
+    jobs: Jobs = None,
+    known: Known = None,
+    scheduler_cls: SchedulerCls = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Try every order of events for a few small requests."""
+
+    def run(progress: Progress) -> Report:
+        if traces and scope:
+            raise UsageError("Give traces or --scope, not both.")
+        chosen = _from_traces(traces) if traces else scopes.built_in(requests, scope or ())
+        known_traces = read_known(known)
+        target = actions.choose_target(vllm, Plugins(scheduler_cls), progress)
+        folder = actions.findings_folder(out)
+        with Pool(target, jobs or default_jobs()) as pool:
+            progress(f"Loading {target.title}", 0)
+            limited = [each._replace(max_states=max_states) for each in chosen]
+            return exhaust_all(pool, limited, still_open(pool, known_traces), folder, progress)
+
+    finish(run, as_json, out)
+
+
+def _from_traces(paths: list[Path]) -> list[Scope]:
+    loaded = actions.read_traces(paths)
+    return [scopes.from_scenario(str(path), trace.scenario) for path, trace in loaded.items()]
+
+
+def exhaust_all(
+    pool: Pool, chosen: list[Scope], known: list[KnownDefect], folder: Path, progress: Progress
+) -> Report:
+    futures = [pool.submit(Runner.exhaust, scope) for scope in chosen]
+    start, listed = time.monotonic(), []
+    new: list[Finding] = []
+    met: dict[Path, Finding] = {}
+    for scope, future in zip(chosen, futures, strict=True):
+        exploration = future.result()
+        listed.append(_entry(scope, exploration))
+        progress("Exploring", len(listed) / len(chosen))
+        for found in exploration.findings:
+            excuses = {k.path: k.finding for k in known if k.finding.cause.explains(found.cause)}
+            met |= excuses
+            if not excuses and not any(other.cause.explains(found.cause) for other in new):
+                small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
+                new.append(small or found)
+
+    report = Report(pool.target.title, listed={"scopes": listed}, seconds=time.monotonic() - start)
+    report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in new]
+    report.items += [actions.explain(pool, finding, path) for path, finding in met.items()]
+    if unfinished := [entry.name for entry in listed if entry.undecided]:
+        report.problem = f"Not explored in full: {', '.join(unfinished)}."
+    states = sum(entry.fields["states"] for entry in listed)
+    report.remarks.append(("Explored", f"{states:,} states, {report.seconds:.0f} s"))
+    report.extra |= {"states": states, "seconds": round(report.seconds, 2)}
+    return report
+
+
+def _entry(scope: Scope, exploration: Exploration) -> Checked:
+    config = scope.config
+    bounds = {
+        "requests": len(scope.requests),
+        "aborts": scope.aborts,
+        "max_model_len": config.max_model_len,
+        "block_size": config.groups[0].block_size,
+        "num_blocks": config.main.num_blocks,
+        "token_budget": config.main.token_budget,
+        "steps_in_flight": config.main.steps_in_flight,
+    }
+    fields = {
+        "states": exploration.states,
+        "transitions": exploration.transitions,
+        "depth": exploration.depth,
+        "bounds": bounds,
+        "situations": sorted(exploration.situations),
+    }
+    shown = ", ".join(f"{name} {value}" for name, value in bounds.items())
+    detail = exploration.problem or f"{exploration.states:,} states, depth {exploration.depth}"
+    result: Result = "not-checked" if exploration.problem else "explored"
+    return Checked(scope.name, result, f"{detail}; {shown}", fields)

@@ -1,0 +1,89 @@
+"""Episodes at production sizes, each built around one edge of a rule."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pagedcheck.properties.choices import Choices
+from pagedcheck.properties.configs import draw_config, draw_features, make_room
+from pagedcheck.properties.histories import History
+from pagedcheck.spec.config import Config
+from pagedcheck.spec.drafters import Drafter
+from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
+
+MAX_OUTPUTS = 8
+_MAX_EVENTS = 14
+
+
+class Edge(Struct, frozen=True):
+    """Sizes at which some comparison or division of a rule is at its turning point, or one off."""
+
+    rule: str
+    features: tuple[str, ...]
+    """What it takes for the rule to be used."""
+    drafter: Drafter | None
+    num_drafts: int
+    block_size: int
+    window: int
+    max_model_len: int
+    prompt_len: int
+    split: int
+    """A place in the prompt: where a chunk, a load or the prefix shared with another ends."""
+    max_tokens: int
+
+
+def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenario:
+    """The edge fixes the sizes and the first two requests. The usual grammar draws the rest."""
+    features = draw_features(choose, allowed, edge.features)
+    config = _config(choose, edge, features)
+    history = History(config, features)
+    prompt = tuple(map(text_token, range(edge.prompt_len)))
+    first = replace(
+        history.arrive(choose),
+        prompt=prompt,
+        max_tokens=edge.max_tokens,
+        min_tokens=0,
+        stop_at=None,
+        external_tokens=edge.split if "connector" in features else 0,
+    )
+    parting = prompt[: edge.split] + (1,) * (edge.prompt_len - edge.split)
+    second = replace(history.arrive(choose), prompt=choose.pick((prompt, parting)))
+    history.arrivals = [first, second]
+    others = history.draw_events(choose)[: _MAX_EVENTS * len(config.nodes)]
+    events = first, Tick(choose.integer(1, 6), choose.pick(tuple(config.nodes))), second, *others
+    return Scenario(config, tuple(map(_brief, events)))
+
+
+def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
+    config = draw_config(choose, features, edge.block_size, edge.drafter)
+    windowed = [name for name in ("sliding-window", "chunked-local") if name in edge.features]
+    config = replace(
+        config,
+        max_model_len=edge.max_model_len,
+        groups=tuple(
+            replace(g, window=edge.window) if g.kind in windowed else g for g in config.groups
+        ),
+        **{
+            name: replace(
+                node,
+                token_budget=edge.split,
+                long_prefill_threshold=node.long_prefill_threshold and edge.split,
+                num_drafts=edge.num_drafts if edge.drafter else node.num_drafts,
+                num_blocks=0,
+            )
+            for name, node in config.nodes.items()
+        },
+    )
+    config, spare = make_room(config), choose.pick((1, 2, 3))
+    roomier = {
+        name: replace(n, num_blocks=spare * n.num_blocks) for name, n in config.nodes.items()
+    }
+    return replace(config, **roomier)
+
+
+def _brief(event: Event) -> Event:
+    """Decoding through a block of 512 would take as many steps, and show nothing new."""
+    if not isinstance(event, Arrive) or event.max_tokens <= MAX_OUTPUTS:
+        return event
+    return replace(event, max_tokens=MAX_OUTPUTS, min_tokens=min(event.min_tokens, MAX_OUTPUTS))

@@ -1,0 +1,55 @@
+"""The theorems about a target, and the verdict on each. This runs next to the code under proof."""
+
+from functools import cache
+
+from pagedcheck.properties.derive import derive_finding
+from pagedcheck.properties.target import Target
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.reference.proofs import induction, pool, warm_up
+from pagedcheck.reference.proofs.bounded import MAX_STEPS
+from pagedcheck.reference.proofs.life import System
+from pagedcheck.reference.twins import TWINS
+from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.proofs import arithmetic
+from pagedcheck.spec.proofs.theorem import Theorem, prove
+
+
+def _backend(target: Target) -> ReferenceBackend:
+    return TWINS[target.twin].backend if target.twin else ReferenceBackend()
+
+
+@cache
+def theorems_about(target: Target) -> dict[str, Theorem]:
+    if target.tree is not None:
+        from pagedcheck.adapters.theorems import THEOREMS
+
+        return {theorem.name: theorem for theorem in THEOREMS}
+    backend = _backend(target)
+    theorems = [
+        *induction.theorems(System(backend.engine_type)),
+        *pool.theorems(backend.engine_type.scheduler_type.manager_type.pool_type),
+        *warm_up.theorems(backend.guards),
+        *arithmetic.THEOREMS,
+    ]
+    return {theorem.name: theorem for theorem in theorems}
+
+
+def decide(target: Target, name: str) -> tuple[Checked, Finding | None]:
+    theorem = theorems_about(target)[name]
+    proof = prove(theorem)
+    if proof.result != "refuted" or name not in induction.INVARIANTS:
+        return proof.as_checked(theorem), None
+    # A failed induction may start from a state that no history reaches, and so refutes nothing.
+    transition, proof.counterexample = proof.detail.partition(":")[0], {}
+    derived = derive_finding(_backend(target), name)
+    if derived is None:
+        proof.result = "unknown"
+        proof.detail = (
+            f"the induction fails at {transition}, and no history of up to {MAX_STEPS} transitions"
+            " was found that replays as a violation"
+        )
+        return proof.as_checked(theorem), None
+    finding, history = derived
+    proof.detail = "after " + ", ".join(move.transition for move in history.moves)
+    return proof.as_checked(theorem), finding
