@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +11,8 @@ from pagedcheck.adapters.loader import require_extra
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
-from pagedcheck.cli.report import Item, Report, save
+from pagedcheck.cli import kernel_actions
+from pagedcheck.cli.report import AnyItem, Item, Report, save
 from pagedcheck.properties.campaign import Progress, Search, run_campaign
 from pagedcheck.properties.gate import run_gate
 from pagedcheck.properties.pool import Pool
@@ -18,7 +20,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import Trace, load, trace_paths, write_whole
+from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, trace_paths, write_whole
 
 
 def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
@@ -74,13 +76,31 @@ def explain(pool: Pool, finding: Finding, path: Path) -> Item:
 def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Report:
     result = run_campaign(pool, search, progress)
     saved = [(finding, save(finding, folder)) for finding in result.findings]
-    items = [explain(pool, finding, path) for finding, path in (*saved, *result.known)]
+    items: list[AnyItem] = [
+        explain(pool, finding, path) for finding, path in (*saved, *result.known)
+    ]
     return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
 
 
-def gate(base: Pool, head: Pool, search: Search, folder: Path, progress: Progress) -> Report:
+def gate(
+    base: Pool,
+    head: Pool,
+    search: Search,
+    folder: Path,
+    progress: Progress,
+    known_kernels: Mapping[Path, KernelTrace] = {},
+) -> Report:
+    report = gate_scheduler(base, head, search, folder, progress)
+    if not (search.fail_fast and report.new):
+        kernel_actions.gate(report, base, head, search, known_kernels, folder, progress)
+    return report
+
+
+def gate_scheduler(
+    base: Pool, head: Pool, search: Search, folder: Path, progress: Progress
+) -> Report:
     result = run_gate(base, head, search, progress)
-    items = [
+    items: list[AnyItem] = [
         explain(base if finding.status == "fixed" else head, finding, save(finding, folder))
         for finding in result.findings
     ]
@@ -95,14 +115,29 @@ def gate(base: Pool, head: Pool, search: Search, folder: Path, progress: Progres
     )
 
 
-def read_traces(paths: list[Path]) -> dict[Path, Trace]:
+def read_traces(paths: list[Path]) -> dict[Path, AnyTrace]:
     traces = {file: load(file) for path in paths for file in trace_paths(path)}
     if not traces:
         raise UsageError(f"There is no .json trace in {', '.join(map(str, paths))}.")
     return traces
 
 
-def replay(pool: Pool, traces: dict[Path, Trace]) -> Report:
+def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
+    """Kernel traces alone need no scheduler."""
+    if target.tree is not None and all(isinstance(trace, KernelTrace) for trace in traces):
+        return Pool(Target(target.tree, kernels=True, device=target.device))
+    return Pool(target)
+
+
+def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
+    of_kernels = {path: t for path, t in traces.items() if isinstance(t, KernelTrace)}
+    kernel_actions.validate(of_kernels)
+    report = _replay_scenarios(pool, {p: t for p, t in traces.items() if isinstance(t, Trace)})
+    kernel_actions.replay(report, pool, of_kernels)
+    return report
+
+
+def _replay_scenarios(pool: Pool, traces: dict[Path, Trace]) -> Report:
     report = Report(pool.target.title)
     futures = {
         path: pool.submit(Runner.play, trace.scenario, True) for path, trace in traces.items()
@@ -122,19 +157,30 @@ def replay(pool: Pool, traces: dict[Path, Trace]) -> Report:
     return report
 
 
-def _main_item(report: Report, trace: Trace) -> Item:
+def _main_item(report: Report, trace: AnyTrace) -> AnyItem:
     """The violation that the trace was saved for, or else the first."""
     return next((i for i in report.items if i.invariant == trace.invariant), report.items[0])
 
 
-def shrink(pool: Pool, path: Path, trace: Trace, folder: Path) -> Report:
+def shrink(pool: Pool, path: Path, trace: AnyTrace, folder: Path) -> Report:
     report = replay(pool, {path: trace})
-    if report.items:
+    if isinstance(trace, KernelTrace):
+        kernel_actions.shrink(report, pool, folder)
+    elif report.items:
         symptom = _main_item(report, trace).finding.violation.symptom
         finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
         if finding is not None:
             report.items = [explain(pool, finding, save(finding, folder))]
     return report
+
+
+def exportable(path: Path) -> Trace:
+    if isinstance(trace := load(path), KernelTrace):
+        raise CouldNotCheck(
+            f"No test can be exported: {path} is a kernel trace. To keep it as a regression test,"
+            " put it in a folder for pagedcheck.trace_tests."
+        )
+    return trace
 
 
 def name_invariant(pool: Pool, path: Path, trace: Trace) -> Trace:

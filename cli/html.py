@@ -1,12 +1,12 @@
 """One self-contained page for a finding, with the block pool drawn over time."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jinja2
 
-from pagedcheck.cli.report import Item, printable
+from pagedcheck.cli.report import AnyItem, Item, KernelItem, printable
 from pagedcheck.simulator.journal import Entry
-from pagedcheck.spec import trace
 
 MAX_COLUMNS = 60
 MAX_BLOCKS = 64
@@ -24,7 +24,7 @@ class Chart(NamedTuple):
     rows: list[tuple[int, list[Cell]]]
 
 
-def render(item: Item) -> str:
+def render(item: AnyItem) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pagedcheck.cli"),
         autoescape=True,
@@ -32,20 +32,25 @@ def render(item: Item) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    page = partial(
+        environment.get_template("finding.html.jinja").render,
+        item=item,
+        title=printable(item.target.title),
+    )
+    if isinstance(item, KernelItem):
+        return page(is_kernel=True)
     scenario, entries = item.finding.scenario, item.history[-MAX_COLUMNS:]
     two_nodes = scenario.config.prefill is not None
     titles = {"prefill": "Prefill node", "main": "Decode node" if two_nodes else "Block pool"}
     sides = {"prefill": "P ", "main": "D " if two_nodes else ""}
-    return environment.get_template("finding.html.jinja").render(
-        item=item,
-        title=printable(item.target.title),
+    return page(
+        is_kernel=False,
         columns=[sides[entry.node] + entry.title for entry in entries],
         charts=[
             Chart(title, _rows(item, entries, node))
             for node, title in titles.items()
             if node in scenario.config.nodes
         ],
-        saved=trace.dumps(trace.Trace.of(scenario, item.finding.violation.invariant)),
     )
 
 

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from pagedcheck.cli.report import Item, Report, printable
+from pagedcheck.cli.report import AnyItem, KernelItem, Report, printable
 
 
 def render(report: Report) -> str:
@@ -47,7 +47,9 @@ def render(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(suite, "unicode")}\n'
 
 
-def _details(item: Item) -> str:
+def _details(item: AnyItem) -> str:
     fault = f"The fault is the {item.finding.violation.culprit}'s."
+    if isinstance(item, KernelItem):
+        return "\n".join([item.claim, fault, item.inputs, item.replay_command])
     rows = ["  ".join(filter(None, row)) for row in item.rows]
     return "\n".join([item.claim, fault, *rows, *item.serve.values(), item.replay_command])

@@ -10,7 +10,7 @@ import typer
 
 import pagedcheck
 from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions, terminal
+from pagedcheck.cli import actions, kernels, terminal
 from pagedcheck.cli.command import (
     AsJson,
     Connector,
@@ -33,11 +33,11 @@ from pagedcheck.cli.exhaust import exhaust
 from pagedcheck.cli.prove import prove
 from pagedcheck.cli.report import Report
 from pagedcheck.properties.campaign import Progress, Search
-from pagedcheck.properties.known import read_known
+from pagedcheck.properties.known import read_known, read_known_kernels
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import parse_features
-from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 from pagedcheck.spec.trace import load
 
 CHECK_EPISODES = 4000
@@ -141,9 +141,14 @@ def gate(
         old, new = (actions.choose_gate_target(name, plugins, progress) for name in (base, head))
         folder, workers = actions.findings_folder(out), jobs or default_jobs()
         with Pool(old, workers) as base_pool, Pool(new, workers) as head_pool:
-            return actions.gate(base_pool, head_pool, search, folder, progress)
+            return actions.gate(
+                base_pool, head_pool, search, folder, progress, read_known_kernels(known)
+            )
 
     finish(run, as_json, out)
+
+
+app.command()(kernels.kernels)
 
 
 @app.command()
@@ -154,6 +159,7 @@ def replay(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    device: kernels.DeviceOption = kernels.Device.cpu,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
@@ -162,7 +168,8 @@ def replay(
     def run(progress: Progress) -> Report:
         loaded = actions.read_traces(traces)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
-        with Pool(actions.choose_target(vllm, plugins, progress)) as pool:
+        target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
+        with actions.pool_for(target, loaded.values()) as pool:
             return actions.replay(pool, loaded)
 
     finish(run, as_json, out)
@@ -176,6 +183,7 @@ def shrink(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    device: kernels.DeviceOption = kernels.Device.cpu,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
@@ -185,7 +193,8 @@ def shrink(
         loaded = load(trace)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         folder = actions.findings_folder(out)
-        with Pool(actions.choose_target(vllm, plugins, progress)) as pool:
+        target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
+        with actions.pool_for(target, [loaded]) as pool:
             return actions.shrink(pool, trace, loaded, folder)
 
     finish(run, as_json, out)
@@ -203,7 +212,7 @@ def export(
     """Write a pytest regression test for a trace. The test needs only vLLM."""
 
     def run(progress: Progress) -> Report:
-        loaded = load(trace)
+        loaded = actions.exportable(trace)
         if vllm is not None:
             with Pool(actions.choose_target(vllm, Plugins(), progress)) as pool:
                 loaded = actions.name_invariant(pool, trace, loaded)
@@ -219,12 +228,13 @@ app.command()(exhaust)
 @app.command()
 def invariants(as_json: AsJson = False) -> None:
     """List what is checked."""
+    catalogue = CATALOGUE | KERNEL_CATALOGUE
     if as_json:
-        listed = [{"name": name, "claim": claim} for name, claim in CATALOGUE.items()]
+        listed = [{"name": name, "claim": claim} for name, claim in catalogue.items()]
         print(json.dumps({"verdict": "holds", "findings": [], "invariants": listed}, indent=2))
         return
     out = terminal.console()
-    for name, claim in CATALOGUE.items():
+    for name, claim in catalogue.items():
         out.print(name, style="bold")
         out.print(textwrap.indent(textwrap.fill(claim, out.width - 4), "    "))
 

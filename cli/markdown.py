@@ -3,8 +3,7 @@
 import re
 import textwrap
 
-from pagedcheck.cli.report import Item, Report, printable
-from pagedcheck.spec import trace
+from pagedcheck.cli.report import AnyItem, Item, KernelItem, Report, printable
 
 MAX_CHARACTERS = 60_000
 """GitHub refuses a comment of more than 65,536."""
@@ -17,7 +16,7 @@ def render(report: Report) -> str:
     tail = []
     for key, entries in report.listed.items():
         lines = [printable(f"{e.result:<12}{e.name}  {e.detail}").rstrip() for e in entries]
-        tail.append(_folded(f"{len(lines)} {key}", _fenced("\n".join(lines))))
+        tail.append(_folded(f"{len(lines)} {key.replace('_', ' ')}", _fenced("\n".join(lines))))
     if report.others:
         lines = [f"- {item.finding.status}: {_code(item.headline)}" for item in report.others]
         tail.append(_folded(f"{len(lines)} findings that are not new", "\n".join(lines[:100])))
@@ -32,14 +31,20 @@ def render(report: Report) -> str:
     return "\n\n".join(head + body + tail) + "\n"
 
 
-def _finding(item: Item) -> str:
+def _steps(item: Item) -> str:
     rows = [("When", "Request", "What", "Blocks"), *item.rows]
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
-    table = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    commands = [f"# {name} node\n{command}" for name, command in item.serve.items()]
-    saved = trace.dumps(trace.Trace.of(item.finding.scenario, item.finding.violation.invariant))
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _finding(item: AnyItem) -> str:
+    if isinstance(item, KernelItem):
+        table, commands = item.inputs, []
+    else:
+        table = _steps(item)
+        commands = [f"# {name} node\n{command}" for name, command in item.serve.items()]
     shell = "\n".join([*commands, item.replay_command])
-    details = f"{_fenced(shell, 'sh')}\n\n{_fenced(saved, 'json')}"
+    details = f"{_fenced(shell, 'sh')}\n\n{_fenced(item.trace_text, 'json')}"
     return "\n\n".join(
         [
             f"#### New: {_code(item.headline)}",

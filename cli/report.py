@@ -1,10 +1,11 @@
 """What a command has to say, before it is put into any one format."""
 
 import hashlib
+import json
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from pagedcheck.cli.serve_flags import serve_commands
 from pagedcheck.properties.coverage import Coverage
@@ -12,9 +13,11 @@ from pagedcheck.properties.target import Target
 from pagedcheck.simulator.journal import Entry
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.config import plain
 from pagedcheck.spec.features import features_of
-from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.finding import Finding, KernelFinding
+from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
+from pagedcheck.spec.kernel_cases import Serving
 
 Verdict = Literal["holds", "violated", "could-not-check"]
 EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}
@@ -26,14 +29,16 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+F = TypeVar("F", Finding, KernelFinding)
+
+
 @dataclass
-class Item:
+class _Explained(Generic[F]):
     """A finding, with all that explains it."""
 
-    finding: Finding
+    finding: F
     path: Path
     target: Target
-    journal: list[Entry] = field(default_factory=list)
 
     @property
     def invariant(self) -> str:
@@ -41,11 +46,66 @@ class Item:
 
     @property
     def claim(self) -> str:
-        return CATALOGUE.get(self.finding.violation.invariant, "")
+        return (CATALOGUE | KERNEL_CATALOGUE).get(self.finding.violation.invariant, "")
 
     @property
     def message(self) -> str:
         return printable(self.finding.violation.message)
+
+    @property
+    def replay_command(self) -> str:
+        return printable(
+            shlex.join(["pagedcheck", "replay", str(self.path), *self.target.arguments])
+        )
+
+    @property
+    def trace_text(self) -> str:
+        return trace.dumps(_trace_of(self.finding))
+
+    def as_json(self) -> dict[str, Any]:
+        violation = self.finding.violation
+        return {
+            "invariant": violation.invariant,
+            "status": self.finding.status,
+            "trace": str(self.path),
+            "signature": violation.signature,
+            "fault": violation.culprit,
+            "message": violation.message,
+        }
+
+
+@dataclass
+class KernelItem(_Explained[KernelFinding]):
+    where: str = ""
+    """The interpreter, or which GPU."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        case = self.finding.case
+        return features_of(case.scenario) if isinstance(case, Serving) else ()
+
+    @property
+    def headline(self) -> str:
+        return f"{self.invariant} ({printable(self.finding.violation.signature)})"
+
+    @property
+    def inputs(self) -> str:
+        """The case, which has no text in it but the names of requests, and those escaped."""
+        return "\n".join(f"{k}: {json.dumps(v)}" for k, v in plain(self.finding.case).items())
+
+    def as_json(self) -> dict[str, Any]:
+        case = self.finding.case
+        return super().as_json() | {
+            "features": list(self.features),
+            "events": len(case.events) if isinstance(case, Serving) else 1,
+            "test": self.finding.test,
+            "ran_on": self.where,
+        }
+
+
+@dataclass
+class Item(_Explained[Finding]):
+    journal: list[Entry] = field(default_factory=list)
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -56,12 +116,6 @@ class Item:
         signature = printable(self.finding.violation.signature)
         features = ", ".join(self.features) or "no feature"
         return f"{self.invariant}{f' ({signature})' if signature else ''} with {features}"
-
-    @property
-    def replay_command(self) -> str:
-        return printable(
-            shlex.join(["pagedcheck", "replay", str(self.path), *self.target.arguments])
-        )
 
     @property
     def serve(self) -> dict[str, str]:
@@ -88,24 +142,26 @@ class Item:
         return rows
 
     def as_json(self) -> dict[str, Any]:
-        violation = self.finding.violation
-        return {
-            "invariant": violation.invariant,
-            "status": self.finding.status,
+        return super().as_json() | {
             "features": list(self.features),
             "events": len(self.finding.scenario.events),
-            "trace": str(self.path),
-            "signature": violation.signature,
-            "fault": violation.culprit,
-            "message": violation.message,
             "serve": self.serve,
         }
 
 
-def save(finding: Finding, folder: Path) -> Path:
+AnyItem = Item | KernelItem
+
+
+def _trace_of(finding: Finding | KernelFinding, note: str = "") -> trace.AnyTrace:
+    if isinstance(finding, KernelFinding):
+        return trace.KernelTrace.of(finding.test, finding.case, finding.violation.invariant, note)
+    return trace.Trace.of(finding.scenario, finding.violation.invariant, note)
+
+
+def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     """The name follows from the content, so runs that share a folder never clash."""
     violation = finding.violation
-    text = trace.dumps(trace.Trace.of(finding.scenario, violation.invariant, violation.message))
+    text = trace.dumps(_trace_of(finding, violation.message))
     stem = "".join(c if c.isalnum() or c in ".-" else "-" for c in violation.invariant)
     path = folder / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
     trace.write_whole(path, text)
@@ -115,7 +171,7 @@ def save(finding: Finding, folder: Path) -> Path:
 @dataclass
 class Report:
     title: str
-    items: list[Item] = field(default_factory=list)
+    items: list[AnyItem] = field(default_factory=list)
     problem: str | None = None
     """Why the run is not a pass, even if it found nothing."""
     coverage: Coverage | None = None
@@ -138,11 +194,11 @@ class Report:
         return [entry for entries in self.listed.values() for entry in entries]
 
     @property
-    def new(self) -> list[Item]:
+    def new(self) -> list[AnyItem]:
         return [item for item in self.items if item.finding.status == "new"]
 
     @property
-    def others(self) -> list[Item]:
+    def others(self) -> list[AnyItem]:
         others = [item for item in self.items if item.finding.status != "new"]
         return sorted(others, key=lambda item: item.finding.status)
 

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from pagedcheck.cli.report import Item, Report, printable
+from pagedcheck.cli.report import AnyItem, Item, KernelItem, Report, printable
 from pagedcheck.properties import campaign
 
 _COLOURS = {"holds": "bold green", "violated": "bold red", "could-not-check": "bold yellow"}
@@ -98,7 +98,7 @@ def _print_trimmed(out: Console, block: RenderableType) -> None:
         out.print(line, soft_wrap=True)
 
 
-def _show_finding(out: Console, item: Item) -> None:
+def _show_finding(out: Console, item: AnyItem) -> None:
     def indented(text: object, style: str = "") -> None:
         _print_trimmed(out, Padding(Text(str(text), style), (0, 0, 0, 2)))
 
@@ -106,6 +106,15 @@ def _show_finding(out: Console, item: Item) -> None:
     if item.claim:
         indented(item.claim, "dim")
     indented(f"{item.message} The fault is the {item.finding.violation.culprit}'s.")
+    if isinstance(item, KernelItem):
+        out.print()
+        _print_trimmed(out, Padding(Text(item.inputs), (0, 0, 1, 4)))
+    else:
+        _show_history(out, item)
+    out.print(f"  Replay: {item.replay_command}\n", soft_wrap=True)
+
+
+def _show_history(out: Console, item: Item) -> None:
     if item.rows:
         table = Table("When", "Request", "What", "Blocks", box=box.SIMPLE_HEAD)
         for row in item.rows:
@@ -114,4 +123,3 @@ def _show_finding(out: Console, item: Item) -> None:
     for name, command in item.serve.items():
         label = {"main": "D", "prefill": "P"}[name] if len(item.serve) > 1 else "Flags"
         out.print(f"  {label}: {command}", style="dim", soft_wrap=True)
-    out.print(f"  Replay: {item.replay_command}\n", soft_wrap=True)

@@ -1,6 +1,7 @@
 """Fills the gaps in Triton's interpreter, where it would differ from a GPU or just be slow."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +19,22 @@ def prepare() -> None:
     tl.debug_barrier = lambda: None
     libdevice.log1p = _log1p
     np.seterr(all="ignore")  # Kernels compute with infinities in lanes that they then discard.
+
+
+@contextmanager
+def in_reverse() -> Iterator[None]:
+    """Run the programs of a grid last to first. A GPU promises no order at all."""
+    builder = interpreter.interpreter_builder
+    forwards = builder.set_grid_idx
+
+    def backwards(*index: int) -> None:
+        forwards(*(size - 1 - i for size, i in zip(builder.grid_dim, index, strict=True)))
+
+    builder.set_grid_idx = backwards
+    try:
+        yield
+    finally:
+        del builder.set_grid_idx
 
 
 def _patch_language_once() -> None:

@@ -7,7 +7,7 @@ from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import Trace, load, trace_paths
+from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, trace_paths
 
 
 class Known(NamedTuple):
@@ -16,6 +16,14 @@ class Known(NamedTuple):
 
 
 def read_known(folder: Path | None) -> dict[Path, Trace]:
+    return {path: trace for path, trace in _read(folder).items() if isinstance(trace, Trace)}
+
+
+def read_known_kernels(folder: Path | None) -> dict[Path, KernelTrace]:
+    return {path: trace for path, trace in _read(folder).items() if isinstance(trace, KernelTrace)}
+
+
+def _read(folder: Path | None) -> dict[Path, AnyTrace]:
     if folder is None:
         return {}
     if not folder.exists():

@@ -1,4 +1,4 @@
-"""The client's end of a server: call a `Runner` method in some worker, and get a future."""
+"""The client's end of a server: call a runner's method in some worker, and get a future."""
 
 import itertools
 import os
@@ -15,13 +15,13 @@ from multiprocessing import Pipe
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pagedcheck.adapters.loader import require_extra
-from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.server import Reply, Task
+from pagedcheck.properties.server import Reply, Served, Task
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 
 P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R", bound=Served)
 
 START_SECONDS = 600
 # `-c` puts the working directory on the path, where any folder could shadow a package.
@@ -45,6 +45,7 @@ class Pool:
             require_extra()
         self.target = target
         self.jobs = jobs
+        self._kernels: Pool | None = self if target.kernels else None
         self._connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -68,8 +69,15 @@ class Pool:
         self._reader = threading.Thread(target=self._read_replies, daemon=True)
         self._reader.start()
 
+    def kernels(self) -> "Pool":
+        """A server for the same tree's kernels. It starts on first use, and ends with this one."""
+        if self._kernels is None:
+            target = Target(self.target.tree, kernels=True, device=self.target.device)
+            self._kernels = Pool(target, self.jobs)
+        return self._kernels
+
     def submit(
-        self, method: Callable[Concatenate[Runner, P], T], *arguments: P.args, **_: P.kwargs
+        self, method: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
     ) -> "Future[T]":
         try:
             self._started.result(START_SECONDS)
@@ -102,6 +110,8 @@ class Pool:
                 future.set_exception(self._failure)
 
     def close(self) -> None:
+        if self._kernels is not None and self._kernels is not self:
+            self._kernels.close()
         # The group is the server's own session: the server, its workers and their children.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)

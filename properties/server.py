@@ -12,10 +12,26 @@ import traceback
 from collections import deque
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+
+class Served(Protocol):
+    """What workers call the methods of: a `Runner`, or a `KernelRunner`."""
+
+    disposable: bool
+    isolated: bool
+
+
+def _load(target: Target) -> Served:
+    if target.kernels:
+        from pagedcheck.properties.kernel_runner import KernelRunner
+
+        return KernelRunner(target)
+    return Runner(target)
 
 
 class Task(NamedTuple):
@@ -40,7 +56,7 @@ def _portable(error: Exception) -> Exception:
 
 
 class _Worker:
-    def __init__(self, runner: Runner, inherited: list[Connection]) -> None:
+    def __init__(self, runner: Served, inherited: list[Connection]) -> None:
         self.connection, theirs = Pipe()
         self.task: Task | None = None
         self.pid = os.fork()
@@ -59,7 +75,7 @@ class _Worker:
         self.connection.close()
 
 
-def _work(runner: Runner, connection: Connection) -> None:
+def _work(runner: Served, connection: Connection) -> None:
     runner.disposable = True
     while True:
         task: Task = connection.recv()
@@ -71,7 +87,7 @@ def _work(runner: Runner, connection: Connection) -> None:
         connection.send(reply)
 
 
-def _serve(client: Connection, runner: Runner, workers: list[_Worker]) -> None:
+def _serve(client: Connection, runner: Served, workers: list[_Worker]) -> None:
     queue: deque[Task] = deque()
     while True:
         ready = wait([client, *(worker.connection for worker in workers)])
@@ -102,7 +118,7 @@ def main() -> None:
     target, jobs = client.recv()
     gc.disable()  # The import makes a million objects, and none of them is garbage.
     try:
-        runner = Runner(target)
+        runner = _load(target)
     except Exception as error:
         client.send(Reply(0, error=_portable(error)))
         return

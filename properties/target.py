@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import Tree, is_release
+from pagedcheck.kernels.loading import Device
 
 
 class Target(NamedTuple):
@@ -13,6 +14,9 @@ class Target(NamedTuple):
     plugins: Plugins = Plugins()
     twin: str | None = None
     logs_decisions: bool = False
+    kernels: bool = False
+    """The server runs the tree's kernels, and not its scheduler."""
+    device: Device = "cpu"
 
     @property
     def title(self) -> str:
@@ -34,4 +38,4 @@ class Target(NamedTuple):
             arguments += [flag, value] if value else []
         for invariant in self.plugins.invariants:
             arguments += ["--invariant", invariant]
-        return arguments
+        return arguments + (["--device", self.device] if self.device != "cpu" else [])

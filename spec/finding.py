@@ -5,9 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from pagedcheck.spec.features import ingredients_of
+from pagedcheck.spec.kernel_cases import AnyCase
 from pagedcheck.spec.scenario import Scenario
 
-Culprit = Literal["scheduler", "connector", "worker"]
+Culprit = Literal["scheduler", "connector", "worker", "kernel"]
 Status = Literal["new", "known", "existing", "fixed"]
 Symptom = tuple[str, str]
 """An invariant and a signature."""
@@ -60,3 +61,12 @@ class Finding(Struct, frozen=True):
     @property
     def cause(self) -> Cause:
         return Cause(self.violation.symptom, ingredients_of(self.scenario))
+
+
+class KernelFinding(Struct, frozen=True):
+    """Its cause is its symptom: the signature names the test, and what in it went wrong."""
+
+    test: str
+    case: AnyCase
+    violation: Violation
+    status: Status = "new"

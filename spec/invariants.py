@@ -62,3 +62,19 @@ CATALOGUE: dict[str, str] = {
     "crash.no-exception": "The scheduler raises nothing on a legal history.",
     "crash.process-survives": "The scheduler does not kill its process.",
 }
+
+KERNEL_CATALOGUE: dict[str, str] = {
+    "kernel.equals-reference": (
+        "A kernel writes what its reference does and nothing else: integers exactly, floats to a"
+        " tolerance."
+    ),
+    "kernel.in-bounds": "Every load and store stays inside the tensor that its pointer came from.",
+    "kernel.any-order": "A launch gives the same result with its programs in reverse order.",
+    "kernel.drops-placeholders": (
+        "A placeholder draft is never accepted, and never becomes an input id or a drafter's token."
+    ),
+    "kernel.keeps-distribution": (
+        "Rejection sampling emits tokens with the target model's distribution, padded or not."
+    ),
+}
+"""These are about the worker's kernels, so no scenario breaks them."""

@@ -5,12 +5,13 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, Data, NodeConfig, plain
+from pagedcheck.spec.config import Config, Data, plain
 from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.kernel_cases import AnyCase
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Event, Scenario
 
@@ -19,15 +20,18 @@ MAX_BYTES = 8 << 20
 MAX_NESTING = 16
 
 
-class Trace(Data, frozen=True, kw_only=True):
+class _Header(Data, frozen=True, kw_only=True):
     format: int
-    kind: Literal["scenario"]
+    kind: Literal["scenario", "kernel"]
     invariant: str | None = None
     """What it was saved for breaking."""
     note: str = ""
     fails_on: tuple[str, ...] = ()
     passes_on: tuple[str, ...] = ()
     """Releases that it was replayed on. They are for the reader, and no verdict uses them."""
+
+
+class Trace(_Header, frozen=True, kw_only=True):
     config: Config
     events: tuple[Event, ...]
 
@@ -47,12 +51,29 @@ class Trace(Data, frozen=True, kw_only=True):
         return Scenario(self.config, self.events)
 
 
-def dumps(trace: Trace) -> str:
+class KernelTrace(_Header, frozen=True, kw_only=True):
+    test: Annotated[str, msgspec.Meta(max_length=60)]
+    """The name of a kernel test. It is looked up in a fixed table, and only by `replay`."""
+    case: AnyCase
+
+    @classmethod
+    def of(
+        cls, test: str, case: AnyCase, invariant: str | None = None, note: str = ""
+    ) -> "KernelTrace":
+        return cls(
+            format=FORMAT, kind="kernel", invariant=invariant, note=note, test=test, case=case
+        )
+
+
+AnyTrace = Trace | KernelTrace
+
+
+def dumps(trace: AnyTrace) -> str:
     """Indented JSON with one line for each event, group and node, so that it edits well."""
     fields = []
     for key, value in plain(trace).items():
         text = json.dumps(value)
-        if key == "config":
+        if key in ("config", "case"):
             text = _block("{}", [f'"{name}": {json.dumps(part)}' for name, part in value.items()])
         elif key == "events" and value:
             text = _block("[]", [json.dumps(event) for event in value])
@@ -83,7 +104,7 @@ def trace_paths(path: Path) -> list[Path]:
     return sorted(path.rglob("*.json")) if path.is_dir() else [path]
 
 
-def load(path: Path) -> Trace:
+def load(path: Path) -> AnyTrace:
     try:
         with path.open("rb") as file:
             return loads(file.read(MAX_BYTES + 1))
@@ -93,7 +114,7 @@ def load(path: Path) -> Trace:
         raise UsageError(f"{path}: {error}") from error
 
 
-def loads(data: bytes) -> Trace:
+def loads(data: bytes) -> AnyTrace:
     document = _parse(data)
     if not isinstance(document, dict) or "format" not in document:
         raise UsageError('Not a trace: expected a JSON object with a "format" key.')
@@ -104,11 +125,15 @@ def loads(data: bytes) -> Trace:
         )
     if version != FORMAT:
         raise UsageError(f'"format" must be the number {FORMAT}, not {json.dumps(version)[:40]}.')
+    kind: type[AnyTrace] = KernelTrace if document.get("kind") == "kernel" else Trace
     try:
-        trace = msgspec.convert(document, Trace)
+        trace = msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{str(error)[:300]}.{_suggestion(str(error))}") from error
-    if problem := first_problem(trace.scenario):
+        raise UsageError(f"{str(error)[:300]}.{_suggestion(str(error), kind)}") from error
+    if isinstance(trace, KernelTrace):
+        if problem := trace.case.problem:
+            raise UsageError(f"Illegal kernel case: {problem}.")
+    elif problem := first_problem(trace.scenario):
         raise UsageError(f"Illegal scenario: {problem}.")
     return trace
 
@@ -147,9 +172,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _suggestion(message: str) -> str:
+def _suggestion(message: str, kind: type[AnyTrace]) -> str:
     unknown = re.search(r"unknown field `([^`]{1,60})`", message)
-    types = (Trace, Config, CacheGroup, NodeConfig, ConnectorConfig, *Event.__args__)
-    keys = {key for kind in types for key in kind.__struct_fields__}
+    parts = msgspec.json.schema(kind)["$defs"].values()
+    keys = {key for part in parts for key in part["properties"]}
     close = difflib.get_close_matches(unknown[1], sorted(keys - {unknown[1]}), 1) if unknown else []
     return f" Did you mean `{close[0]}`?" if close else ""

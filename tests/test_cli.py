@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from scenarios import arrive, scenario
 
-from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 from pagedcheck.spec.scenario import Tick
 from pagedcheck.spec.trace import Trace, dumps, load
 
@@ -75,7 +75,8 @@ def test_export_writes_a_test_and_overwrites_nobodys_edits(cli, trace, tmp_path)
 
 def test_invariants_lists_the_catalogue(cli):
     assert [entry["name"] for entry in cli("invariants", "--json").json["invariants"]] == [
-        *CATALOGUE
+        *CATALOGUE,
+        *KERNEL_CATALOGUE,
     ]
     assert "transfer.counts-match" in cli("invariants").out
 

@@ -42,7 +42,7 @@ def test_an_edited_or_pasted_trace_reads_the_same(data):
         ('"format": 1', '"format": 2', "format 2.*Upgrade"),
         ('"format": 1', '"format": "1"', "must be the number 1"),
         ('"tick"', '"tock"', "'tock'"),
-        ('"scenario"', '"kernel"', "'kernel'"),
+        ('"scenario"', '"kernal"', "'kernal'"),
         ('"times": 2', '"times": 2, "times": 3', "'times' appears twice"),
         ('"times": 2', '"times": 1000000000', "times must be from 1 to"),
         ('"times": 2', '"times": NaN', "Expected `int`"),

@@ -41,7 +41,7 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
 
 def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path):
     def statuses(base, head):
-        report = actions.gate(
+        report = actions.gate_scheduler(
             vllm(base), vllm(head), Search(200, features=PD.features), tmp_path, print
         )
         findings = [item.finding for item in report.items]

@@ -1,0 +1,72 @@
+"""The `kernels` command."""
+
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.cli import actions, kernel_actions
+from pagedcheck.cli.command import AsJson, Jobs, Known, Out, Seed, finish
+from pagedcheck.cli.report import Report
+from pagedcheck.kernels.families import TESTS
+from pagedcheck.properties.campaign import Progress
+from pagedcheck.properties.kernel_search import EFFORT, named_test
+from pagedcheck.properties.known import read_known_kernels
+from pagedcheck.properties.pool import Pool, default_jobs
+
+
+class Device(Enum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Profile(Enum):
+    quick = "quick"
+    default = "default"
+    full = "full"
+
+
+DeviceOption = Annotated[
+    Device, typer.Option(help="Where kernels run: in Triton's interpreter, or compiled on a GPU.")
+]
+
+
+def kernels(
+    vllm: Annotated[
+        str, typer.Option(metavar="V", help="A release (0.35.0), or a folder that holds vllm/.")
+    ] = "installed",
+    device: DeviceOption = Device.cpu,
+    profile: Annotated[
+        Profile, typer.Option(help="quick is for CI. full adds modes that vLLM leaves off.")
+    ] = Profile.default,
+    only: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these tests.")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    known: Known = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Compare vLLM's Triton kernels with NumPy references."""
+
+    def run(progress: Progress) -> Report:
+        left_out = []
+        if only is not None:
+            tests = [named_test(name.strip()) for name in dict.fromkeys(only.split(","))]
+        else:
+            left_out = [t.name for t in TESTS.values() if t.is_optional and profile != Profile.full]
+            tests = [test for test in TESTS.values() if test.name not in left_out]
+        traces = read_known_kernels(known)
+        target = actions.choose_target(vllm, Plugins(), progress)
+        folder = actions.findings_folder(out)
+        # On a GPU each worker would load the tree and compile every kernel again.
+        workers = jobs or (default_jobs() if device == Device.cpu else 1)
+        with Pool(target._replace(kernels=True, device=device.value), workers) as pool:
+            effort = EFFORT[profile.value]
+            report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
+        if left_out:
+            report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
+        report.extra |= {"device": device.value, "seconds": round(report.seconds, 2)}
+        return report
+
+    finish(run, as_json, out)

@@ -1,0 +1,64 @@
+"""Draws cases from a test's strategy, and runs one case of every test."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from unittest.mock import patch
+
+import hypothesis
+from hypothesis.internal.conjecture import providers
+from hypothesis.strategies import SearchStrategy
+
+from pagedcheck.kernels.differential import KernelTest, Mismatch
+from pagedcheck.kernels.families import TESTS
+from pagedcheck.kernels.rig import Missing, Rig, find
+from pagedcheck.spec.kernel_cases import AnyCase
+
+
+def draw(strategy: SearchStrategy[Any], count: int, seed: str) -> list[AnyCase]:
+    """Distinct cases, which depend only on the arguments and on Hypothesis's version."""
+    cases: dict[AnyCase, None] = {}
+
+    # Hypothesis starts with the plainest cases, and often repeats one with a small change. A
+    # case costs far more to run than to draw, so only every third is kept.
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=3 * count,
+        deadline=None,
+        database=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(strategy)
+    def collect(case: AnyCase) -> None:
+        cases[case] = None
+
+    # It would otherwise parse every module of the tree, for constants to draw.
+    none = getattr(providers, "_local_constants", None)
+    with patch.object(providers, "_get_local_constants", lambda: none, create=True):
+        collect()
+    return list(cases)[::-3][::-1]
+
+
+def absence(test: KernelTest) -> str | None:
+    """Why the loaded tree has no kernel for this test, if that is so and is no error."""
+    try:
+        if test.only_with is not None:
+            find(test.only_with)
+    except Missing as missing:
+        return str(missing)
+    return None
+
+
+def run_examples(count: int = 3) -> Iterator[KernelTest]:
+    """Launches each kernel that the loaded tree has a few times, yielding after each test. It is
+    for a `launches.watching` caller: no result is judged.
+    """
+    for test in TESTS.values():
+        if not (test.is_composite or isinstance(test.cases, tuple) or absence(test)):
+            for case in draw(test.cases, count, test.name):
+                with suppress(Mismatch):
+                    test.run(case, Rig("cpu"))
+            yield test

@@ -1,0 +1,36 @@
+"""Every kernel test, by name. Each module holds the references and launches of one family.
+
+None of them imports vllm, torch or triton: they reach the tree through `rig`.
+"""
+
+from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.families import (
+    attention,
+    blocks,
+    distribution,
+    eagle,
+    eagle_v1,
+    inputs,
+    mamba,
+    penalties,
+    rejection,
+    serving,
+    tables,
+    updates,
+)
+
+_FAMILIES = (
+    tables,
+    inputs,
+    updates,
+    penalties,
+    attention,
+    blocks,
+    mamba,
+    rejection,
+    eagle,
+    eagle_v1,
+    distribution,
+    serving,
+)
+TESTS: dict[str, KernelTest] = {test.name: test for family in _FAMILIES for test in family.TESTS}

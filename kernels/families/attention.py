@@ -1,0 +1,146 @@
+"""The KV write, and paged attention against dense attention over each request alone."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pagedcheck.kernels import strategies
+from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expect, junk
+from pagedcheck.kernels.rig import Rig, find
+from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
+from pagedcheck.spec import rules
+from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.kernel_cases import Attention
+
+WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
+READ_FILES = (
+    "attention/ops/triton_unified_attention.py",
+    "attention/ops/triton_attention_helpers.py",
+)
+TABLE_ALIGNMENT = 128
+"""In tokens. Attention reads the table entries of a whole tile, so vLLM pads its tables."""
+
+
+def dense_attention(queries: Array, kv: Array, group: CacheGroup, softcap: float = 0) -> Array:
+    """`kv` is [position, key or value, head, channel]. The queries are its last positions."""
+    kv = np.repeat(kv.astype(np.float64), queries.shape[1] // kv.shape[2], axis=2)
+    outputs = []
+    for position, query in enumerate(queries, len(kv) - len(queries)):
+        keys, values = kv[group.first_read(position) : position + 1].swapaxes(0, 1)
+        scores = np.einsum("hc,phc->hp", query, keys) / math.sqrt(query.shape[1])
+        weights = np.exp(softcap * np.tanh(scores / softcap) if softcap else scores)
+        outputs.append(np.einsum("hp,phc->hc", weights / weights.sum(1, keepdims=True), values))
+    return np.stack(outputs)
+
+
+def table_width(tokens: int, block_size: int) -> int:
+    aligned = rules.blocks_for(tokens, TABLE_ALIGNMENT) * TABLE_ALIGNMENT
+    return rules.blocks_for(aligned, block_size)
+
+
+def write_kv(rig: Rig, kv: Array, cache: Any, slot_mapping: Any) -> None:
+    """`cache` is [block, key or value, offset, head, channel]."""
+    new, one = rig.tensor(kv), rig.tensor(np.float32(1))
+    find("attention.ops.triton_reshape_and_cache_flash:triton_reshape_and_cache_flash")(
+        key=new[:, 0],
+        value=new[:, 1],
+        key_cache=cache[:, 0],
+        value_cache=cache[:, 1],
+        slot_mapping=slot_mapping,
+        kv_cache_dtype="auto",
+        k_scale=one,
+        v_scale=one,
+    )
+
+
+def attend(
+    rig: Rig, step: Step, group: CacheGroup, queries: Array, cache: Any, table: Any, **more: Any
+) -> Any:
+    out = rig.tensor(junk(*queries.shape, dtype=queries.dtype))
+    find("attention.ops.triton_unified_attention:unified_attention")(
+        q=rig.tensor(queries),
+        k=cache[:, 0],
+        v=cache[:, 1],
+        out=out,
+        cu_seqlens_q=rig.tensor(step.query_start_loc),
+        max_seqlen_q=max(request.rows for request in step.requests),
+        seqused_k=rig.tensor(step.seq_lens),
+        max_seqlen_k=int(step.seq_lens.max()),
+        softmax_scale=1 / math.sqrt(queries.shape[2]),
+        causal=True,
+        window_size=(group.window - 1, 0) if group.window else (-1, -1),
+        chunk_lookback=0 if group.kind == "chunked-local" else -1,
+        block_table=table,
+        q_descale=None,
+        k_descale=None,
+        v_descale=None,
+        **{"softcap": 0, **more},
+    )
+    return out
+
+
+def _floats(case: Attention, step: Step, *shape: int) -> Array:
+    values = step.random.standard_normal((*shape, case.head_size), np.float32)
+    return values.astype(np.float16) if case.half else values
+
+
+def _pool(case: Attention, step: Step, rig: Rig) -> tuple[Array, Any]:
+    """Every slot holds something, so that a read of the wrong one changes the result."""
+    blocks = 1 + max(max(table) for table in step.tables[0])
+    pool = _floats(case, step, blocks, 2, case.batch.groups[0].block_size, case.kv_heads)
+    if case.heads_first:
+        return pool, rig.tensor(pool.swapaxes(2, 3)).transpose(2, 3)
+    return pool, rig.tensor(pool)
+
+
+def kv_write(case: Attention, rig: Rig) -> None:
+    step, size = Step(case.batch), case.batch.groups[0].block_size
+    pool, cache = _pool(case, step, rig)
+    slots, length = step.slots(0), step.num_tokens + case.batch.padding
+    kv = _floats(case, step, length, 2, case.kv_heads)
+    write_kv(rig, kv, cache, rig.tensor(padded(slots, length, PAD_SLOT)))
+    pool[slots // size, :, slots % size] = kv[: step.num_tokens]
+    expect("cache", cache, pool)
+
+
+def paged_attention(case: Attention, rig: Rig) -> None:
+    step, group = Step(case.batch), case.batch.groups[0]
+    pool, cache = _pool(case, step, rig)
+    queries = _floats(case, step, step.num_tokens, case.kv_heads * case.queries_per_kv)
+    expected, tables = [], []
+    for (_, request, tokens, _), table in zip(step, step.tables[0], strict=True):
+        kv = np.concatenate(pool[table].swapaxes(1, 2))[: request.end]
+        expected.append(dense_attention(queries[tokens], kv, group, case.softcap))
+        released = group.first_block(request.computed)
+        tables.append([0] * released + table[released:])
+    width = table_width(step.max_model_len, group.block_size)
+    table, scratch = rig.tensor(stacked(tables, width)), _scratch(case, queries, rig)
+    actual = attend(rig, step, group, queries, cache, table, softcap=case.softcap, **scratch)
+    expect("output", actual, np.concatenate(expected), TOLERANCES[queries.dtype.name])
+
+
+def _scratch(case: Attention, queries: Array, rig: Rig) -> dict[str, Any]:
+    if not case.segments:
+        return {}
+    shape, channels = (*queries.shape[:2], case.segments), 1 << (case.head_size - 1).bit_length()
+    return {
+        "seq_threshold_3D": len(queries),
+        "num_par_softmax_segments": case.segments,
+        "softmax_segm_output": rig.tensor(np.full((*shape, channels), np.nan, np.float32)),
+        "softmax_segm_max": rig.tensor(np.full(shape, np.nan, np.float32)),
+        "softmax_segm_expsum": rig.tensor(np.full(shape, np.nan, np.float32)),
+    }
+
+
+TESTS = (
+    KernelTest(
+        "kv-write", kv_write, Attention, WRITE_FILES, strategies.attentions([16, 24, 704]), 30
+    ),
+    KernelTest(
+        "attention", paged_attention, Attention, READ_FILES, strategies.attentions([16, 24]), 40
+    ),
+    KernelTest(
+        "split-attention", paged_attention, Attention, READ_FILES, strategies.split_attentions(), 30
+    ),
+)

@@ -1,0 +1,99 @@
+"""Zeroing and copying whole blocks of the pool."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pagedcheck.kernels import strategies
+from pagedcheck.kernels.differential import Array, KernelTest, expect
+from pagedcheck.kernels.rig import Rig, find, if_taken, takes
+from pagedcheck.spec import rules
+from pagedcheck.spec.kernel_cases import Pages
+
+FILES = ("worker/utils.py",)
+_COPY_TILE = 4096
+
+
+def _layers(case: Pages, rig: Rig) -> tuple[Array, list[Any]]:
+    """The reference's [layer, block, split, head, word], and a tensor for each layer whose first
+    dimension counts kernel blocks.
+    """
+    shape = case.layers, max(case.blocks) + 1, case.splits, case.heads, case.page
+    pool = np.random.default_rng(case.seed).integers(1, 2**31, shape, np.int32)
+    layers = pool.reshape(case.layers, -1, case.heads, case.page)
+    if case.heads_first:
+        tensors = [rig.tensor(layer.swapaxes(0, 1)).transpose(0, 1) for layer in layers]
+    else:
+        tensors = [rig.tensor(layer) for layer in layers]
+    rig.reaches("layer", tensors)
+    return pool, tensors
+
+
+def _compare(tensors: list[Any], pool: Array) -> None:
+    for tensor, layer in zip(tensors, pool, strict=True):
+        expect("pool", tensor.reshape(layer.shape), layer)
+
+
+def zero_blocks(case: Pages, rig: Rig) -> None:
+    pool, tensors = _layers(case, rig)
+    zeroer = find("worker.utils:KVBlockZeroer")
+    # Some releases take the layout as it lies in memory, and ask the backend where blocks are.
+    block_dim = int(case.heads_first and takes(zeroer, "cache_dtype"))
+    layers = {
+        str(number): SimpleNamespace(kv_cache=tensor.transpose(0, block_dim))
+        for number, tensor in enumerate(tensors)
+    }
+    spec = find("kv_cache_interface:FullAttentionSpec", "kv_cache_interface:AttentionSpec")(
+        block_size=case.splits, num_kv_heads=case.heads, head_size=1, dtype=rig.torch.float32
+    )
+    group = SimpleNamespace(
+        kv_cache_spec=spec,
+        kv_cache_group_id=0,
+        layer_names=list(layers),
+        kernel_block_stride=None,
+        backend=SimpleNamespace(get_kv_cache_block_dim=lambda *_, **__: block_dim),
+    )
+    zeroer(
+        device=rig.device,
+        attn_groups_iter=[group],
+        kernel_block_sizes=[1],
+        static_forward_context=layers,
+        **if_taken(zeroer, num_blocks=pool.shape[1], pin_memory=False, cache_dtype="auto"),
+    ).zero_block_ids(list(case.blocks))
+    pool[:, list(case.blocks)] = 0
+    _compare(tensors, pool)
+
+
+def copy_blocks(case: Pages, rig: Rig) -> None:
+    """vLLM's wrapper skips the kernel on a CPU, so this plans the runs with it and launches."""
+    pool, tensors = _layers(case, rig)
+    pairs = np.array(case.blocks[: len(case.blocks) // 2 * 2], np.int64).reshape(2, -1)
+    if pairs.size:
+        plan = find("worker.utils:_block_copy_runs")
+        views = [tensor.unflatten(0, (pool.shape[1], case.splits)) for tensor in tensors]
+        runs = np.concatenate([plan(view, pairs) for view in views], axis=1)
+        word = 4 if (runs % 8).any() else 8
+        runs[2] //= word
+        grid = runs.shape[1], rules.blocks_for(int(runs[2].max()), _COPY_TILE)
+        find("worker.utils:_copy_runs_kernel")[grid](
+            runs_ptr=rig.tensor(runs),
+            num_runs=runs.shape[1],
+            WORD=getattr(find("worker.utils:tl"), f"int{8 * word}"),
+            BLOCK=_COPY_TILE,
+        )
+    pool[:, pairs[1]] = pool[:, pairs[0]]
+    _compare(tensors, pool)
+
+
+TESTS = (
+    KernelTest("zero-blocks", zero_blocks, Pages, FILES, strategies.pages(1024), 60),
+    KernelTest(
+        "copy-blocks",
+        copy_blocks,
+        Pages,
+        FILES,
+        strategies.pages(3072),
+        only_with="worker.utils:_copy_runs_kernel",
+    ),
+)

@@ -1,0 +1,102 @@
+"""The EAGLE kernels of the V1 model runner."""
+
+import numpy as np
+
+from pagedcheck.kernels import strategies
+from pagedcheck.kernels.differential import Buffers, KernelTest, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.rig import Rig, find
+from pagedcheck.kernels.step import PAD_SLOT, VOCABULARY, Step, stacked
+from pagedcheck.spec import rules
+from pagedcheck.spec.kernel_cases import Batch
+
+
+def next_token(batch: Batch, rig: Rig) -> None:
+    """The last token that the sampler emitted, or else the fallback. Never a placeholder (B5)."""
+    step = Step(batch)
+    count, width = step.num_requests, 1 + step.max_drafts
+    want = Buffers(
+        rig,
+        sampled_token_ids_ptr=step.sampled_tokens(),
+        # A row without a token is either marked, or full of placeholders.
+        discard_request_mask_ptr=step.random.random(count) < 0.25,
+        backup_next_token_ids_ptr=step.some_tokens(count),
+        next_token_ids_ptr=junk(count),
+        valid_sampled_tokens_count_ptr=junk(count),
+    )
+    find("spec_decode.utils:eagle_prepare_next_token_padded_kernel")[(count,)](
+        **want.tensors,
+        vocab_size=VOCABULARY,
+        num_sampled_tokens_per_req=width,
+        num_reqs=count,
+        stride_sampled_token_ids=width,
+        BLOCK_SIZE_TOKENS=1 << (width - 1).bit_length(),
+    )
+    expect_no_placeholder("the drafter's next token", want.tensors["next_token_ids_ptr"])
+    for number, request, _, _ in step:
+        valid = 0 if want.discard_request_mask_ptr[number] else request.sampled
+        choices = [want.backup_next_token_ids_ptr[number], *want.sampled_token_ids_ptr[number]]
+        want.next_token_ids_ptr[number] = choices[valid]
+        want.valid_sampled_tokens_count_ptr[number] = valid
+    want.compare()
+
+
+def sample_rows(batch: Batch, rig: Rig) -> None:
+    """Where each request's last kept token lies in the batch."""
+    step = Step(batch)
+    want = Buffers(
+        rig,
+        cu_num_draft_tokens_ptr=ints(np.cumsum(step.each(lambda request: request.drafts))),
+        valid_sampled_tokens_count_ptr=step.each(lambda request: request.sampled),
+        query_start_loc_gpu_ptr=step.query_start_loc,
+        token_indices_to_sample_ptr=junk(step.num_requests),
+        num_rejected_tokens_gpu_ptr=junk(step.num_requests),
+    )
+    kernel = find("spec_decode.utils:eagle_prepare_inputs_padded_kernel")
+    kernel[(step.num_requests,)](**want.tensors, num_reqs=step.num_requests)
+    want.num_rejected_tokens_gpu_ptr[:] = rejected = step.each(lambda request: request.rejected)
+    want.token_indices_to_sample_ptr[:] = step.query_start_loc[1:] - 1 - rejected
+    want.compare()
+
+
+def draft_slots(batch: Batch, rig: Rig) -> None:
+    """The next draft's position and slot. Past the context limit it writes nowhere."""
+    step, size = Step(batch), batch.groups[0].block_size
+    count, limit = step.num_requests, step.max_model_len
+    width = max(rules.blocks_for(limit, size), *map(len, step.tables[0]))
+    want = Buffers(
+        rig,
+        positions_1d=ints(step.seq_lens - 1, np.int64),
+        block_table_tensor=stacked(step.tables[0], width),
+        seq_lens=step.seq_lens,
+        out_clamped_positions=junk(count, dtype=np.int64),
+        out_slot_mapping=junk(count + batch.padding, dtype=np.int64),
+    )
+    find("spec_decode.utils:eagle_step_update_slot_mapping_and_metadata")(
+        **want.tensors, block_size=size, max_model_len=limit, input_batch_size=count + batch.padding
+    )
+    want.out_slot_mapping[:] = PAD_SLOT
+    for number, request, _, _ in step:
+        position = request.end if request.end < limit else 0
+        want.out_clamped_positions[number], want.seq_lens[number] = position, position + 1
+        if position:
+            block = want.block_table_tensor[number, rules.table_index(position, size)]
+            want.out_slot_mapping[number] = rules.slot_of(block, position, size)
+    want.compare()
+
+
+TESTS = tuple(
+    KernelTest(
+        name,
+        run,
+        Batch,
+        ("spec_decode/utils.py",),
+        strategies.batches(max_groups=1),
+        only_with="worker.block_table:BlockTable",
+        feature="spec",
+    )
+    for name, run in (
+        ("v1-eagle-next-token", next_token),
+        ("v1-eagle-sample-rows", sample_rows),
+        ("v1-eagle-draft-slots", draft_slots),
+    )
+)

@@ -1,0 +1,163 @@
+"""Block tables: staged writes, the gather into batch order, and slot mappings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pagedcheck.kernels import strategies
+from pagedcheck.kernels.differential import JUNK, KernelTest, expect, junk
+from pagedcheck.kernels.rig import Rig, find, if_taken, takes
+from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
+from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.kernel_cases import Batch, Writes
+
+FILES = ("worker/gpu/block_table.py", "worker/gpu/buffer_utils.py")
+
+
+def staged_writes(case: Writes, rig: Rig) -> None:
+    """One tensor applies its own writes, and several share a launch."""
+    staged = find("worker.gpu.buffer_utils:StagedWriteTensor")
+    rows = 1 + max(write.row for write in case.writes)
+    width = 1 + max(write.start + write.length for write in case.writes)
+    expected = [junk(rows, width + n) for n in range(1 + max(w.tensor for w in case.writes))]
+    tensors = [staged(array.shape, rig.torch.int32, rig.device) for array in expected]
+    random = np.random.default_rng(case.seed)
+    for tensor in tensors:
+        tensor.gpu.fill_(JUNK)
+    for write in case.writes:
+        values = random.integers(0, 2**31, write.length)
+        tensors[write.tensor].stage_write(write.row, write.start, values.tolist())
+        expected[write.tensor][write.row, write.start : write.start + write.length] = values
+    if len(tensors) == 1:
+        tensors[0].apply_write()
+    else:
+        writer = find("worker.gpu.buffer_utils:FusedStagedWriter")(rig.device, len(case.writes))
+        addresses = rig.addresses("tensor", [tensor.gpu for tensor in tensors])
+        writer.apply(tensors, addresses, rig.tensor([array.shape[1] for array in expected]))
+    for tensor, array in zip(tensors, expected, strict=True):
+        expect("rows", tensor.gpu, array)
+
+
+def block_tables(
+    rig: Rig, groups: Sequence[CacheGroup], widths: list[int], rows: int, tokens: int, **more: int
+) -> Any:
+    """vLLM's `BlockTables`, empty."""
+    kind, sizes = find("worker.gpu.block_table:BlockTables"), [g.block_size for g in groups]
+    tables = kind(
+        block_sizes=sizes,
+        max_num_reqs=rows,
+        max_num_batched_tokens=tokens,
+        max_num_blocks_per_group=widths,
+        device=rig.device,
+        **more,
+        **if_taken(
+            kind,
+            kernel_block_sizes=sizes,
+            slot_mapping_enabled=[group.follows_tokens for group in groups],
+            sliding_window_reach=[_reach(group) for group in groups],
+        ),
+    )
+    rig.reaches("block table", [table.gpu for table in tables.block_tables])
+    rig.reaches("gathered table", tables.input_block_tables)
+    return tables
+
+
+def _reach(group: CacheGroup) -> int:
+    return group.window - 1 if group.kind == "sliding-window" else 0
+
+
+def _filled(step: Step, rig: Rig, **more: int) -> Any:
+    """The tables of a step, put in place without a kernel, so that a test judges only its own."""
+    batch = step.batch
+    widths = [max(map(len, tables)) + batch.room for tables in step.tables]
+    tokens = step.num_tokens + batch.padding
+    real = block_tables(rig, batch.groups, widths, step.num_slots, tokens, **more)
+    for group, tables in enumerate(step.tables):
+        rows = junk(step.num_slots, widths[group])
+        for request, table in zip(step.requests, tables, strict=True):
+            rows[request.slot, : len(table)] = table
+            real.num_blocks.np[group, request.slot] = len(table)
+        real.block_tables[group].gpu.copy_(rig.tensor(rows))
+        real.input_block_tables[group].fill_(JUNK)
+    real.num_blocks.copy_to_uva()
+    real.slot_mappings.fill_(JUNK)
+    return real
+
+
+def gather(batch: Batch, rig: Rig) -> None:
+    step = Step(batch)
+    real, num_rows = _filled(step, rig), step.num_requests + batch.padding
+    computed = rig.tensor(step.by_slot(lambda request: request.computed))
+    hides_released = if_taken(type(real).gather_block_tables, num_computed_tokens=computed)
+    gathered = real.gather_block_tables(rig.tensor(step.idx_mapping), num_rows, **hides_released)
+    for group, tables, actual in zip(batch.groups, step.tables, gathered, strict=True):
+        expected = junk(num_rows, actual.shape[1])
+        expected[step.num_requests :] = 0
+        for row, table in zip(step, tables, strict=True):
+            expected[row.number, : len(table)] = table
+            if hides_released and _reach(group):
+                expected[row.number, : group.first_block(row.request.computed)] = 0
+        expect("gathered table", actual, expected)
+
+
+def slot_mappings(batch: Batch, rig: Rig) -> None:
+    step = Step(batch)
+    length = step.num_tokens + batch.padding
+    real = _filled(step, rig, cp_size=batch.shards, cp_rank=batch.rank, cp_interleave=batch.stripe)
+    actual = real.compute_slot_mappings(
+        idx_mapping=rig.tensor(step.idx_mapping),
+        query_start_loc=rig.tensor(step.query_start_loc),
+        positions=rig.tensor(step.positions),
+        num_tokens_padded=length,
+    )
+    for number, group in enumerate(batch.groups):
+        expected = padded(step.slots(number, batch.shards), length, PAD_SLOT)
+        if not group.follows_tokens and takes(type(real), "slot_mapping_enabled"):
+            expected[:] = PAD_SLOT
+        expect("slot mapping", actual[number], expected)
+
+
+def v1_slot_mapping(batch: Batch, rig: Rig) -> None:
+    step, kind, size = (
+        Step(batch),
+        find("worker.block_table:BlockTable"),
+        batch.groups[0].block_size,
+    )
+    length, width = step.num_tokens + batch.padding, max(map(len, step.tables[0]))
+    real = kind(
+        block_size=size,
+        max_num_reqs=step.num_requests,
+        max_num_blocks_per_req=width,
+        max_num_batched_tokens=length,
+        pin_memory=False,
+        device=rig.device,
+        cp_kv_cache_interleave_size=batch.stripe,
+        **if_taken(kind, kernel_block_size=size),
+    )
+    # It would read these from process groups.
+    real.dcp_world_size, real.dcp_rank = batch.shards, batch.rank
+    real.block_table.gpu.copy_(rig.tensor(stacked(step.tables[0], width)))
+    real.slot_mapping.gpu.fill_(JUNK)
+    real.compute_slot_mapping(
+        num_reqs=step.num_requests,
+        query_start_loc=rig.tensor(step.query_start_loc),
+        positions=rig.tensor(step.positions),
+    )
+    expected = padded(step.slots(0, batch.shards), length, PAD_SLOT)
+    expect("slot mapping", real.slot_mapping.gpu, expected)
+
+
+TESTS = (
+    KernelTest("staged-writes", staged_writes, Writes, FILES[1:], strategies.writes()),
+    KernelTest("gather-tables", gather, Batch, FILES, strategies.batches()),
+    KernelTest("slot-mappings", slot_mappings, Batch, FILES, strategies.batches()),
+    KernelTest(
+        "v1-slot-mapping",
+        v1_slot_mapping,
+        Batch,
+        ("worker/block_table.py",),
+        strategies.batches(),
+        only_with="worker.block_table:BlockTable",
+    ),
+)

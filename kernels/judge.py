@@ -1,0 +1,120 @@
+"""Runs one case of one kernel test under every check, and says what broke."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from pagedcheck.kernels import bounds, interpreter
+from pagedcheck.kernels.differential import Judgement, KernelTest, Mismatch
+from pagedcheck.kernels.launches import Launch, watching
+from pagedcheck.kernels.rig import Rig
+from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.kernel_cases import AnyCase, Sampling
+
+CPU_SECONDS = 120
+"""For one run of one case. The slowest built-in case takes a tenth of this."""
+
+
+class TooSlow(BaseException):
+    """Not an `Exception`, which the interpreter would wrap."""
+
+
+def judge(test: KernelTest, case: AnyCase, device: str) -> Judgement:
+    """Any exception means that the case could not be checked."""
+    forwards = _attempt(test, case, device, lambda kernel: False)
+    # Thousands of independent programs would double in cost, and their order shows in fewer.
+    if device != "cpu" or isinstance(case, Sampling):
+        return forwards
+    backwards = _attempt(test, case, device, lambda kernel: True)
+    wrong = forwards.violation or backwards.violation
+    if wrong is None or (forwards.violation and backwards.violation):
+        return forwards
+
+    def order_matters(kernel: str) -> bool:
+        alone = _attempt(test, case, device, kernel.__eq__)
+        return (alone.violation is None) != (forwards.violation is None)
+
+    suspects = tuple(filter(order_matters, forwards.launched)) or tuple(forwards.launched)
+    names = " and ".join(kernel.rpartition(".")[2] for kernel in suspects)
+    bad, good = ("forward", "reverse") if forwards.violation else ("reverse", "forward")
+    message = (
+        f"With the programs of {names} in {bad} order: {wrong.message} In {good} order the result"
+        " is right."
+    )
+    violation = Violation("kernel.any-order", test.name, message, "kernel")
+    return Judgement(forwards.launched, violation, suspects)
+
+
+def kernel_name(launch: Launch) -> str:
+    """With its module, since vLLM has kernels of the same name."""
+    return f"{launch.function.__module__.removeprefix('vllm.v1.')}.{launch.function.__qualname__}"
+
+
+def _attempt(
+    test: KernelTest, case: AnyCase, device: str, is_reversed: Callable[[str], bool]
+) -> Judgement:
+    rig = Rig(device)
+    strays: list[tuple[str, bounds.Stray]] = []
+
+    @contextmanager
+    def around(launch: Launch) -> Iterator[None]:
+        rig.launches.append(launch)
+        name = kernel_name(launch)
+        with ExitStack() as stack:
+            if device == "cpu":
+                tensors = {k: v for k, v in launch.arguments.items() if torch.is_tensor(v)}
+                report = lambda stray: strays.append((name, stray))  # noqa: E731
+                stack.enter_context(bounds.checking(tensors | rig.reachable, report))
+                if is_reversed(name):
+                    stack.enter_context(interpreter.in_reverse())
+            yield
+
+    mismatch = None
+    torch.manual_seed(case.seed)
+    try:
+        with watching(around), _time_limit():
+            test.run(case, rig)
+    except Mismatch as error:
+        mismatch = error
+    except Exception:
+        if not strays:  # Otherwise it is an echo of the lanes that were masked out.
+            raise
+    launched = list(dict.fromkeys(map(kernel_name, rig.launches)))
+    if strays:
+        kernel, stray = strays[0]
+        return Judgement(launched, _out_of_bounds(test, kernel, stray), (kernel,))
+    if mismatch is None:
+        return Judgement(launched)
+    signature = f"{test.name}: {mismatch.what}"
+    violation = Violation(mismatch.invariant, signature, str(mismatch), "kernel")
+    return Judgement(launched, violation, tuple(launched))
+
+
+def _out_of_bounds(test: KernelTest, kernel: str, stray: bounds.Stray) -> Violation:
+    side = "before" if stray.element < 0 else "past"
+    message = (
+        f"{kernel.rpartition('.')[2]} {stray.access}s at index {stray.element} of {stray.argument},"
+        f" which has {stray.length} elements ({stray.file}, line {stray.line})."
+    )
+    signature = f"{test.name}: {stray.access} {side} a tensor"
+    return Violation("kernel.in-bounds", signature, message, "kernel")
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """CPU time, so that a busy machine changes no verdict."""
+
+    def expire(*_: object) -> None:
+        raise TooSlow
+
+    previous = signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    try:
+        yield
+    except TooSlow:
+        raise TimeoutError(f"one case ran for {CPU_SECONDS} s and did not end") from None
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)

@@ -1,0 +1,110 @@
+"""The steps that the reference scheduler makes of a scenario, as kernel inputs.
+
+It is the reference and not the tree's own scheduler, whose defects would be blamed on the kernels.
+"""
+
+from typing import NamedTuple
+
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Job, Launch, Ledger
+from pagedcheck.simulator.world import play
+from pagedcheck.spec.engine import Engine, Step
+from pagedcheck.spec.kernel_cases import Batch, Request
+from pagedcheck.spec.scenario import Scenario
+
+SITUATIONS = ("padding", "preemption", "shared prefix", "several groups", "rejected draft")
+FEATURES = (
+    "prefix-cache",
+    "chunked-prefill",
+    "priority",
+    "async",
+    "spec",
+    "sliding-window",
+    "chunked-local",
+    "mamba",
+)
+"""Those that change what a worker's kernels see, and need no transfer."""
+
+
+class Recorded(NamedTuple):
+    step: Step
+    batch: Batch
+    """Its requests are in the order of the step's work."""
+    stamps: list[list[int]]
+    """For each request and position, a number for the prefix that ends there."""
+    situations: frozenset[str]
+
+
+def record(scenario: Scenario) -> list[Recorded]:
+    """Every step that runs a token, in the order in which the worker runs them."""
+    steps: list[Recorded] = []
+
+    class Recorder(Check):
+        def __init__(self, ledger: Ledger, engine: Engine) -> None:
+            super().__init__(ledger, engine)
+            self.worker = _Worker(ledger)
+
+        def on_retire(self, launch: Launch) -> None:
+            if (recorded := self.worker.run(launch)) is not None:
+                steps.append(recorded)
+
+    play(scenario, ReferenceBackend(), [Recorder])
+    return steps
+
+
+class _Worker:
+    """Hands out slots and keeps counts as a real worker does."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.layout = ledger.layout
+        self.slots: dict[str, int] = {}
+        self.computed: dict[str, int] = {}
+        self.prefill_len: dict[str, int] = {}
+        self.tables: dict[str, list[list[int]]] = {}
+
+    def run(self, launch: Launch) -> Recorded | None:
+        for name in (*launch.step.finished, *launch.step.preempted):
+            self.slots.pop(name, None)
+        if not launch.jobs:
+            return None
+        resumes = any(
+            j.work.tokens is not None and j.work.request in self.tables for j in launch.jobs
+        )
+        requests = tuple(self._request(job) for job in launch.jobs)
+        reached = {
+            "padding": any(request.is_padded for request in requests),
+            "preemption": resumes,
+            "shared prefix": any(j.work.tokens is not None and j.work.start for j in launch.jobs),
+            "several groups": len(self.layout.groups) > 1,
+            "rejected draft": any(r.rejected and not r.is_padded for r in requests),
+        }
+        return Recorded(
+            launch.step,
+            Batch(requests, self.layout.groups, padding=-len(requests) % 4),
+            [job.tenant.story.stamps for job in launch.jobs],
+            frozenset(name for name in SITUATIONS if reached[name]),
+        )
+
+    def _request(self, job: Job) -> Request:
+        work, name = job.work, job.work.request
+        if work.tokens is not None:
+            self.slots.pop(name, None)
+            self.slots[name] = min(set(range(len(self.slots) + 1)) - set(self.slots.values()))
+            self.computed[name], self.prefill_len[name] = work.start, len(work.tokens)
+            self.tables[name] = [[] for _ in self.layout.groups]
+        for table, blocks in zip(self.tables[name], work.blocks or (), strict=False):
+            table += blocks
+        start, tokens = self.computed[name], work.num_tokens - work.num_drafts
+        self.computed[name] = job.computed
+        past_prefill = start + tokens - self.prefill_len[name]
+        return Request(
+            self.slots[name],
+            start,
+            tokens,
+            left=max(-past_prefill, 0),
+            generated=max(past_prefill, 0),
+            drafts=work.num_drafts,
+            accepted=job.computed - start - tokens,
+            blocks=tuple(map(tuple, self.tables[name])),
+        )

@@ -1,0 +1,67 @@
+"""The gate's kernel lane: the tests of those kernels whose files a change touches."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.families import TESTS
+from pagedcheck.properties.campaign import Progress
+from pagedcheck.properties.kernel_runner import KernelRunner
+from pagedcheck.properties.kernel_search import EFFORT, KernelResult, run_kernel_tests
+from pagedcheck.properties.pool import Pool
+from pagedcheck.spec.finding import KernelFinding, Status
+
+FULL_EFFORT_TESTS = 10
+"""A change that touches more tests than this shares the same effort between them."""
+
+
+def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> list[KernelTest]:
+    def content(root: Path, name: str) -> bytes | None:
+        path = root / "vllm" / "v1" / name
+        return path.read_bytes() if path.is_file() else None
+
+    files = {name for test in TESTS.values() for name in test.files}
+    changed = {name for name in files if content(base, name) != content(head, name)}
+    return [
+        test
+        for test in TESTS.values()
+        if changed.intersection(test.files)
+        and (features is None or test.feature is None or test.feature in features)
+    ]
+
+
+def run_kernel_gate(
+    base: Pool, head: Pool, tests: list[KernelTest], seed: int, progress: Progress
+) -> tuple[KernelResult, list[KernelFinding]]:
+    """Head's results, and the findings of both sides. Each side runs the same cases."""
+    effort = max(min(FULL_EFFORT_TESTS / len(tests), 1), EFFORT["quick"])
+    before = run_kernel_tests(base, tests, effort, seed, progress)
+    after = run_kernel_tests(head, tests, effort, seed, progress)
+
+    findings = []
+    for found in after.findings:
+        symptom = found.violation.symptom
+        # An old fault must not hide a new one that looks the same, so each case is compared.
+        old = before.tallies[found.test].failing
+        failed_before = {f.case for failures in old.values() for f in failures}
+        failures = after.tallies[found.test].failing[symptom]
+        if symptom in old:
+            failures = [f for f in failures if f.case not in failed_before]
+        if not failures:
+            findings.append(_shrunk(head, found, "existing"))
+            continue
+        small = _shrunk(head, failures[0], "new")
+        # Shrinking may have slid into the old fault.
+        slid = base.submit(KernelRunner.finding, small.test, small.case).result()
+        findings.append(failures[0] if slid and slid.violation.symptom == symptom else small)
+    for found in before.findings:
+        now = after.tallies[found.test]
+        if found.violation.symptom not in now.failing and now.cases and not now.problem:
+            findings.append(_shrunk(base, found, "fixed"))
+    return after, findings
+
+
+def _shrunk(pool: Pool, finding: KernelFinding, status: Status) -> KernelFinding:
+    return replace(pool.submit(KernelRunner.shrink, finding).result(), status=status)
