@@ -114,6 +114,13 @@ def load(path: Path) -> AnyTrace:
         raise UsageError(f"{path}: {error}") from error
 
 
+def load_scenario(path: Path) -> Trace:
+    """For what has no use for a kernel trace."""
+    if isinstance(trace := load(path), KernelTrace):
+        raise UsageError(f"{path} is a kernel trace, and this needs a scenario trace.")
+    return trace
+
+
 def loads(data: bytes) -> AnyTrace:
     document = _parse(data)
     if not isinstance(document, dict) or "format" not in document:
