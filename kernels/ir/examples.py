@@ -1,0 +1,67 @@
+"""Records how each kernel of the suite is launched. It runs beside Triton's interpreter."""
+
+from contextlib import suppress
+from typing import Any
+
+import triton.language as tl
+from triton.runtime.jit import mangle_type
+
+from pagedcheck.kernels import launches
+from pagedcheck.kernels.differential import Mismatch
+from pagedcheck.kernels.examples import run_examples
+from pagedcheck.kernels.families import tables
+from pagedcheck.kernels.ir.contracts import CONTRACTS
+from pagedcheck.kernels.ir.signature import DataType, Signature
+from pagedcheck.kernels.rig import Rig
+from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.kernel_cases import Batch, Request, Write, Writes
+
+_ONE = (Request(slot=0),)
+_FOR_EACH_BODY: tuple[tuple[Any, Any], ...] = (
+    (tables.slot_mappings, Batch(_ONE)),
+    (tables.gather, Batch(_ONE)),
+    (tables.gather, Batch(_ONE, (CacheGroup("sliding-window", 4, 4),))),
+    (tables.staged_writes, Writes((Write(tensor=0, row=0, start=0, length=1),))),
+    (tables.staged_writes, Writes((Write(tensor=1, row=0, start=0, length=1),))),
+)
+
+
+def record(proofs_only: bool) -> list[Signature]:
+    """A kernel with a contract once for each body, and any other kernel once."""
+    signatures: dict[object, Signature] = {}
+
+    def note(launch: launches.Launch) -> None:
+        signature = _signature(launch)
+        key: object = (signature.module, signature.path)
+        for contract in CONTRACTS:
+            if contract.covers(signature):
+                key = (key, signature.constants.get(contract.switch))
+        signatures.setdefault(key, signature)
+
+    with launches.watching(note):
+        for run, case in _FOR_EACH_BODY:
+            with suppress(Mismatch):
+                run(case, Rig("cpu"))
+        if not proofs_only:
+            list(run_examples(1))
+    return list(signatures.values())
+
+
+def _signature(launch: launches.Launch) -> Signature:
+    """Integers are not specialized on their values, so the IR stands for all of them."""
+    function, types, constants = launch.function, {}, {}
+    for name, value in launch.arguments.items():
+        if value is None or "constexpr" in str(function.__annotations__.get(name)):
+            constants[name] = _plain(value)
+        else:
+            types[name] = mangle_type(value)
+    return Signature(function.__module__, function.__qualname__, types, constants, len(launch.grid))
+
+
+def _plain(constant: Any) -> Any:
+    if isinstance(constant, tl.constexpr):
+        return _plain(constant.value)
+    if isinstance(constant, tl.dtype):
+        return DataType(constant.name)
+    # One of vLLM's enumerations would make whoever unpickles it import vLLM.
+    return next((kind(constant) for kind in (bool, int) if isinstance(constant, kind)), constant)
