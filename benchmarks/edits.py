@@ -15,12 +15,13 @@ POOL = "core/block_pool.py"
 MANAGER = "core/kv_cache_manager.py"
 GROUPS = "core/single_type_kv_cache_manager.py"
 UTILS = "core/kv_cache_utils.py"
+_VICTIM = r"lambda r: \(r\.priority, r\.arrival_time\)"
 _RUNNING_LOOP = r"( +)(# First, schedule the RUNNING requests\.)"
 
 HARMLESS: dict[str, Edit] = {
-    "victim has most tokens": [
-        (SCHEDULER, r"lambda r: \(r\.priority, r\.arrival_time\)", "lambda r: (r.priority, r.arrival_time > 0, r.num_computed_tokens)"),
-    ],
+    # These two make an old bug, one that few episodes reach on 0.35.0, much easier to reach.
+    "victim is the oldest": [(SCHEDULER, _VICTIM, "lambda r: (r.priority, -r.arrival_time)")],
+    "victim has fewest tokens": [(SCHEDULER, _VICTIM, "lambda r: (r.priority, -r.num_computed_tokens)")],
     "newest request first": [
         (SCHEDULER, r"self\.waiting\.add_request\(request\)", "self.waiting.prepend_request(request)"),
     ],
@@ -80,6 +81,8 @@ FAULTS: dict[str, Edit] = {
     "state hit in its own step": [
         (GROUPS, r"return self\.block_pool\.num_gpu_blocks \+ 1", "pass"),
     ],
+    # It looks like a policy. But two requests can then preempt each other for ever.
+    "victim has most tokens": [(SCHEDULER, _VICTIM, "lambda r: (r.priority, r.num_computed_tokens)")],
     # These two break an invariant that 0.35.0 already breaks in other ways.
     "skipped lookup is dropped": [
         (SCHEDULER, r"step_skipped_waiting\.appendleft\(request_to_skip\)", "step_skipped_waiting.appendleft(request_to_skip) if not step_skipped_waiting else None"),

@@ -41,7 +41,7 @@ def draw_features(
         if name in allowed and choose.chance(percent):
             chosen.add(name)
     if required:  # These two would rule others out.
-        chosen = chosen - {"cross-attention", "partial-hits"} | set(required)
+        chosen = (chosen - {"cross-attention", "partial-hits"}) | set(required)
     connectors = [name for name in _CONNECTOR_FEATURES if name in chosen]
     if connectors:
         kept = choose.pick([name for name in connectors if name in required] or connectors)

@@ -61,6 +61,7 @@ def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
     config = replace(
         config,
         max_model_len=edge.max_model_len,
+        match_unit=config.match_unit and edge.block_size // 2,
         groups=tuple(
             replace(g, window=edge.window) if g.kind in windowed else g for g in config.groups
         ),

@@ -52,7 +52,8 @@ def explore(scope: Scope, backend: Backend, checks: Sequence[type[Check]] = ()) 
         fingerprints = Fingerprints(fresh(), fresh())
     except Unsupported as refusal:
         return Exploration(problem=str(refusal))
-    result, seen = Exploration(transitions=-1), set()
+    result = Exploration(transitions=-1)  # The first state is reached by none.
+    seen: set[tuple[bytes, int]] = set()
     findings: dict[Cause, Finding] = {}
     queue: deque[Events] = deque([()])
     while queue:

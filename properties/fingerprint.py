@@ -82,7 +82,8 @@ def _parts(item: Any) -> Iterator[object]:
         yield from (item.func, item.args, item.keywords)
     elif hasattr(item, "tobytes"):
         yield item.tobytes()
-    for name in (*getattr(item, "__dict__", ()), *_slots(type(item))):
+    kind: type = type(item)
+    for name in (*getattr(item, "__dict__", ()), *_slots(kind)):
         if name not in COUNTERS:
             yield getattr(item, name, None)
 

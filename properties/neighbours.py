@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices, SeededChoices
-from pagedcheck.properties.configs import make_room
+from pagedcheck.properties.configs import draw_config, draw_features, make_room
 from pagedcheck.properties.histories import History
+from pagedcheck.properties.shrink import MOVES
 from pagedcheck.spec.features import features_of, ingredients_of
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, text_token
 
-NEAR, FAR = range(400), range(400, 1800)
-"""Neighbours by number. The near ones are small edits; the far ones keep only the configuration."""
+NEAR, FAR, REMOTE = range(400), range(400, 1600), range(1600, 4800)
+"""Neighbours by number. The near ones are small edits, the far ones keep the configuration, and
+the remote ones little but the features.
+"""
 
 
 def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
@@ -20,15 +23,44 @@ def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
     ingredients = ingredients_of(scenario)
     for number in numbers:
         choose, near = SeededChoices(f"neighbour {number}"), scenario
-        for _ in range(choose.integer(1, 5)):
+        if number in REMOTE:
+            near = _simplified(choose, near) if number % 2 else _new_config(choose, near)
+        for _ in range(choose.integer(0 if number in REMOTE else 1, 5)):
             near = choose.pick(_MUTATIONS)(choose, near)
-        if number not in NEAR:
+        if number in FAR or (number % 4 == 1 and number in REMOTE):
             near = _new_history(choose, near)
         if "abort" not in ingredients:
             near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
         near = replace(near, config=make_room(near.config))
         if ingredients_of(near) <= ingredients and first_problem(near) is None:
             yield near
+
+
+def _simplified(choose: Choices, scenario: Scenario) -> Scenario:
+    """What head's policy needed to reach a bug, and so kept from shrinking, base may not need."""
+    for _ in range(choose.integer(1, 6)):
+        if candidates := list(choose.pick(MOVES)(scenario)):
+            simpler = choose.pick(candidates)
+            if simpler.config.max_model_len >= 2:
+                simpler = replace(simpler, config=make_room(simpler.config))
+                scenario = scenario if first_problem(simpler) else simpler
+    return scenario
+
+
+def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
+    """Most of the features, at sizes so small that a short history runs into every limit."""
+    percent = choose.pick((90, 70))
+    kept = [name for name in features_of(scenario) if choose.chance(percent)]
+    features = draw_features(choose, kept, required=kept)
+    size = 0 if "partial-hits" in features else choose.pick((2, 2, 3, 4))
+    config = draw_config(choose, features, size, scenario.config.drafter)
+    config = replace(
+        config,
+        max_model_len=config.groups[0].block_size * choose.integer(3, 6) + choose.integer(-1, 1),
+        **{name: replace(node, num_blocks=0) for name, node in config.nodes.items()},
+    )
+    events = History(config, features).draw_events(choose)
+    return Scenario(config, events[: 10 * len(config.nodes)])
 
 
 def _new_history(choose: Choices, scenario: Scenario) -> Scenario:

@@ -1,6 +1,6 @@
 """Shrinks a failing scenario by moves that know the domain."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from itertools import pairwise
 from typing import get_args
 
@@ -40,7 +40,7 @@ def shrink(
 
     while True:
         before = scenario
-        for move in _MOVES:
+        for move in MOVES:
             # After a success, go on from the same place instead of retrying what just failed.
             position = 0
             while step := improve(move, scenario, position):
@@ -206,7 +206,39 @@ def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
         yield _without(scenario, range(length, longest))
 
 
-def _without(scenario: Scenario, positions: range) -> Scenario:
+def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
+    """From production sizes: cut the middle out of each block, keeping all that is near an edge."""
+    config = scenario.config
+    unit = config.match_unit or min(group.block_size for group in config.groups)
+    for kept in (n for n in dict.fromkeys((4, 8, unit // 4 * 2)) if 4 <= n < unit > 8):
+        middle = range(kept // 2, unit - kept // 2)
+
+        def scaled(tokens: int, middle: range = middle) -> int:
+            blocks, rest = divmod(tokens, unit)
+            return tokens - blocks * len(middle) - len(range(middle.start, min(rest, middle.stop)))
+
+        nodes = {
+            name: replace(
+                node,
+                token_budget=scaled(node.token_budget),
+                long_prefill_threshold=scaled(node.long_prefill_threshold),
+                retention_interval=node.retention_interval and scaled(node.retention_interval),
+            )
+            for name, node in config.nodes.items()
+        }
+        yield _with_config(
+            _without(scenario, {p for p in range(config.max_model_len) if p % unit in middle}),
+            groups=tuple(
+                replace(group, block_size=scaled(group.block_size), window=scaled(group.window))
+                for group in config.groups
+            ),
+            max_model_len=scaled(config.max_model_len),
+            match_unit=scaled(config.match_unit),
+            **nodes,
+        )
+
+
+def _without(scenario: Scenario, positions: Container[int]) -> Scenario:
     def cut(arrive: Arrive) -> Arrive:
         kept = [(p, token) for p, token in enumerate(arrive.prompt) if p not in positions]
         prompt = tuple(text_token(i) if t == text_token(p) else t for i, (p, t) in enumerate(kept))
@@ -256,7 +288,8 @@ def _rename(scenario: Scenario) -> Scenario:
     return _with_events(scenario, rename)
 
 
-_MOVES: tuple[Move, ...] = (
+MOVES: tuple[Move, ...] = (
+    _hollow_blocks,
     _drop_events,
     _drop_features,
     _merge_ticks,

@@ -1,0 +1,157 @@
+"""Labels what a comparison found: new, existing or fixed.
+
+A violation that both trees show is an old bug. One that only one tree shows is shrunk for as long
+as the trees disagree on it, and the other tree is then searched near that trace, because a
+harmless change of policy can move an old bug to another history.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from pagedcheck.properties.causes import Causes
+from pagedcheck.properties.comparison import Comparison
+from pagedcheck.properties.known import Known, still_open
+from pagedcheck.properties.neighbours import NEAR, REMOTE
+from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.runner import HANG, Runner, Witness, tries_for
+from pagedcheck.properties.shrink import shrink
+from pagedcheck.spec.finding import Finding, Status
+from pagedcheck.spec.scenario import Scenario
+
+ENOUGH_WITNESSES = 3
+PLENTY_OF_WITNESSES = 25
+NEIGHBOURS_A_TASK = 100
+OLD_BUG_TRIES = 200
+"""Shrinking tries for a bug that is not the change's. Enough to shed most events and features."""
+
+
+class Labeller:
+    def __init__(self, comparison: Comparison) -> None:
+        self.seen = comparison
+        self.base, self.head = base, head = comparison.base, comparison.head
+        self.threads = ThreadPoolExecutor(2 * head.jobs)
+        self.suspects = self._judged_by(lambda w: self._one_sided(w, head, base, "new"))
+        self.gone = self._judged_by(lambda w: self._one_sided(w, base, head, "fixed"))
+        self.shared = self._judged_by(self._shared)
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+
+    @cached_property
+    def _known_on_base(self) -> list[Known]:
+        return still_open(self.base, self.seen.search.known)
+
+    def _judged_by(self, judge: Callable[[Witness], Finding | None]) -> Causes:
+        """A judge talks to both servers, so it runs in a thread here and not in a worker."""
+        return Causes(lambda witness: self.threads.submit(judge, witness))
+
+    def has_new(self) -> bool:
+        self.suspects.add(self.seen.on_head[self.suspects.num_witnesses :])
+        self.suspects.finish()
+        return any(finding.status == "new" for finding in self.suspects.findings)
+
+    def label(self) -> None:
+        # The old bugs first: most one-sided witnesses turn out to be one of them.
+        self.seen.progress("Shrinking what both trees break", 0.8)
+        self.shared.add(self.seen.on_both)
+        self.shared.finish()
+        old = [finding.cause for finding in self.shared.findings if finding.status == "existing"]
+        old += [known.finding.cause for known in self._known_on_base]
+
+        def may_be_another(witness: Witness) -> bool:
+            # A new bug with an old one's symptom also shows in episodes that lack its features.
+            return not (self.seen.decisions_differ and any(c.explains(witness.cause) for c in old))
+
+        self.seen.progress("Shrinking what one tree breaks", 0.9)
+        self.suspects.add(filter(may_be_another, self.seen.on_head[self.suspects.num_witnesses :]))
+        self.gone.add(filter(may_be_another, self.seen.on_base))
+        self.suspects.finish()
+        self.gone.finish()
+
+    def _shared(self, witness: Witness) -> Finding | None:
+        scenario, symptom = self.seen.scenario(witness), witness.cause.symptom
+        # Shrunk on base, since on head it could slip into a new bug with the same symptom.
+        finding = self.base.submit(Runner.shrink, scenario, symptom, OLD_BUG_TRIES).result()
+        if finding and (
+            seen := self.head.submit(Runner.violation, finding.scenario, symptom).result()
+        ):
+            return Finding(finding.scenario, seen, "existing")
+        finding = self.head.submit(Runner.shrink, scenario, symptom).result()
+        return finding and replace(finding, status=self._status(finding, self.base, "new"))
+
+    def _one_sided(
+        self, witness: Witness, here: Pool, there: Pool, status: Status
+    ) -> Finding | None:
+        scenario, symptom = self.seen.scenario(witness), witness.cause.symptom
+
+        def only_here(candidate: Scenario) -> bool:
+            fails = here.submit(Runner.violation, candidate, symptom, True).result()
+            return fails is not None and not _breaks(there, candidate, symptom[0])
+
+        for candidate in (shrink(scenario, only_here, tries_for(symptom)), scenario):
+            if violation := here.submit(Runner.violation, candidate, symptom).result():
+                finding = Finding(candidate, violation)
+                return replace(finding, status=self._status(finding, there, status))
+        return None
+
+    def _status(self, finding: Finding, there: Pool, if_absent: Status) -> Status:
+        if _breaks(there, finding.scenario, finding.violation.invariant):
+            return "existing"
+        # A change that alters no decision in any clean episode can't have moved a bug.
+        witnesses = self.seen.on_head if if_absent == "new" else self.seen.on_base
+        count = sum(finding.cause.explains(witness.cause) for witness in witnesses)
+        if not self.seen.decisions_differ and count >= ENOUGH_WITNESSES:
+            return if_absent
+        # An old bug may be rare enough to hide from the near ones. Only "new" is worth the wait.
+        end = REMOTE.stop if if_absent == "new" and count < PLENTY_OF_WITNESSES else NEAR.stop
+        for first in range(0, end, 2 * NEIGHBOURS_A_TASK):
+            halves = (first, first + NEIGHBOURS_A_TASK)
+            tasks = [
+                there.submit(Runner.search_near, finding, range(n, n + NEIGHBOURS_A_TASK))
+                for n in halves
+            ]
+            if any(task.result() for task in tasks):
+                return "existing"
+        return if_absent
+
+    def findings(self) -> list[Finding]:
+        # An existing bug that only base's episodes met has no trace that fails on head.
+        fixed = [finding for finding in self.gone.findings if finding.status == "fixed"]
+        candidates = sorted(
+            self._excuse_known(self.shared.findings + self.suspects.findings) + fixed,
+            key=lambda finding: (len(finding.cause.ingredients), len(finding.scenario.events)),
+        )
+        kept: list[Finding] = []
+        for finding in candidates:
+            if not any(
+                f.status == finding.status and f.cause.explains(finding.cause) for f in kept
+            ):
+                kept.append(finding)
+        return sorted(kept, key=lambda finding: finding.violation.symptom)
+
+    def _excuse_known(self, findings: list[Finding]) -> list[Finding]:
+        """A known trace that head fails and base passes says that this new defect is accepted."""
+        old = {(known.path, known.finding.violation.invariant) for known in self._known_on_base}
+        accepted = [
+            known.finding.cause
+            for known in still_open(self.head, self.seen.search.known)
+            if (known.path, known.finding.violation.invariant) not in old
+        ]
+        return [
+            replace(finding, status="known")
+            if finding.status == "new" and any(cause.explains(finding.cause) for cause in accepted)
+            else finding
+            for finding in findings
+        ]
+
+    @property
+    def problem(self) -> str | None:
+        return self.suspects.problem or self.gone.problem or self.shared.problem
+
+
+def _breaks(pool: Pool, scenario: Scenario, invariant: str) -> bool:
+    violations = pool.submit(Runner.violations, scenario, invariant == HANG).result()
+    return any(violation.invariant == invariant for violation in violations)
