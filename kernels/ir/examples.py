@@ -1,28 +1,26 @@
 """Records how each kernel of the suite is launched. It runs beside Triton's interpreter."""
 
-from contextlib import suppress
 from typing import Any
 
 import triton.language as tl
 from triton.runtime.jit import mangle_type
 
 from pagedcheck.kernels import launches
-from pagedcheck.kernels.differential import Mismatch
-from pagedcheck.kernels.examples import run_examples
-from pagedcheck.kernels.families import tables
+from pagedcheck.kernels.examples import absence, draw
+from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.ir.contracts import CONTRACTS
 from pagedcheck.kernels.ir.signature import DataType, Signature
-from pagedcheck.kernels.rig import Rig
+from pagedcheck.kernels.judge import judge
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import Batch, Request, Write, Writes
+from pagedcheck.spec.kernel_cases import AnyCase, Batch, Request, Write, Writes
 
 _ONE = (Request(slot=0),)
-_FOR_EACH_BODY: tuple[tuple[Any, Any], ...] = (
-    (tables.slot_mappings, Batch(_ONE)),
-    (tables.gather, Batch(_ONE)),
-    (tables.gather, Batch(_ONE, (CacheGroup("sliding-window", 4, 4),))),
-    (tables.staged_writes, Writes((Write(tensor=0, row=0, start=0, length=1),))),
-    (tables.staged_writes, Writes((Write(tensor=1, row=0, start=0, length=1),))),
+_FOR_EACH_BODY: tuple[tuple[str, AnyCase], ...] = (
+    ("slot-mappings", Batch(_ONE)),
+    ("gather-tables", Batch(_ONE)),
+    ("gather-tables", Batch(_ONE, (CacheGroup("sliding-window", 4, 4),))),
+    ("staged-writes", Writes((Write(tensor=0, row=0, start=0, length=1),))),
+    ("staged-writes", Writes((Write(tensor=1, row=0, start=0, length=1),))),
 )
 
 
@@ -39,11 +37,11 @@ def record(proofs_only: bool) -> list[Signature]:
         signatures.setdefault(key, signature)
 
     with launches.watching(note):
-        for run, case in _FOR_EACH_BODY:
-            with suppress(Mismatch):
-                run(case, Rig("cpu"))
-        if not proofs_only:
-            list(run_examples(1))
+        for name, case in _FOR_EACH_BODY:
+            judge(TESTS[name], case, "cpu")
+        for test in () if proofs_only else TESTS.values():
+            if not (test.is_composite or isinstance(test.cases, tuple) or absence(test)):
+                judge(test, draw(test.cases, 1, test.name)[0], "cpu")
     return list(signatures.values())
 
 

@@ -1,6 +1,7 @@
 """vLLM's GPU worker and model runner, on a CPU, with random weights."""
 
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -23,7 +24,13 @@ class CpuWorker(gpu_worker.Worker):  # type: ignore[misc]
         gpu_worker.init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
-        self._init_workspace_and_model_runner()
+        if hasattr(self, "_init_workspace_and_model_runner"):
+            self._init_workspace_and_model_runner()
+        else:  # Older releases do this inside the part that needs a GPU.
+            gpu_worker.init_workspace_manager(self.device, 1)
+            module = "gpu.model_runner" if self.use_v2_model_runner else "gpu_model_runner"
+            runner = import_module(f"vllm.v1.worker.{module}").GPUModelRunner
+            self.model_runner = runner(self.vllm_config, self.device)
 
     def _maybe_get_memory_pool_context(self, tag: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -37,6 +44,12 @@ class CpuWorker(gpu_worker.Worker):  # type: ignore[misc]
         self.get_model().register_forward_hook(_choose_tokens, with_kwargs=True)
         if getattr(self.speculative_config, "use_multi_module_mtp", bool)():
             _allow_every_module(self.get_draft_model())
+
+    def get_draft_model(self) -> Any:
+        """Older workers have no such method. V1 calls its speculator a drafter."""
+        runner = self.model_runner
+        drafter = getattr(runner, "speculator", None) or getattr(runner, "drafter", None)
+        return getattr(drafter, "model", None)
 
     def determine_available_memory(self) -> int:
         return 1 << 30  # Any amount will do: the number of blocks is given.

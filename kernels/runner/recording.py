@@ -99,7 +99,9 @@ class Recorder:
             self.steps[-1].changed = changed_blocks(before, self.kv_bytes())
 
     def _scheduled(self, output: Any) -> None:
-        self.steps.append(RealStep(copy.deepcopy(output)))
+        requests = self.core.scheduler.requests
+        known = {name: list(request.all_token_ids) for name, request in requests.items()}
+        self.steps.append(RealStep(copy.deepcopy(output), known))
 
     def _retiring(self, _: Any, result: Any) -> None:
         sampled = zip(result.req_ids, result.sampled_token_ids or (), strict=False)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -26,7 +27,10 @@ class Replay(NamedTuple):
 
 def replay(scenario: Scenario, real: list[RealStep], backend: VllmBackend) -> Replay:
     engine = backend.build(Layout(scenario.config, "main"), None)
-    asked = [engine.translate(step.output) for step in real]
+    asked = []
+    for step in real:
+        engine.requests = {n: SimpleNamespace(all_token_ids=ids) for n, ids in step.known.items()}
+        asked.append(engine.translate(step.output))
     steps: list[SimulatedStep] = []
 
     class Tap(_Tap):

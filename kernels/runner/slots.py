@@ -1,6 +1,7 @@
 """Compares what the real model runner writes with what the simulated worker writes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import fields
 
@@ -14,27 +15,29 @@ from pagedcheck.kernels.runner.scenarios import Case
 from pagedcheck.kernels.runner.writes import RealStep, SimulatedStep, Slot, Source
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.engine import Step
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported
+
+T = TypeVar("T")
 
 
 def check(cases: Sequence[Case]) -> list[Checked]:
+    cases = [case._replace(name=f"runner slots: {case.name}") for case in cases]
     # The adapter replaces vLLM's model classes with stand-ins, so every real run comes first.
-    runs = [_attempt(case) for case in cases]
+    runs = [_attempt(case, record, case.scenario) for case in cases]
     backend = VllmBackend()
-    checks = []
-    for case, run in zip(cases, runs, strict=True):
-        named = case._replace(name=f"runner slots: {case.name}")
-        if isinstance(run, Exception):
-            checks.append(Checked(named.name, "not-checked", str(cannot_follow(run))))
-        else:
-            checks.append(compare(named, run, backend))
-    return checks
+    return [
+        run if isinstance(run, Checked) else _attempt(case, compare, case, run, backend)
+        for case, run in zip(cases, runs, strict=True)
+    ]
 
 
-def _attempt(case: Case) -> list[RealStep] | Exception:
+def _attempt(case: Case, function: Callable[..., T], *arguments: object) -> T | Checked:
     try:
-        return record(case.scenario)
+        return function(*arguments)
+    except (CouldNotCheck, Unsupported) as error:
+        return Checked(case.name, "not-checked", str(error))
     except Exception as error:
-        return error
+        return Checked(case.name, "not-checked", str(cannot_follow(error)))
 
 
 def compare(case: Case, real: list[RealStep], backend: VllmBackend) -> Checked:
@@ -71,7 +74,10 @@ def _differences(real: list[RealStep], simulated: Replay) -> Iterator[str]:
             *_in_slots(theirs, ours, held),
             *_in_blocks(theirs, ours),
         ):
-            yield f"Step {number}: {difference}"
+            shares = (
+                f"{w.request}: rows {w.num_tokens}, drafts {w.num_drafts}" for w in asked.work
+            )
+            yield f"Step {number} ({'; '.join(shares)}): {difference}"
 
 
 def _in_step(theirs: Step, ours: Step) -> Iterator[str]:

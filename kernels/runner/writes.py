@@ -29,6 +29,8 @@ class Source(NamedTuple):
 class RealStep(Struct):
     output: Any
     """vLLM's `SchedulerOutput`."""
+    known: dict[str, list[int]]
+    """Each request's tokens at the time. Older releases leave those of a resumed one unsaid."""
     slots: dict[Slot, Source | None] = {}
     """What the KV write kernel was launched on. None: it ran outside a model's forward pass."""
     changed: set[int] = set()
