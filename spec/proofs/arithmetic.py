@@ -12,6 +12,7 @@ from pagedcheck.spec.proofs.logic import (
     assume,
     covers_exactly,
     implies,
+    negate,
 )
 from pagedcheck.spec.proofs.theorem import Theorem, collects
 
@@ -77,13 +78,14 @@ def _(known: Positive, local: Natural, claim: Natural, is_async: bool) -> bool:
 @theorem("load.prefill-sends-no-guess")
 def _(prompt_len: Positive, lookahead: Natural, recurrent: bool, position: Natural) -> bool:
     """What the decode node keeps of a prefill rests on prompt tokens alone, and a recurrent state
-    arrives just where it resumes (C8).
+    arrives just where it resumes. Nothing is held back without one of these reasons (C8).
     """
     stop = rules.prefill_stop(prompt_len, lookahead, recurrent)
     kept = rules.computed_after_load(stop, prompt_len)
     return all_of(
         implies(position < kept, position + lookahead < prompt_len),
         implies(recurrent, kept == stop),
+        implies(negate(recurrent) & (lookahead <= 1), stop == prompt_len),
         all_of(stop >= 0, stop <= prompt_len, stop >= prompt_len - max(lookahead, 1)),
     )
 

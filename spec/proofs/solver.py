@@ -21,12 +21,12 @@ class Answer(NamedTuple):
 def solve(
     constraints: Iterable[z3.BoolRef],
     variables: Mapping[str, z3.ExprRef] = {},
-    limit: int = RESOURCE_LIMIT,
+    limit: int | None = None,
 ) -> Answer:
     # Z3's heuristics go by the order in which terms were made, so no context is used twice.
     context = z3.Context()
     solver = z3.SimpleSolver(context)
-    solver.set(rlimit=limit)
+    solver.set(rlimit=limit or RESOURCE_LIMIT)
     formula = z3.And(*constraints, z3.BoolVal(True))
     solver.add(z3.And(formula, *lemmas.for_terms_of(formula)).translate(context))
     status = solver.check()
