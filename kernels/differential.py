@@ -39,7 +39,7 @@ class KernelTest:
     feature: str | None = None
     """The scheduler feature that its kernels serve, if they serve just one."""
     is_composite: bool = False
-    """It checks kernels working together, each of which has a test of its own."""
+    """It checks kernels together, or the code around them. Each has a test of its own too."""
     is_optional: bool = False
     """It checks a mode that vLLM leaves off by default, and runs only in the full profile."""
 

@@ -1,6 +1,8 @@
 """The gate's kernel lane: the tests of those kernels whose files a change touches."""
 
+import re
 from collections.abc import Collection
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,17 +20,23 @@ FULL_EFFORT_TESTS = 10
 
 
 def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> list[KernelTest]:
-    def content(root: Path, name: str) -> bytes | None:
-        path = root / "vllm" / "v1" / name
-        return path.read_bytes() if path.is_file() else None
+    @cache
+    def source(root: Path, name: str) -> bytes:
+        path = root / "vllm" / name
+        return path.read_bytes() if path.is_file() else b""
 
-    files = {name for test in TESTS.values() for name in test.files}
-    changed = {name for name in files if content(base, name) != content(head, name)}
+    def is_touched(name: str) -> bool:
+        """A kernel also changes with the device functions that its file imports."""
+        modules = re.findall(rb"^from vllm\.([\w.]+) import", source(head, name), re.MULTILINE)
+        imported = [module.decode().replace(".", "/") + ".py" for module in modules]
+        files = [name, *(file for file in imported if b"@triton.jit" in source(head, file))]
+        return any(source(base, file) != source(head, file) for file in files)
+
     return [
         test
         for test in TESTS.values()
-        if changed.intersection(test.files)
-        and (features is None or test.feature is None or test.feature in features)
+        if (features is None or test.feature is None or test.feature in features)
+        and any(is_touched(f"v1/{name}") for name in test.files)
     ]
 
 

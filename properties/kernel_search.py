@@ -80,8 +80,9 @@ def run_kernel_tests(
     for done, (job, future) in enumerate(zip(jobs, futures, strict=True)):
         progress(f"Comparing kernels, {job.test}", done / len(jobs))
         result.tallies.setdefault(job.test, Tally()).add(future.result())
-    for tally in result.tallies.values():
-        if not (tally.launched or tally.absence or tally.problem or tally.failing):
+    for name, tally in result.tallies.items():
+        explained = tally.absence or tally.problem or tally.failing or TESTS[name].is_composite
+        if not (tally.launched or explained):
             tally.problem = "it launched no Triton kernel"
     return result
 

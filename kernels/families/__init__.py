@@ -13,6 +13,7 @@ from pagedcheck.kernels.families import (
     inputs,
     mamba,
     penalties,
+    placeholders,
     rejection,
     serving,
     tables,
@@ -30,6 +31,7 @@ _FAMILIES = (
     rejection,
     eagle,
     eagle_v1,
+    placeholders,
     distribution,
     serving,
 )

@@ -14,10 +14,7 @@ from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.kernel_cases import Attention
 
 WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
-READ_FILES = (
-    "attention/ops/triton_unified_attention.py",
-    "attention/ops/triton_attention_helpers.py",
-)
+READ_FILES = ("attention/ops/triton_unified_attention.py",)
 TABLE_ALIGNMENT = 128
 """In tokens. Attention reads the table entries of a whole tile, so vLLM pads its tables."""
 

@@ -1,9 +1,19 @@
 """The EAGLE kernels of the V1 model runner."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Buffers, KernelTest, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.differential import (
+    Buffers,
+    KernelTest,
+    expect,
+    expect_no_placeholder,
+    ints,
+    junk,
+)
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import PAD_SLOT, VOCABULARY, Step, stacked
 from pagedcheck.spec import rules
@@ -11,33 +21,43 @@ from pagedcheck.spec.kernel_cases import Batch
 
 
 def next_token(batch: Batch, rig: Rig) -> None:
-    """The last token that the sampler emitted, or else the fallback. Never a placeholder (B5)."""
-    step = Step(batch)
-    count, width = step.num_requests, 1 + step.max_drafts
-    want = Buffers(
-        rig,
-        sampled_token_ids_ptr=step.sampled_tokens(),
-        # A row without a token is either marked, or full of placeholders.
-        discard_request_mask_ptr=step.random.random(count) < 0.25,
-        backup_next_token_ids_ptr=step.some_tokens(count),
-        next_token_ids_ptr=junk(count),
-        valid_sampled_tokens_count_ptr=junk(count),
-    )
-    find("spec_decode.utils:eagle_prepare_next_token_padded_kernel")[(count,)](
-        **want.tensors,
-        vocab_size=VOCABULARY,
-        num_sampled_tokens_per_req=width,
-        num_reqs=count,
-        stride_sampled_token_ids=width,
-        BLOCK_SIZE_TOKENS=1 << (width - 1).bit_length(),
-    )
-    expect_no_placeholder("the drafter's next token", want.tensors["next_token_ids_ptr"])
+    """The last token that the sampler emitted, or else the fallback: the last one known. It is
+    never a placeholder, nor read from a padded position (B5).
+    """
+    step, token_at = Step(batch), find("worker.gpu_input_batch:CachedRequestState.get_token_id")
+    count, sampled = step.num_requests, step.sampled_tokens()
+    # A row without a token is either marked, or full of placeholders.
+    discarded = step.random.random(count) < 0.25
+    requests, expected = {}, []
     for number, request, _, _ in step:
-        valid = 0 if want.discard_request_mask_ptr[number] else request.sampled
-        choices = [want.backup_next_token_ids_ptr[number], *want.sampled_token_ids_ptr[number]]
-        want.next_token_ids_ptr[number] = choices[valid]
-        want.valid_sampled_tokens_count_ptr[number] = valid
-    want.compare()
+        known = step.all_token_ids[request.slot, : request.known].tolist()
+        state = SimpleNamespace(
+            num_prompt_tokens=request.prefill_len,
+            prompt_token_ids=known[: request.prefill_len],
+            output_token_ids=known[request.prefill_len :],
+        )
+        requests[number] = SimpleNamespace(get_token_id=partial(token_at, state))
+        valid = 0 if discarded[number] else request.sampled
+        expected.append(([known[-1], *sampled[number]][valid], valid))
+    fallbacks = find("utils:CpuGpuBuffer")(
+        count, dtype=rig.torch.int32, device=rig.device, pin_memory=False
+    )
+    proposer = find("spec_decode.llm_base_proposer:SpecDecodeBaseProposer")
+    tokens, counts = proposer.prepare_next_token_ids_padded(
+        SimpleNamespace(backup_next_token_ids=fallbacks),
+        sampled_token_ids=rig.tensor(sampled),
+        requests=requests,
+        gpu_input_batch=SimpleNamespace(
+            num_reqs=count,
+            req_ids=list(requests),
+            num_tokens_no_spec=step.each(lambda request: request.known),
+            vocab_size=VOCABULARY,
+        ),
+        discard_request_mask=rig.tensor(discarded),
+    )
+    expect_no_placeholder("the drafter's next token", tokens)
+    expect("next tokens", tokens, ints(expected)[:, 0])
+    expect("valid counts", counts, ints(expected)[:, 1])
 
 
 def sample_rows(batch: Batch, rig: Rig) -> None:
@@ -89,9 +109,9 @@ TESTS = tuple(
         name,
         run,
         Batch,
-        ("spec_decode/utils.py",),
+        ("spec_decode/utils.py", "spec_decode/llm_base_proposer.py"),
         strategies.batches(max_groups=1),
-        only_with="worker.block_table:BlockTable",
+        only_with="spec_decode.llm_base_proposer:SpecDecodeBaseProposer",
         feature="spec",
     )
     for name, run in (

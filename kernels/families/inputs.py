@@ -7,12 +7,11 @@ from pagedcheck.kernels.differential import (
     Buffers,
     KernelTest,
     expect,
-    expect_no_placeholder,
     junk,
 )
 from pagedcheck.kernels.rig import Rig, find, takes
-from pagedcheck.kernels.step import VOCABULARY, Step, padded
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, Batch
+from pagedcheck.kernels.step import Step, padded
+from pagedcheck.spec.kernel_cases import Batch
 
 FILES = ("worker/gpu/input_batch.py",)
 
@@ -115,52 +114,6 @@ def gather_drafts(batch: Batch, rig: Rig) -> None:
     expect("positions", where, step.positions[step.logits_indices])
 
 
-def padded_input_ids(batch: Batch, rig: Rig) -> None:
-    """No placeholder reaches the embedding (B5), whatever a slot's last tenant left behind."""
-    step = Step(batch)
-    state = find("worker.gpu.states:RequestState")(
-        max_num_reqs=step.num_slots,
-        max_model_len=step.max_model_len,
-        max_num_batched_tokens=step.num_tokens,
-        num_speculative_steps=step.max_drafts,
-        vocab_size=VOCABULARY,
-        device=rig.device,
-    )
-    state.draft_tokens.fill_(PLACEHOLDER)
-    state.free_indices[:] = reversed(step.idx_mapping.tolist())
-    for request in step.requests:
-        prompt = step.all_token_ids[request.slot, : request.prefill_len].tolist()
-        state.add_request(
-            req_id=str(request.slot),
-            prompt_len=len(prompt),
-            all_token_ids=prompt,
-            num_computed_tokens=request.computed,
-            max_tokens=step.max_model_len,
-        )
-    state.apply_staged_writes()
-    shared = {
-        "input_ids": rig.tensor(junk(step.num_tokens)),
-        "idx_mapping": rig.tensor(step.idx_mapping),
-        "query_start_loc": rig.tensor(step.query_start_loc),
-        "prefill_len": state.prefill_len.gpu,
-    }
-    find("worker.gpu.input_batch:prepare_prefill_inputs")(
-        **shared,
-        next_prefill_tokens=state.next_prefill_tokens,
-        all_token_ids=state.all_token_ids.gpu,
-        num_computed_tokens=state.num_computed_tokens.gpu,
-    )
-    find("worker.gpu.input_batch:combine_sampled_and_draft_tokens")(
-        **shared,
-        last_sampled_tokens=state.last_sampled_tokens,
-        seq_lens=rig.tensor(step.seq_lens),
-        draft_tokens=state.draft_tokens,
-        cu_num_logits=rig.tensor(step.cu_num_logits),
-        num_logits=step.num_logits,
-    )
-    expect_no_placeholder("the input ids", shared["input_ids"])
-
-
 _BATCHES = strategies.batches(max_groups=1)
 TESTS = (
     KernelTest("prefill-inputs", prefill_inputs, Batch, FILES, _BATCHES),
@@ -175,15 +128,5 @@ TESTS = (
         _BATCHES,
         only_with="worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled",
         feature="spec",
-    ),
-    KernelTest(
-        "padded-input-ids",
-        padded_input_ids,
-        Batch,
-        (*FILES, "worker/gpu/states.py", "worker/gpu/buffer_utils.py"),
-        _BATCHES,
-        examples=30,
-        feature="spec",
-        is_composite=True,
     ),
 )

@@ -13,8 +13,21 @@ FILES = ("worker/gpu/sample/penalties.py",)
 _WORDS = rules.blocks_for(VOCABULARY, 32)
 
 
-def _counts(tokens: Array) -> Array:
+def counts_of(tokens: Array) -> Array:
     return np.bincount(tokens[tokens >= 0], minlength=VOCABULARY).astype(np.int32)
+
+
+def penalise(
+    logits: Array,
+    in_prompt: Array,
+    counts: Array,
+    repetition: float,
+    frequency: float,
+    presence: float,
+) -> None:
+    scale = np.where(in_prompt | (counts > 0), repetition, 1)
+    logits *= np.where(logits > 0, 1 / scale, scale)
+    logits -= frequency * counts + presence * (counts > 0)
 
 
 def _packed(mask: Array) -> Array:
@@ -39,8 +52,8 @@ def token_counts(batch: Batch, rig: Rig) -> None:
     find("worker.gpu.sample.penalties:bincount")(**want.tensors, max_prefill_len=longest)
     for request in step.requests:
         known = step.all_token_ids[request.slot, : request.known]
-        want.prompt_bin_mask[request.slot] = _packed(_counts(known[: request.prefill_len]) > 0)
-        want.output_bin_counts[request.slot] = _counts(known[request.prefill_len :])
+        want.prompt_bin_mask[request.slot] = _packed(counts_of(known[: request.prefill_len]) > 0)
+        want.output_bin_counts[request.slot] = counts_of(known[request.prefill_len :])
     want.compare()
 
 
@@ -65,11 +78,9 @@ def penalties(batch: Batch, rig: Rig) -> None:
     for _, request, _, rows in step:
         slot, drafts = request.slot, want.token_ids[rows][1:]
         for place, logits in enumerate(want.logits[rows]):
-            counts = want.output_bin_counts[slot] + _counts(drafts[:place])
-            scale = np.where(in_prompt[slot] | (counts > 0), want.repetition_penalty[slot], 1)
-            logits *= np.where(logits > 0, 1 / scale, scale)
-            logits -= want.frequency_penalty[slot] * counts
-            logits -= want.presence_penalty[slot] * (counts > 0)
+            counts = want.output_bin_counts[slot] + counts_of(drafts[:place])
+            strengths = want.repetition_penalty, want.frequency_penalty, want.presence_penalty
+            penalise(logits, in_prompt[slot], counts, *(each[slot] for each in strengths))
     want.compare(logits=TOLERANCES["float32"])
 
 

@@ -14,11 +14,7 @@ from pagedcheck.spec.kernel_cases import PLACEHOLDER
 V1_FILES = ("sample/rejection_sampler.py",)
 V1_MARKER = "sample.rejection_sampler:rejection_sample"
 BLOCK_MARKER = "worker.gpu.spec_decode.rejection_sampler_utils:_compute_cumulative_log_p_kernel"
-V2_FILES = (
-    "worker/gpu/spec_decode/rejection_sampler_utils.py",
-    "worker/gpu/spec_decode/draft_logits.py",
-    "worker/gpu/sample/gumbel.py",
-)
+V2_FILES = ("worker/gpu/spec_decode/rejection_sampler_utils.py",)
 
 
 class Question(NamedTuple):

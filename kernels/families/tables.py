@@ -12,7 +12,7 @@ from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.kernel_cases import Batch, Writes
 
-FILES = ("worker/gpu/block_table.py", "worker/gpu/buffer_utils.py")
+FILES = ("worker/gpu/block_table.py",)
 
 
 def staged_writes(case: Writes, rig: Rig) -> None:
@@ -149,7 +149,9 @@ def v1_slot_mapping(batch: Batch, rig: Rig) -> None:
 
 
 TESTS = (
-    KernelTest("staged-writes", staged_writes, Writes, FILES[1:], strategies.writes()),
+    KernelTest(
+        "staged-writes", staged_writes, Writes, ("worker/gpu/buffer_utils.py",), strategies.writes()
+    ),
     KernelTest("gather-tables", gather, Batch, FILES, strategies.batches()),
     KernelTest("slot-mappings", slot_mappings, Batch, FILES, strategies.batches()),
     KernelTest(
