@@ -1,4 +1,7 @@
-"""What each command does, apart from reading its arguments. The pytest helpers use these too."""
+"""What each command does, apart from reading its arguments. The pytest helpers use these too.
+
+`kernel_actions` is imported only where it is needed: NumPy and Hypothesis would slow every start.
+"""
 
 import re
 import tempfile
@@ -11,7 +14,6 @@ from pagedcheck.adapters.loader import require_extra
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
-from pagedcheck.cli import kernel_actions
 from pagedcheck.cli.report import AnyItem, Item, Report, save
 from pagedcheck.properties.campaign import Progress, Search, run_campaign
 from pagedcheck.properties.gate import run_gate
@@ -90,6 +92,9 @@ def gate(
     progress: Progress,
     known_kernels: Mapping[Path, KernelTrace] = {},
 ) -> Report:
+    from pagedcheck.cli import kernel_actions
+
+    kernel_actions.validate(known_kernels)
     report = gate_scheduler(base, head, search, folder, progress)
     if not (search.fail_fast and report.new):
         kernel_actions.gate(report, base, head, search, known_kernels, folder, progress)
@@ -131,9 +136,11 @@ def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
 
 def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     of_kernels = {path: t for path, t in traces.items() if isinstance(t, KernelTrace)}
-    kernel_actions.validate(of_kernels)
     report = _replay_scenarios(pool, {p: t for p, t in traces.items() if isinstance(t, Trace)})
-    kernel_actions.replay(report, pool, of_kernels)
+    if of_kernels:
+        from pagedcheck.cli import kernel_actions
+
+        kernel_actions.replay(report, pool, of_kernels)
     return report
 
 
@@ -165,6 +172,8 @@ def _main_item(report: Report, trace: AnyTrace) -> AnyItem:
 def shrink(pool: Pool, path: Path, trace: AnyTrace, folder: Path) -> Report:
     report = replay(pool, {path: trace})
     if isinstance(trace, KernelTrace):
+        from pagedcheck.cli import kernel_actions
+
         kernel_actions.shrink(report, pool, folder)
     elif report.items:
         symptom = _main_item(report, trace).finding.violation.symptom

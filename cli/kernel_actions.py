@@ -111,6 +111,8 @@ def _list_results(report: Report, result: KernelResult) -> None:
     if result.situations:
         reached = ", ".join(f"{name} {n}" for name, n in sorted(result.situations.items()))
         report.remarks.append(("Scenario steps", reached))
+        # In the gate, the scheduler's search has a key of this name already.
+        report.extra |= {} if report.coverage else {"situations": dict(result.situations)}
     add_problem(report, result.problem)
 
 
@@ -119,7 +121,7 @@ def _kernel_entry(kernel: str, tests: list[str], result: KernelResult) -> Checke
     fields = {"tests": tests, "cases": sum(tally.launched[kernel] for tally in tallies)}
     charges = [
         f"{invariant} ({signature})"
-        + (f", or one of {len(suspects) - 1} kernels launched with it" if suspects[1:] else "")
+        + (f" in one of {len(suspects)} kernels that run together" if suspects[1:] else "")
         for tally in tallies
         for (invariant, signature), suspects in tally.suspects.items()
         if kernel in suspects
@@ -137,7 +139,6 @@ def gate(
     progress: Progress,
 ) -> None:
     """Adds to the scheduler's report. If no kernel's file changed, nothing is even loaded."""
-    validate(known)
     old, new = base.target.tree, head.target.tree
     if not (old and new and (tests := touched_tests(old.root, new.root, search.features))):
         return
@@ -159,8 +160,7 @@ def gate(
 
 
 def replay(report: Report, pool: Pool, traces: Traces) -> None:
-    if not traces:
-        return
+    validate(traces)
     if pool.target.tree is None:
         count = (
             f"{len(traces)} of the traces are" if len(traces) > 1 else f"{next(iter(traces))} is"

@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions, kernel_actions
+from pagedcheck.cli import actions
 from pagedcheck.cli.command import AsJson, Jobs, Known, Out, Seed, finish
 from pagedcheck.cli.report import Report
-from pagedcheck.kernels.families import TESTS
 from pagedcheck.properties.campaign import Progress
-from pagedcheck.properties.kernel_search import EFFORT, named_test
 from pagedcheck.properties.known import read_known_kernels
 from pagedcheck.properties.pool import Pool, default_jobs
 
@@ -50,6 +48,10 @@ def kernels(
     """Compare vLLM's Triton kernels with NumPy references."""
 
     def run(progress: Progress) -> Report:
+        from pagedcheck.cli import kernel_actions
+        from pagedcheck.kernels.families import TESTS
+        from pagedcheck.properties.kernel_search import EFFORT, named_test
+
         left_out = []
         if only is not None:
             tests = [named_test(name.strip()) for name in dict.fromkeys(only.split(","))]

@@ -23,6 +23,7 @@ from pagedcheck.spec.kernel_cases import (
 )
 
 ATTENTION_KINDS: tuple[GroupKind, ...] = ("full", "sliding-window", "chunked-local")
+_PHASES = ("prefill", "decode", "chunk", "decode", "padded")
 seeds = st.integers(0, 99)
 
 
@@ -31,14 +32,14 @@ def sizes(low: int, tile: int) -> st.SearchStrategy[int]:
 
 
 @st.composite
-def _requests(draw: st.DrawFn, slot: int, tile: int) -> Request:
+def _requests(draw: st.DrawFn, slot: int, tile: int, phases: Sequence[str]) -> Request:
     computed = draw(sizes(0, tile))
-    phase = draw(st.sampled_from(["prefill", "decode", "chunk", "decode", "padded"]))
+    phase = draw(st.sampled_from(phases))
     if phase == "padded":
         return Request(slot, computed, drafts=draw(st.integers(1, 4)))
     if phase == "decode":
         drafts, generated = draw(st.integers(0, 4)), draw(st.integers(1, min(computed + 1, 9)))
-        accepted = draw(st.integers(0, drafts))
+        accepted = draw(st.sampled_from([*range(drafts), drafts, drafts]))
         return Request(slot, computed + 1, 1, 0, generated, drafts, accepted)
     left = draw(st.integers(1, 5)) if phase == "chunk" else 0
     return Request(slot, computed, draw(sizes(1, tile)), left)
@@ -57,13 +58,14 @@ def batches(
     tile: int = 1024,
     kinds: Sequence[GroupKind] = (*ATTENTION_KINDS, "mamba"),
     max_groups: int = 3,
+    phases: Sequence[str] = _PHASES,
 ) -> Batch:
     slots = draw(st.lists(st.integers(0, 5), min_size=1, max_size=4, unique=True))
     groups = draw(st.lists(_groups(kinds, tile), min_size=1, max_size=max_groups))
     shards = draw(st.sampled_from([1, 1, 1, 2, 3]))
     stripes = [n for n in (1, 2, 4) if all(group.block_size % n == 0 for group in groups)]
     return Batch(
-        tuple(draw(_requests(slot, tile)) for slot in slots),
+        tuple(draw(_requests(slot, tile, phases)) for slot in slots),
         tuple(groups),
         padding=draw(st.integers(0, 3)),
         room=draw(st.integers(0, 3)),
@@ -88,7 +90,6 @@ def attentions(head_sizes: Sequence[int]) -> st.SearchStrategy[Attention]:
         half=st.booleans(),
         heads_first=st.booleans(),
         softcap=st.sampled_from([0, 0, 2]),
-        seed=seeds,
     )
 
 
@@ -106,12 +107,12 @@ def states() -> st.SearchStrategy[States]:
     return _legal(
         st.builds(
             States,
-            batches(16, ["mamba"], 2),
+            # A state moves within its request only when drafts are accepted.
+            batches(16, ["mamba"], 2, (*_PHASES, *["decode"] * 4)),
             channels=st.sampled_from([1, 2, 3, 5, 1025]),
             state_size=st.sampled_from([1, 3, 7, 16, 4099]),
             half=st.booleans(),
             channels_first=st.booleans(),
-            seed=seeds,
         )
     )
 

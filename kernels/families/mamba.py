@@ -236,7 +236,7 @@ TESTS = tuple(
         ("mamba-state-blocks", state_blocks, 40, f"{_CONTEXT}.compute_aligned_state_indices"),
         ("mamba-advance", advance, 60, "worker.mamba_utils:preprocess_mamba_align_fused_kernel"),
         ("mamba-precopy", precopy, 30, f"{_CONTEXT}.run_fused_precopy"),
-        ("mamba-checkpoint", checkpoint, 50, f"{_CONTEXT}.run_fused_postprocess_align"),
-        ("v1-mamba-checkpoint", v1_checkpoint, 50, f"{_CONTEXT}.run_fused_postprocess"),
+        ("mamba-checkpoint", checkpoint, 80, f"{_CONTEXT}.run_fused_postprocess_align"),
+        ("v1-mamba-checkpoint", v1_checkpoint, 60, f"{_CONTEXT}.run_fused_postprocess"),
     )
 )
