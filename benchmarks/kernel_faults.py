@@ -34,7 +34,9 @@ def hunt(fault: Fault, seed: int) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         root = edited_copy(original, [fault.edit], Path(folder))
         touched = touched_tests(original, root, None)
-        tests = [t for t in touched if t.name == fault.kernel or fault.kernel not in TESTS]
+        # A kernel's own test must catch its fault, and not only a composite one.
+        own = [test for test in touched if test.name == fault.kernel]
+        tests = own if fault.kernel in TESTS else [t for t in touched if not t.is_composite]
         with Pool(Target(Tree("a copy", root), kernels=True)) as pool:
             for profile in ("quick", "default"):
                 for test in tests:

@@ -21,9 +21,8 @@ def render(report: Report) -> str:
         case(status, item.headline, outcome, item.message, _details(item))
     for key, entries in report.listed.items():
         for entry in entries:
-            outcome = (
-                "failure" if entry.result == "refuted" else "skipped" if entry.undecided else ""
-            )
+            failed = entry.result == "refuted" or entry in report.failures
+            outcome = "failure" if failed else "skipped" if entry.undecided else ""
             case(key, printable(entry.name), outcome, printable(entry.detail))
     for path in report.passed:
         case("replay", printable(path))

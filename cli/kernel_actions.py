@@ -1,11 +1,12 @@
 """The kernels' share of each command."""
 
-import time
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from pagedcheck.adapters.releases import Tree
 from pagedcheck.cli.report import KernelItem, Report, save
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.families import TESTS
@@ -43,7 +44,7 @@ def compare(
     progress: Progress,
 ) -> Report:
     validate(known)
-    started, report = time.monotonic(), Report(pool.target.title)
+    report = Report(pool.target.title)
     result = run_kernel_tests(pool, tests, effort, seed, progress)
     excused = _still_open(pool, known, {finding.test for finding in result.findings})
     new = [found for found in result.findings if found.violation.symptom not in excused]
@@ -58,8 +59,30 @@ def compare(
     _list_results(report, result)
     if not report.listed["kernels"] and not report.listed.get("checks"):
         add_problem(report, "This vLLM has none of the kernels that were asked for.")
-    report.seconds = time.monotonic() - started
     return report
+
+
+def add_whole_tree_checks(report: Report, tree: Tree, jobs: int, progress: Progress) -> None:
+    """The whole engine, the warm-up, and the kernels' IR. Each starts processes of its own."""
+    from pagedcheck.kernels.ir import check_ir
+    from pagedcheck.kernels.runner import check_slots, check_warm_up
+
+    progress("Compiling and proving kernels, and running the whole engine", 0)
+    with ThreadPoolExecutor(jobs) as threads:
+        futures = [threads.submit(check, tree) for check in (check_slots, check_ir, check_warm_up)]
+        try:
+            add_checks(report, [entry for future in futures for entry in future.result()])
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+
+def add_checks(report: Report, entries: list[Checked]) -> None:
+    for entry in entries:
+        is_theorem = entry.result in ("proved", "refuted", "unknown")
+        report.listed.setdefault("theorems" if is_theorem else "checks", []).append(entry)
+    report.failures += [entry for entry in entries if entry.result == "differs"]
+    if undecided := [e.name for e in entries if e.undecided and not e.fields.get("absent")]:
+        add_problem(report, f"No answer for: {'; '.join(undecided)}.")
 
 
 def _still_open(
@@ -106,7 +129,7 @@ def _list_results(report: Report, result: KernelResult) -> None:
 
     _say_where(report, result.where)
     cases = sum(tally.cases for tally in result.tallies.values())
-    report.remarks.append(("Compared", f"{len(kernels)} kernels, {cases:,} cases"))
+    report.remarks.append(("Compared", f"kernels {len(kernels)}, cases {cases:,}"))
     report.extra["cases"] = cases
     if result.situations:
         reached = ", ".join(f"{name} {n}" for name, n in sorted(result.situations.items()))

@@ -1,5 +1,6 @@
 """The `kernels` command."""
 
+import time
 from enum import Enum
 from typing import Annotated
 
@@ -61,6 +62,7 @@ def kernels(
         traces = read_known_kernels(known)
         target = actions.choose_target(vllm, Plugins(), progress)
         folder = actions.findings_folder(out)
+        started = time.monotonic()
         # On a GPU each worker would load the tree and compile every kernel again.
         workers = jobs or (default_jobs() if device == Device.cpu else 1)
         with Pool(target._replace(kernels=True, device=device.value), workers) as pool:
@@ -68,6 +70,13 @@ def kernels(
             report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
         if left_out:
             report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
+        if only is None and profile != Profile.quick and device == Device.cpu:
+            assert target.tree is not None
+            kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
+        elif only is None:
+            rest = "the whole engine, the warm-up and the IR proofs"
+            report.remarks.append(("Not run", f"{rest}: only on a CPU, and not when quick"))
+        report.seconds = time.monotonic() - started
         report.extra |= {"device": device.value, "seconds": round(report.seconds, 2)}
         return report
 

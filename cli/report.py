@@ -184,6 +184,8 @@ class Report:
     unreached_lines: dict[str, list[str]] = field(default_factory=dict)
     listed: dict[str, list[Checked]] = field(default_factory=dict)
     """Theorems or kernels, by their key in the JSON object."""
+    failures: list[Checked] = field(default_factory=list)
+    """Those of `listed` that differ with no finding to stand for them."""
     remarks: list[tuple[str, str]] = field(default_factory=list)
     """More notes, each a label and a text."""
     extra: dict[str, Any] = field(default_factory=dict)
@@ -204,7 +206,7 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        if self.new or any(entry.result == "refuted" for entry in self.checked):
+        if self.new or self.failures or any(entry.result == "refuted" for entry in self.checked):
             return "violated"
         return "could-not-check" if self.problem else "holds"
 

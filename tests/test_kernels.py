@@ -171,6 +171,9 @@ def test_planted_faults_are_caught_by_the_composite_checks(edited, faults):
 
 def test_cuda_without_a_gpu_could_not_check(cli):
     no_gpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    ran = cli(*["kernels", "--vllm", "0.35.0", "--device", "cuda", "--only", "copy-blocks", "--json"], env=no_gpu)
+    ran = cli(
+        *["kernels", "--vllm", "0.35.0", "--device", "cuda", "--only", "copy-blocks", "--json"],
+        env=no_gpu,
+    )
     assert (ran.status, ran.json["verdict"]) == (3, "could-not-check")
     assert "--device cuda needs a GPU" in ran.err

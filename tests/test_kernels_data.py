@@ -21,6 +21,7 @@ from pagedcheck.properties.campaign import Search
 from pagedcheck.properties.kernel_gate import touched_tests
 from pagedcheck.properties.kernel_shrink import shrink_case
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import KernelFinding, Violation
@@ -32,7 +33,7 @@ TEXT = dumps(KernelTrace.of("positions", BATCH, "kernel.in-bounds"))
 
 
 def test_drawn_cases_are_legal_repeatable_and_survive_a_round_trip():
-    for test in {test.takes: test for test in TESTS.values() if test.cases}.values():
+    for test in {test.takes: test for test in TESTS.values() if test.cases != ()}.values():
         cases = test.cases
         if not isinstance(cases, tuple):
             cases = draw(test.cases, 8, "a seed")
@@ -161,6 +162,25 @@ def test_text_in_a_kernel_finding_stays_text():
     assert loads(saved.encode()).case == case
     finding = json.loads(json.dumps(report.as_json()))["findings"][0]
     assert {"invariant", "status", "features", "events", "trace"} <= finding.keys()
+
+
+@pytest.mark.parametrize(
+    ("entry", "key", "verdict"),
+    [
+        (Checked("a", "agrees"), "checks", "holds"),
+        (Checked("a", "differs"), "checks", "violated"),
+        (Checked("a", "not-checked"), "checks", "could-not-check"),
+        (Checked("a", "not-checked", fields={"absent": True}), "checks", "holds"),
+        (Checked("a", "refuted"), "theorems", "violated"),
+        (Checked("a", "unknown"), "theorems", "could-not-check"),
+    ],
+)
+def test_a_check_without_a_trace_counts_in_the_verdict(entry, key, verdict):
+    report = Report("test")
+    kernel_actions.add_checks(report, [entry])
+    assert (report.verdict, report.listed) == (verdict, {key: [entry]})
+    failures = ElementTree.fromstring(junit.render(report)).get("failures")
+    assert failures == str(int(verdict == "violated"))
 
 
 def test_the_command_imports_no_part_of_vllms_stack(tmp_path):

@@ -28,7 +28,9 @@ from pagedcheck.spec.kernel_cases import PLACEHOLDER, Sampling
 
 FALSE_ALARM = 1e-6
 """The most that the chance is, for one case, of blaming a correct sampler."""
-_WEIGHTS = np.array([0.5, 0.3, 0.15, 0.05])
+# Far apart, so that a mistake in how they are combined moves many tokens.
+_TARGET = np.array([0.5, 0.3, 0.15, 0.05])
+_DRAFTER = np.array([0.8, 0.05, 0.1, 0.05])
 _TEMPERATURE = 0.5
 
 
@@ -41,10 +43,9 @@ def binomial_tail(count: int, trials: int, chance: float) -> float:
 
 
 def _questions(case: Sampling, random: np.random.Generator) -> list[Question]:
-    size, steps = len(_WEIGHTS), case.drafts + case.placeholders
+    size, steps = len(_TARGET), case.drafts + case.placeholders
     ranks = np.array([random.permutation(size) for _ in range(steps + 1)])
-    # The drafter's second choice is the target's favourite, so that both outcomes are common.
-    target, drafter = _WEIGHTS[ranks], _WEIGHTS[[1, 3, 0, 2]][ranks[:-1]]
+    target, drafter = _TARGET[ranks], _DRAFTER[ranks[:-1]]
     passed_on = drafter if case.draft_probabilities else None
     questions = []
     for _ in range(case.samples):
