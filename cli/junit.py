@@ -21,8 +21,9 @@ def render(report: Report) -> str:
         case(status, item.headline, outcome, item.message, _details(item))
     for key, entries in report.listed.items():
         for entry in entries:
+            # A kernel that differs has a finding, which fails unless it is excused.
             failed = entry.result == "refuted" or entry in report.failures
-            outcome = "failure" if failed else "skipped" if entry.undecided else ""
+            outcome = "failure" if failed else "skipped" if entry.undecided or entry.failed else ""
             case(key, printable(entry.name), outcome, printable(entry.detail))
     for path in report.passed:
         case("replay", printable(path))

@@ -73,6 +73,9 @@ def _attempt(
 
     mismatch = None
     torch.manual_seed(case.seed)
+    # This fills `torch.empty` with NaN or the largest integer, so that reading it fails alike.
+    # The public function would also import the compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
         with watching(around), _time_limit():
             test.run(case, rig)
@@ -109,12 +112,12 @@ def _time_limit() -> Iterator[None]:
     def expire(*_: object) -> None:
         raise TooSlow
 
-    previous = signal.signal(signal.SIGVTALRM, expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    previous = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
         yield
     except TooSlow:
         raise TimeoutError(f"one case ran for {CPU_SECONDS} s and did not end") from None
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)

@@ -21,7 +21,9 @@ def load_kernels(tree: Tree, mode: Mode = "cpu") -> str:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if mode == "cuda" else ""
     interpret = "1" if mode == "cpu" else "0"
     _supply_version()
-    with importing(tree, CUDA_VISIBLE_DEVICES=visible, TRITON_INTERPRET=interpret):
+    # Otherwise a GPU multiplies float32 matrices with ten bits of precision.
+    exact = {"TRITON_F32_DEFAULT": "ieee"} if mode == "cuda" else {}
+    with importing(tree, CUDA_VISIBLE_DEVICES=visible, TRITON_INTERPRET=interpret, **exact):
         import torch
         import triton
 

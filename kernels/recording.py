@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
+from pagedcheck.simulator.observer import EpisodeOver
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.engine import Engine, Step
 from pagedcheck.spec.kernel_cases import Batch, Request
@@ -36,8 +37,8 @@ class Recorded(NamedTuple):
     situations: frozenset[str]
 
 
-def record(scenario: Scenario) -> list[Recorded]:
-    """Every step that runs a token, in the order in which the worker runs them."""
+def record(scenario: Scenario, limit: int = 200) -> list[Recorded]:
+    """The first steps that run a token, in the order in which the worker runs them."""
     steps: list[Recorded] = []
 
     class Recorder(Check):
@@ -48,6 +49,8 @@ def record(scenario: Scenario) -> list[Recorded]:
         def on_retire(self, launch: Launch) -> None:
             if (recorded := self.worker.run(launch)) is not None:
                 steps.append(recorded)
+            if len(steps) == limit:
+                raise EpisodeOver
 
     play(scenario, ReferenceBackend(), [Recorder])
     return steps

@@ -81,8 +81,8 @@ class KernelRunner:
             if reason := absence(TESTS[test]):
                 return Absent(reason)
             return judge(TESTS[test], case, self.target.device)
-        except Missing as missing:
-            return Unsupported(str(missing))
+        except (Missing, Unsupported) as refusal:
+            return Unsupported(str(refusal))
         except Exception as error:
             return Unsupported(_describe(error))
 

@@ -14,6 +14,7 @@ from pagedcheck.spec.scenario import Event, Scenario
 PLACEHOLDER = -1
 """A draft that only pads a request (B5)."""
 MAX_TOKENS = 4096
+MAX_ELEMENTS = 20_000_000
 
 T = TypeVar("T")
 Few = Annotated[tuple[T, ...], Meta(min_length=1, max_length=16)]
@@ -26,6 +27,13 @@ Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Vocabulary = Annotated[int, Meta(ge=2, le=16_384)]
 Temperature = Annotated[float, Meta(ge=0, le=4)]
 Table = Annotated[tuple[Count, ...], Meta(max_length=MAX_TOKENS)]
+
+
+def _fits(elements: int) -> tuple[bool, str]:
+    return (
+        elements <= MAX_ELEMENTS,
+        f"it needs {elements:,} elements, and may have {MAX_ELEMENTS:,}",
+    )
 
 
 class Case(Data, frozen=True, kw_only=True, tag_field="type"):
@@ -138,8 +146,10 @@ class Attention(Case, frozen=True, tag="attention"):
     def claims(self) -> legality.Claims:
         yield from self.batch.claims()
         yield self.batch.groups[0].follows_tokens, "the first group must be one of attention"
-        total = sum(request.end for request in self.batch.requests)
-        yield total <= MAX_TOKENS, f"all contexts together may have {MAX_TOKENS} tokens"
+        size, requests = self.batch.groups[0].block_size, self.batch.requests
+        given = max((block for r in requests for table in r.blocks for block in table), default=0)
+        slots = given * size + sum(request.end + size for request in requests)
+        yield _fits(slots * self.kv_heads * self.queries_per_kv * self.head_size)
 
 
 class States(Case, frozen=True, tag="states"):
@@ -153,9 +163,11 @@ class States(Case, frozen=True, tag="states"):
 
     def claims(self) -> legality.Claims:
         yield from self.batch.claims()
-        size = self.batch.groups[0].block_size
-        blocks = sum(request.end // size + 1 for request in self.batch.requests)
-        yield blocks <= 128 and len(self.batch.groups) <= 3, "at most 128 blocks and 3 groups"
+        groups, requests = self.batch.groups, self.batch.requests
+        spare = 4 + max(request.drafts for request in requests)
+        entries = max(request.end for request in requests) // groups[0].block_size + 2 * spare
+        blocks = len(groups) * len(requests) * entries
+        yield _fits(len(groups) * blocks * (spare * self.channels + self.state_size))
 
 
 class Write(Data, frozen=True):

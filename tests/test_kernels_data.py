@@ -25,7 +25,7 @@ from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import KernelFinding, Violation
-from pagedcheck.spec.kernel_cases import Batch, Request, Serving
+from pagedcheck.spec.kernel_cases import Attention, Batch, Request, Serving, States
 from pagedcheck.spec.trace import KernelTrace, Trace, dumps, loads
 
 BATCH = Batch((Request(0, computed=5, generated=2, drafts=2), Request(3, tokens=4)))
@@ -65,6 +65,20 @@ def test_a_mistake_in_a_kernel_trace_is_named(old, new, complaint):
     assert old in TEXT
     with pytest.raises(UsageError, match=complaint):
         loads(TEXT.replace(old, new).encode())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Attention(
+            Batch((Request(0, blocks=((4096,),)),), (CacheGroup("full", 256),)), head_size=1024
+        ),
+        States(Batch((Request(0, 4096),), (CacheGroup("mamba", 1),)), channels=2048),
+    ],
+)
+def test_a_case_that_would_take_gigabytes_is_refused(case):
+    with pytest.raises(UsageError, match="elements"):
+        loads(dumps(KernelTrace.of("attention", case)).encode())
 
 
 def test_commands_say_what_they_cannot_do_with_a_kernel_trace(cli, tmp_path):

@@ -13,6 +13,7 @@ from pagedcheck.kernels.families import attention, tables
 from pagedcheck.kernels.recording import Recorded, record
 from pagedcheck.kernels.rig import Rig, if_taken
 from pagedcheck.kernels.step import Step
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.kernel_cases import Request, Serving
 from pagedcheck.spec.layout import Layout
 
@@ -88,8 +89,10 @@ class _Model:
 
 
 def serve(case: Serving, rig: Rig) -> None:
+    if not (steps := record(case.scenario, case.steps)):
+        raise Unsupported("its scenario runs no token")
     model = _Model(case, rig)
-    for recorded in record(case.scenario)[: case.steps]:
+    for recorded in steps:
         model.forward(recorded)
 
 
