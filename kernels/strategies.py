@@ -141,7 +141,7 @@ def pages(tile: int) -> st.SearchStrategy[Pages]:
 def _verifications(
     draw: st.DrawFn, methods: Sequence[Literal["standard", "synthetic", "block"]]
 ) -> Verification:
-    vocabulary = draw(st.sampled_from([2, 3, 4, 5, 8, 8, 1030, 8200]))
+    vocabulary = draw(st.sampled_from([2, 3, 4, 5, 8, 8, 1500, 12_000]))
     tokens = st.integers(0, min(vocabulary, 8) - 1)
     proposal = st.builds(
         Proposal,
