@@ -89,10 +89,11 @@ def _parts(item: Any) -> Iterator[object]:
 
 
 def _in_order(items: Iterable[Any]) -> list[object]:
-    """Members that are objects are requests, and go by their names."""
+    """A set of objects iterates by address, so sort them by their plain attributes."""
 
     def label(item: Any) -> str:
-        return repr(getattr(item, "name", None) or getattr(item, "request_id", item))
+        fields = getattr(item, "__dict__", None)
+        return repr([v for v in fields.values() if type(v) in _PLAIN] if fields else item)
 
     return sorted(items, key=label)
 

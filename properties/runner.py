@@ -193,7 +193,8 @@ class Runner:
         return decide(self.target, name)
 
     def exhaust(self, scope: Scope) -> Exploration:
-        return explore(scope, self.backend, self.checks)
+        # A log of decisions would tell every history from every other.
+        return explore(scope, self.backend, [c for c in self.checks if c is not DecisionLog])
 
     def hypothesis(
         self, features: tuple[str, ...], examples: int, seed: int, known: list[Cause]

@@ -34,7 +34,7 @@ def test_it_finds_the_transfer_fault_of_0_24(vllm):
 def test_a_fault_that_needs_one_order_is_found_in_it():
     runner = Runner(Target(twin="forgets-an-aborted-load"))
     [finding] = runner.exhaust(scope("connector", 1)).findings
-    assert len(finding.scenario.events) == 3 and isinstance(finding.scenario.events[-1], Abort)
+    assert len(finding.scenario.events) == 2 and isinstance(finding.scenario.events[-1], Abort)
 
 
 def test_merging_loses_no_behaviour(monkeypatch):

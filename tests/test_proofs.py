@@ -207,5 +207,5 @@ def test_a_finding_at_production_sizes_shrinks_to_small_ones():
 
 
 def test_the_docs_list_every_theorem(root, vllm):
-    listed = re.findall(r"^\| `([\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M)
+    listed = re.findall(r"^\| `([a-z][\w-]*\.[\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M)
     assert sorted(listed) == sorted([*THEOREMS, *vllm("0.35.0").submit(Runner.theorems).result()])
