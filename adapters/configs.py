@@ -1,10 +1,18 @@
 """Builds vLLM's own config objects for a layout, in the order that its `EngineCore` does."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import vllm.config.vllm
-from vllm.config import CacheConfig, DeviceConfig, KVEventsConfig, SchedulerConfig, VllmConfig
+from vllm.config import (
+    CacheConfig,
+    DeviceConfig,
+    KVEventsConfig,
+    LoRAConfig,
+    SchedulerConfig,
+    VllmConfig,
+)
 from vllm.utils.hashing import get_hash_fn_by_name
 from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
@@ -71,7 +79,7 @@ def setup(
 
 def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | None) -> Any:
     config, node = layout.config, layout.node
-    model = models.model_config(config.drafter, config.max_model_len)
+    model = models.model_config(config.drafter, config.max_model_len, config.pooling)
     for group in config.groups:
         if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
             model.attention_chunk_size = group.window
@@ -79,6 +87,9 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
     if config.drafter and node.num_drafts:
         stages = node.pipeline_stages
         speculative = models.speculative_config(config.drafter, node.num_drafts, stages, model)
+        if node.dynamic_drafts:
+            _require(type(speculative), ["num_speculative_tokens_per_batch_size"])
+            speculative.num_speculative_tokens_per_batch_size = layout.drafts_by_batch_size
     return VllmConfig(
         model_config=model,
         device_config=DeviceConfig("cpu"),
@@ -86,6 +97,7 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
         scheduler_config=_scheduler_config(layout, scheduler_cls),
         cache_config=_cache_config(layout),
         speculative_config=speculative,
+        lora_config=LoRAConfig(max_loras=node.max_adapters) if node.max_adapters else None,
         kv_transfer_config=transfer_config,
         kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
     )
@@ -93,8 +105,18 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
 
 def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
     node = layout.node
-    deeper = {"async_scheduling_depth": node.async_steps + 1} if node.async_steps > 1 else {}
-    _require(SchedulerConfig, deeper)
+    switches = {
+        "async_scheduling_depth": node.async_steps + 1 if node.async_steps > 1 else 0,
+        "disable_chunked_mm_input": node.whole_media,
+        "watermark": node.watermark / 100,
+        "cache_aware_admission_window": node.cache_aware_window,
+        "max_num_active_seqs": node.max_active_requests,
+        "max_num_inflight_kv_loads": node.max_loads,
+        "max_async_kv_loads_per_step": node.max_loads_per_step,
+        "long_prefill_token_threshold_adaptive": node.adaptive_threshold,
+    }
+    chosen = {name: value for name, value in switches.items() if value}
+    _require(SchedulerConfig, chosen)
     if scheduler_cls and issubclass(scheduler_cls, AsyncScheduler) != (node.async_steps > 0):
         needs = "without" if node.async_steps else "with"
         raise Unsupported(f"{scheduler_cls.__name__} is written for use {needs} async scheduling")
@@ -111,16 +133,16 @@ def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
         # Left to itself, vLLM turns hybrid groups off for a connector that lacks support for them.
         disable_hybrid_kv_cache_manager=False if len(layout.groups) > 1 else None,
         scheduler_cls=scheduler_cls,
-        **deeper,
+        **chosen,
     )
 
 
 def _cache_config(layout: Layout) -> Any:
     node, match_unit = layout.node, layout.config.match_unit
     if match_unit:
-        _require(CacheConfig, {"prefix_match_unit": match_unit})
+        _require(CacheConfig, ["prefix_match_unit"])
     if node.retention_interval is not None:
-        _require(CacheConfig, {"prefix_cache_retention_interval": node.retention_interval})
+        _require(CacheConfig, ["prefix_cache_retention_interval"])
     return call(
         CacheConfig,
         block_size=min(group.block_size for group in layout.groups),
@@ -131,7 +153,7 @@ def _cache_config(layout: Layout) -> Any:
     )
 
 
-def _require(config_type: Any, options: dict[str, int]) -> None:
+def _require(config_type: Any, options: Collection[str]) -> None:
     for name in options:
         if name not in parameters(config_type):
             raise Unsupported(f"this vLLM has no option {name}")

@@ -1,19 +1,23 @@
 """vLLM's real `Scheduler` behind the `Engine` protocol."""
 
-import copy
 import sysconfig
 import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+from msgspec.structs import replace
 from vllm.distributed import kv_events
-from vllm.sampling_params import SamplingParams
 from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
+from vllm.v1.core.sched import interface
 from vllm.v1.engine import FinishReason
 from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
+from pagedcheck.adapters import requests
 from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
@@ -33,7 +37,7 @@ from pagedcheck.spec.engine import (
 )
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import STOP_TOKEN, Arrive
+from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables
 
 T = TypeVar("T")
@@ -42,7 +46,7 @@ _PLACEHOLDER = -1
 """The worker keeps the real drafts, and tells the scheduler only how many there are."""
 _ADAPTERS = str(Path(__file__).parent)
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-_SAMPLING = SamplingParams(stop_token_ids=[STOP_TOKEN], detokenize=False)
+_VECTOR = torch.zeros(1)
 
 
 def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
@@ -91,7 +95,10 @@ class VllmEngine:
         simulated: Connector | None,
     ) -> None:
         self.setup = setup
+        self.layout = layout
         self.scheduler = scheduler = _make_scheduler(setup)
+        if layout.encoder_budget:
+            _give_encoder(scheduler, layout.encoder_budget)
         self.pool = RealPool(scheduler.kv_cache_manager)
         self.traits = Traits(
             steps_in_flight=_steps_in_flight(layout, setup.vllm_config),
@@ -103,32 +110,51 @@ class VllmEngine:
         )
         self.translator = translator(scheduler.get_kv_connector(), layout, self.traits, simulated)
         self.requests: dict[str, Any] = {}
+        self.num_arrivals = 0
+        self.grammars: dict[str, Future[requests.Grammar]] = {}
+        self.throttles = False
         self.event_batches: list[Any] = []
         scheduler.kv_event_publisher.publish = self.event_batches.append
         wakes = self.traits.steps_in_flight > 1 and hasattr(scheduler, "should_schedule")
         self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
-        sampling = copy.copy(_SAMPLING)
-        sampling.max_tokens = 1 if leg == "prefill" else arrive.max_tokens
-        sampling.min_tokens = 0 if leg == "prefill" else arrive.min_tokens
-        if leg != "local":
-            params = self.translator.request_params(arrive.request, leg, ticket)
-            sampling.extra_args = {"kv_transfer_params": params}
-        request = self.requests[arrive.request] = under_test(
-            "add_request",
-            lambda: Request(
-                request_id=arrive.request,
-                prompt_token_ids=list(arrive.prompt),
-                sampling_params=sampling,
-                pooling_params=None,
-                arrival_time=float(len(self.requests)),
-                cache_salt=arrive.salt,
-                priority=arrive.priority,
-                block_hasher=self.setup.block_hasher,
-            ),
+        if leg == "prefill":
+            arrive = replace(arrive, max_tokens=1, min_tokens=0)
+        params = (
+            self.translator.request_params(arrive.request, leg, ticket) if leg != "local" else None
         )
+        request = self.requests[arrive.request] = self._request(arrive, params)
+        if arrive.grammar:
+            self.grammars[arrive.request] = requests.begin_compiling(request)
         under_test("add_request", self.scheduler.add_request, request)
+
+    def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
+        # The end of the input is a request of the same name that is not resumable.
+        prompt, turns = (tuple(turn), arrive.turns) if turn else ((STOP_TOKEN,), ())
+        request = self._request(replace(arrive, prompt=prompt, turns=turns, media=()), None)
+        under_test("add_request", self.scheduler.add_request, request)
+
+    def _request(self, arrive: Arrive, transfer_params: object) -> Any:
+        self.num_arrivals += 1
+        make = partial(
+            Request,
+            arrival_time=float(self.num_arrivals),
+            block_hasher=self.setup.block_hasher,
+            **requests.arguments(arrive, self.layout.config, transfer_params),
+        )
+        return under_test("add_request", make)
+
+    def compile_grammar(self, request: str) -> Sequence[int]:
+        self.grammars.pop(request).set_result(grammar := requests.Grammar())
+        return grammar.tokens
+
+    def hold(self, holds: Holding) -> None:
+        self.throttles = holds == "prefills"
+        if self.throttles and "throttle_prefills" not in parameters(type(self.scheduler).schedule):
+            raise Unsupported("this vLLM does not throttle prefills")
+        state = {"admissions": "PAUSED_NEW", "everything": "PAUSED_ALL"}.get(holds, "UNPAUSED")
+        under_test("set_pause_state", self.scheduler.set_pause_state, interface.PauseState[state])
 
     def abort(self, request: str) -> None:
         status = RequestStatus.FINISHED_ABORTED
@@ -138,7 +164,9 @@ class VllmEngine:
         return bool(under_test("has_requests", self._has_work))
 
     def schedule(self) -> Step:
-        return self.translate(under_test("schedule", self.scheduler.schedule))
+        return self.translate(
+            under_test("schedule", self.scheduler.schedule, *[True] * self.throttles)
+        )
 
     def translate(self, output: Any) -> Step:
         """A `SchedulerOutput`, as the simulated worker gets it."""
@@ -151,6 +179,10 @@ class VllmEngine:
             copies=[(copy.src_block_id, copy.dst_block_id) for copy in copies],
             transfers=self.translator.transfers(output.kv_connector_metadata),
             skip_drafts=getattr(output, "skip_drafts", False),
+            max_drafts=output.num_spec_tokens_to_schedule
+            if self.layout.node.dynamic_drafts
+            else None,
+            dropped_media=output.free_encoder_mm_hashes,
             handle=output,
         )
 
@@ -170,6 +202,9 @@ class VllmEngine:
             tokens = list(new.prefill_token_ids or new.prompt_token_ids)
             num_drafts = len(drafts.get(name, ()))
             work.append(Work(name, start, counts[name], num_drafts, new.block_ids, tokens))
+        if encodes := output.scheduled_encoder_inputs:
+            for each in work:
+                each.encodes = encodes.get(each.request, ())
         return work
 
     def runner_output(self, step: Step, result: StepResult) -> Any:
@@ -179,6 +214,9 @@ class VllmEngine:
             req_ids=names,
             req_id_to_index={name: index for index, name in enumerate(names)},
             sampled_token_ids=[list(result.sampled.get(name, ())) for name in names],
+            pooler_output=[_VECTOR if name in result.pooled else None for name in names]
+            if result.pooled
+            else None,
             kv_connector_output=self.translator.connector_output(result),
         )
 
@@ -240,6 +278,14 @@ def _make_scheduler(setup: Setup) -> Any:
     except (ValueError, NotImplementedError, AssertionError) as error:
         # vLLM checks some combinations only here, and a server would not start with them.
         raise Unsupported(f"vLLM refuses the configuration: {first_line(error)}") from error
+
+
+def _give_encoder(scheduler: Any, budget: int) -> None:
+    """vLLM would ask a real model's processor for these sizes. Reading each attribute first makes
+    a renamed one an error, and not a scheduler with no encoder.
+    """
+    scheduler.max_num_encoder_input_tokens += budget
+    scheduler.encoder_cache_manager = type(scheduler.encoder_cache_manager)(cache_size=budget)
 
 
 def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:

@@ -84,9 +84,11 @@ RECIPES: dict[Drafter, Recipe] = {
 
 
 class _StandIn(torch.nn.Module):  # type: ignore[misc]
-    """Has what vLLM looks for in a text model that can be pipelined. It is never instantiated."""
+    """Has what vLLM looks for in a text model with pipelines and LoRA. It is never built."""
 
-    supports_pp = True
+    supports_pp = supports_lora = True
+    packed_modules_mapping: dict[str, list[str]] = {}
+    embedding_modules: dict[str, str] = {}
 
     def __init__(self, vllm_config: Any, prefix: str = "") -> None: ...
     def embed_input_ids(self, input_ids: Any) -> None: ...
@@ -121,14 +123,19 @@ def _folder(name: str) -> str:
 
 
 @cache
-def _template(name: str) -> Any:
+def _template(name: str, runner: str = "auto") -> Any:
     return ModelConfig(
-        model=_folder(name), skip_tokenizer_init=True, dtype="float16", max_model_len=MAX_MODEL_LEN
+        model=_folder(name),
+        runner=runner,
+        skip_tokenizer_init=True,
+        dtype="float16",
+        max_model_len=MAX_MODEL_LEN,
     )
 
 
-def model_config(drafter: Drafter | None, max_model_len: int) -> Any:
-    return _with_context(_template(RECIPES[drafter].target if drafter else "llama"), max_model_len)
+def model_config(drafter: Drafter | None, max_model_len: int, pooling: bool = False) -> Any:
+    name = RECIPES[drafter].target if drafter else "llama"
+    return _with_context(_template(name, "pooling") if pooling else _template(name), max_model_len)
 
 
 def _with_context(template: Any, max_model_len: int) -> Any:

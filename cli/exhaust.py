@@ -20,6 +20,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.trace import load_scenario
 
 
 def exhaust(
@@ -61,8 +62,8 @@ def exhaust(
 
 
 def _from_traces(paths: list[Path]) -> list[Scope]:
-    loaded = actions.read_traces(paths)
-    return [scopes.from_scenario(str(path), trace.scenario) for path, trace in loaded.items()]
+    files = actions.read_traces(paths)
+    return [scopes.from_scenario(str(path), load_scenario(path).scenario) for path in files]
 
 
 def exhaust_all(

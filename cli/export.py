@@ -17,6 +17,7 @@ from jinja2.ext import Extension
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS, CacheGroup, Config, ConnectorConfig, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.features import SIDE_FEATURES, ingredients_of
 from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import first_problem
@@ -48,6 +49,8 @@ _CLAIMS = {
     "crash": "no-exception process-survives",
 }
 EXPORTABLE = {f"{family}.{claim}" for family in _CLAIMS for claim in _CLAIMS[family].split()}
+
+_NOT_IN_THE_TEMPLATES = {*SIDE_FEATURES, "stored-decodes"}
 
 WIDTH = 100
 _PIECE = 66
@@ -120,6 +123,8 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
         return f"there is no stand-alone check for {invariant}"
     if config.has_group("cross-attention"):
         return "cross-attention is checked on the reference only"
+    if beyond := sorted(_NOT_IN_THE_TEMPLATES & ingredients_of(trace.scenario)):
+        return f"an exported test can't drive {', '.join(beyond)}"
     if not arrivals:
         return "no request arrives in the trace"
     connector, nodes = config.connector, config.nodes.values()

@@ -26,6 +26,7 @@ def serve_commands(config: Config) -> dict[str, str]:
     """One for each node. MODEL must have the layers and the drafter that the comment names."""
     needs = [f"{g.kind} {g.window}" if g.window else g.kind for g in config.groups]
     needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
+    needs += [f"images of up to {config.max_media} tokens"] if config.max_media else []
     comment = f"  # MODEL: {', '.join(needs)}" if needs != ["full"] else ""
     return {name: shlex.join(_flags(Layout(config, name))) + comment for name in config.nodes}
 
@@ -46,19 +47,40 @@ def _flags(layout: Layout) -> list[str]:
         "long-prefill-token-threshold": node.long_prefill_threshold or None,
         "scheduling-policy": "priority" if node.priority else None,
         "scheduler-reserve-full-isl": None if node.admit_whole_prompt else False,
+        "runner": "pooling" if config.pooling else None,
+        "enable-lora": True if node.max_adapters else None,
+        "max-loras": node.max_adapters or None,
+        "disable-chunked-mm-input": node.whole_media or None,
+        "watermark": node.watermark / 100 or None,
+        "cache-aware-admission-window": node.cache_aware_window or None,
+        "max-num-active-seqs": node.max_active_requests or None,
+        "max-num-inflight-kv-loads": node.max_loads or None,
+        "max-async-kv-loads-per-step": node.max_loads_per_step or None,
+        "long-prefill-token-threshold-adaptive": node.adaptive_threshold or None,
         "prefix-match-unit": config.match_unit or None,
         "prefix-cache-retention-interval": node.retention_interval,
         "kv-events-config": {"enable_kv_cache_events": True} if node.kv_events else None,
     }
     if config.drafter and node.num_drafts:
         method = _METHODS.get(config.drafter, config.drafter)
-        values["speculative-config"] = {"method": method, "num_speculative_tokens": node.num_drafts}
+        speculative: dict[str, object] = {
+            "method": method,
+            "num_speculative_tokens": node.num_drafts,
+        }
+        if node.dynamic_drafts:
+            speculative["num_speculative_tokens_per_batch_size"] = layout.drafts_by_batch_size
+        values["speculative-config"] = speculative
     if connector is not None:
-        transfer = {"kv_connector": CONNECTOR_NAMES[connector.kind], "kv_role": layout.role}
+        transfer: dict[str, object] = {
+            "kv_connector": CONNECTOR_NAMES[connector.kind],
+            "kv_role": layout.role,
+        }
         if connector.recompute_failures:
             transfer["kv_load_failure_policy"] = "recompute"
         if connector.host_buffer and layout.name == "prefill":
             transfer["kv_buffer_device"] = "cpu"
+        if connector.stores_decodes:
+            transfer["kv_connector_extra_config"] = {"offload_prompt_only": False}
         values["kv-transfer-config"] = transfer
 
     flags = ["vllm", "serve", "MODEL"]

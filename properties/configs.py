@@ -1,12 +1,13 @@
 """The grammar of configurations: small sizes, tight pools and a random subset of features."""
 
 from collections.abc import Collection
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices
 from pagedcheck.spec.config import (
+    ADMISSION_SWITCHES,
     PD_CONNECTORS,
     CacheGroup,
     Config,
@@ -15,7 +16,7 @@ from pagedcheck.spec.config import (
     Role,
 )
 from pagedcheck.spec.drafters import Drafter, lookahead
-from pagedcheck.spec.features import MODELLED, PREREQUISITES
+from pagedcheck.spec.features import FEATURES, PREREQUISITES, SIDE_FEATURES
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import min_budget
 
@@ -31,23 +32,26 @@ def draw_features(
 ) -> frozenset[str]:
     """Swarm testing: one feature left out often uncovers what another would hide."""
     density = choose.pick((25, 45, 65)) if len(allowed) > 4 else 70
+    side_density = choose.pick((0, 15, 30)) if len(allowed) > 12 else density
     chosen = set()
-    for name in MODELLED:
-        percent = density
+    for name in FEATURES:
+        percent = side_density if name in SIDE_FEATURES else density
         if name in _COMMON_FEATURES:
             percent = min(density + 20, 85)
         elif name in _MODEL_FEATURES and len(allowed) > 8:
             percent = density // 2
         if name in allowed and choose.chance(percent):
             chosen.add(name)
-    if required:  # These two would rule others out.
-        chosen = (chosen - {"cross-attention", "partial-hits"}) | set(required)
+    if required:  # These would rule others out.
+        chosen = (chosen - {"cross-attention", "partial-hits", "pooling"}) | set(required)
+    if "pooling" in chosen:
+        chosen -= {"spec", "pd", "streaming", "structured-output"}
     connectors = [name for name in _CONNECTOR_FEATURES if name in chosen]
     if connectors:
         kept = choose.pick([name for name in connectors if name in required] or connectors)
         chosen -= set(connectors) - {kept}
     if "cross-attention" in chosen:
-        chosen -= {"prefix-cache", "pd", "offloading"}
+        chosen -= {"prefix-cache", "pd", "offloading", "multimodal"}
     if {"mamba", "offloading"} <= chosen:
         # States are offloaded only where they are cached.
         chosen = chosen | {"prefix-cache"} if "prefix-cache" in allowed else chosen - {"mamba"}
@@ -80,7 +84,11 @@ def draw_config(
         drafter=drafter,
         connector=connector,
         match_unit=choose.pick((size // 2, 2, 1)) if "partial-hits" in features else 0,
+        pooling="pooling" in features,
     )
+    if "multimodal" in features:
+        largest = min(choose.integer(1, 3 * size), config.max_model_len)
+        config = replace(config, max_media=largest)
     if "pd" in features:
         config = _add_prefill_node(choose, features, config, most_drafts)
     config = make_room(config)
@@ -91,12 +99,15 @@ def draw_config(
 
 def make_room(config: Config) -> Config:
     """Raise each budget and pool, and lower each threshold, as far as legality demands."""
+    if config.max_media > config.max_model_len:
+        config = replace(config, max_media=config.max_model_len)
     for name, node in config.nodes.items():
         threshold = min(node.long_prefill_threshold, config.max_model_len)
         node = replace(
             node,
             token_budget=max(node.token_budget, min_budget(config, Layout(config, name))),
             long_prefill_threshold=threshold if node.chunked_prefill else 0,
+            max_active_requests=min(node.max_active_requests, node.max_requests),
         )
         config = replace(config, **{name: node})
         node = replace(node, num_blocks=max(node.num_blocks, Layout(config, name).min_blocks))
@@ -156,7 +167,12 @@ def _draw_connector(
         return None
     if [group.kind for group in groups] == ["full"] and choose.chance(50):
         return ConnectorConfig("mooncake-store", role="kv_both")
-    return ConnectorConfig("offloading", role="kv_both", store_blocks=choose.pick((32, 8, 3)))
+    return ConnectorConfig(
+        "offloading",
+        role="kv_both",
+        store_blocks=choose.pick((32, 8, 3)),
+        stores_decodes=choose.chance(40),
+    )
 
 
 def _draw_node(
@@ -168,7 +184,7 @@ def _draw_node(
     retention = None
     if caching and not features.isdisjoint(("sliding-window", "mamba")):
         retention = choose.pick((None, 0, None, 0, 2 * size))
-    return NodeConfig(
+    node = NodeConfig(
         num_blocks=0,
         token_budget=0,
         max_requests=choose.pick((1, 2, 2, 3, 3, 4, 6)),
@@ -182,7 +198,24 @@ def _draw_node(
         admit_whole_prompt=not (chunked and choose.chance(40)),
         retention_interval=retention,
         kv_events="kv-events" in features,
+        max_adapters=choose.pick((1, 1, 2)) if "lora" in features else 0,
+        whole_media="multimodal" in features and choose.chance(25),
+        dynamic_drafts="dynamic-drafts" in features,
     )
+    return _with_admission_switches(choose, node) if "admission" in features else node
+
+
+def _with_admission_switches(choose: Choices, node: NodeConfig) -> NodeConfig:
+    switches: dict[str, Any] = {
+        "watermark": choose.pick((10, 30, 60)),
+        "cache_aware_window": choose.integer(2, 4),
+        "max_active_requests": choose.integer(1, node.max_requests),
+        "max_loads": choose.integer(1, 2),
+        "max_loads_per_step": choose.integer(1, 2),
+        "adaptive_threshold": True,
+    }
+    surely = choose.pick(ADMISSION_SWITCHES)
+    return replace(node, **{k: v for k, v in switches.items() if k == surely or choose.chance(25)})
 
 
 def _add_prefill_node(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from pagedcheck.properties.runner import Batch
-from pagedcheck.spec.features import MODELLED, NOT_MODELLED
+from pagedcheck.spec.features import FEATURES
 
 # A feature counts as checked once episodes that have it reach one situation from each set.
 NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -24,6 +24,12 @@ NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
     "kv-events": (("KV event",),),
     "cache-reset": (("cache reset",),),
     "warm-up": (("warm-up beside live requests",),),
+    "streaming": (("resumed session",),),
+    "multimodal": (("encoded media",),),
+    "lora": (("full set of adapters",),),
+    "pooling": (("pooled prompt",),),
+    "structured-output": (("grammar compiled",),),
+    "pause": (("pause",),),
 }
 _ENOUGH_REFUSALS = 10
 
@@ -32,8 +38,8 @@ class Coverage:
     def __init__(self, asked: tuple[str, ...] | None, lacks: Mapping[str, str]) -> None:
         """`asked` is None when the user named no features, and so expects whatever there is."""
         self.asked = asked
-        self._lacks = {**dict.fromkeys(NOT_MODELLED, "pagedcheck does not model it"), **lacks}
-        self._wanted = MODELLED + NOT_MODELLED if asked is None else asked
+        self._lacks = lacks
+        self._wanted = FEATURES if asked is None else asked
         self.features = tuple(name for name in self._wanted if name not in self._lacks)
         self.total = Batch()
 

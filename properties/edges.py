@@ -85,6 +85,11 @@ def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
 
 def _brief(event: Event) -> Event:
     """Decoding through a block of 512 would take as many steps, and show nothing new."""
-    if not isinstance(event, Arrive) or event.max_tokens <= MAX_OUTPUTS:
+    if not isinstance(event, Arrive):
         return event
-    return replace(event, max_tokens=MAX_OUTPUTS, min_tokens=min(event.min_tokens, MAX_OUTPUTS))
+    return replace(
+        event,
+        max_tokens=min(event.max_tokens, MAX_OUTPUTS),
+        min_tokens=min(event.min_tokens, MAX_OUTPUTS),
+        media=tuple(item for item in event.media if item.end <= len(event.prompt)),
+    )

@@ -4,7 +4,7 @@ A real scheduler can't be copied faithfully, so each state is reached again by p
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from pagedcheck.spec.config import Config
 from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Cause, Finding
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Tick
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Speak, Tick
 
 MAX_STATES = 100_000
 
@@ -49,9 +49,13 @@ def explore(scope: Scope, backend: Backend, checks: Sequence[type[Check]] = ()) 
         return World(scope.config, backend, checks)
 
     try:
-        fingerprints = Fingerprints(fresh(), fresh())
+        return _explore(scope, fresh)
     except Unsupported as refusal:
         return Exploration(problem=str(refusal))
+
+
+def _explore(scope: Scope, fresh: Callable[[], World]) -> Exploration:
+    fingerprints = Fingerprints(fresh(), fresh())
     result = Exploration(transitions=-1)  # The first state is reached by none.
     seen: set[tuple[bytes, int]] = set()
     findings: dict[Cause, Finding] = {}
@@ -89,6 +93,9 @@ def _possible(scope: Scope, world: World, events: Events) -> Iterator[Event]:
     yield from (request for request in scope.requests if request not in events)
     yield from (Tick(node=name) for name, node in world.nodes.items() if not node.is_asleep)
     yield from map(Land, range(len(world.network.ready())))
+    for tenant in world.main.ledger.tenants.values():
+        if tenant.session and tenant.session.unsent and not tenant.finished:
+            yield Speak(tenant.name)
     if _count_aborts(events) < scope.aborts:
         tenants = (t for node in world.nodes.values() for t in node.ledger.tenants.values())
         for name in sorted({tenant.name for tenant in tenants if not tenant.finished}):

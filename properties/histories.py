@@ -1,6 +1,9 @@
 """The grammar of events: prompts that share prefixes, with lengths around block edges."""
 
 from collections.abc import Callable, Collection
+from typing import get_args
+
+from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices
 from pagedcheck.properties.configs import draw_config, draw_features
@@ -9,9 +12,13 @@ from pagedcheck.spec.scenario import (
     Abort,
     Arrive,
     Event,
+    Holding,
     Land,
+    Media,
+    Pause,
     ResetCache,
     Scenario,
+    Speak,
     Tick,
     WarmUp,
     text_token,
@@ -34,6 +41,10 @@ class History:
         self.long_prompts, self.long_outputs, self.sharing = 65, 40, 70
         self.ever_more_urgent = False
 
+    @property
+    def has_landings(self) -> bool:
+        return self.config.connector is not None or "structured-output" in self.features
+
     def _near_edge(self, choose: Choices, limit: int) -> int:
         """A number from 1 to `limit`, most often within a draft window of a block edge."""
         if choose.chance(25):
@@ -43,7 +54,7 @@ class History:
         return min(max(edge + choose.integer(-reach, reach), 1), limit)
 
     def _prompt(self, choose: Choices) -> tuple[int, ...]:
-        limit = self.config.max_model_len - 1
+        limit = self.config.max_prompt_len
         short = min(self.unit + 1, limit)
         text: list[int] = []
         if self.arrivals and choose.chance(self.sharing):
@@ -86,8 +97,45 @@ class History:
             deferred_lookups=choose.integer(1, 3) if simulated and choose.chance(20) else 0,
             load_failure=choose.pick(("first-block", "last-block", "request")) if fails else "none",
         )
+        arrive = self._with_side_features(choose, arrive)
         self.arrivals.append(arrive)
         return arrive
+
+    def _with_side_features(self, choose: Choices, arrive: Arrive) -> Arrive:
+        if "lora" in self.features:
+            arrive = replace(arrive, adapter=choose.integer(0, 1 + self.config.main.max_adapters))
+        if "multimodal" in self.features and choose.chance(85):
+            arrive = replace(arrive, media=self._media(choose, len(arrive.prompt)))
+        if "structured-output" in self.features and choose.chance(50):
+            return replace(arrive, grammar=True)
+        if "streaming" in self.features and choose.chance(65):
+            # The next turn replaces the last sampled token, so it should differ from that.
+            turns = tuple(
+                (choose.pick(_DEVIATIONS),) * self._near_edge(choose, self.unit + 1)
+                for _ in range(choose.integer(1, 3))
+            )
+            brief = min(arrive.max_tokens, max(choose.integer(1, 4), arrive.min_tokens))
+            arrive = replace(arrive, turns=turns, max_tokens=brief, disaggregated=False)
+        return arrive
+
+    def _media(self, choose: Choices, prompt_len: int) -> tuple[Media, ...]:
+        """As with text: often what an earlier request had, or that with one item changed."""
+        earlier = [arrive.media for arrive in self.arrivals if arrive.media]
+        if earlier and choose.chance(self.sharing):
+            items = [item for item in choose.pick(earlier) if item.end <= prompt_len]
+            if items and choose.chance(60):
+                index = choose.integer(0, len(items) - 1)
+                items[index] = replace(items[index], variant=items[index].variant + 1)
+            return tuple(items)
+        largest, items = self.config.max_media, []
+        position = choose.pick((0, self._near_edge(choose, prompt_len) - 1))
+        while position < prompt_len and (not items or choose.chance(75)):
+            length = min(
+                choose.pick((largest, choose.integer(1, largest), 1)), prompt_len - position
+            )
+            items.append(Media(position, length, choose.integer(0, 1)))
+            position += length + choose.pick((0, 0, 1, self.unit))
+        return tuple(items)
 
     def _priority(self, choose: Choices) -> int:
         # Priority changes most when each newcomer outranks those that are already running.
@@ -113,6 +161,13 @@ class History:
     def reset_cache(self, choose: Choices) -> ResetCache:
         return ResetCache(choose.chance(60), self._node(choose))
 
+    def speak(self, choose: Choices) -> Speak:
+        sessions = [arrive.request for arrive in self.arrivals if arrive.turns]
+        return Speak(choose.pick(sessions[-3:] or [_name(0)]))
+
+    def pause(self, choose: Choices) -> Pause:
+        return Pause(choose.pick(("nothing", *get_args(Holding))), self._node(choose))
+
     def warm_up(self, choose: Choices) -> WarmUp:
         return WarmUp(choose.pick(("save-restore", "null-block")), raises=choose.chance(30))
 
@@ -125,12 +180,16 @@ class History:
         kinds: list[Callable[[Choices], Event]] = [self.arrive] * choose.pick((3, 5, 8))
         kinds += [self.tick] * 8 * len(self.config.nodes)
         kinds += [self.abort] * choose.pick((0, 0, 1, 2))
-        if self.config.connector is not None:
+        if self.has_landings:
             kinds += [self.land] * choose.pick((2, 4, 8)) * len(self.config.nodes)
         if "cache-reset" in self.features:
             kinds.append(self.reset_cache)
         if "warm-up" in self.features:
             kinds.append(self.warm_up)
+        if "streaming" in self.features:
+            kinds += [self.speak] * choose.pick((2, 5))
+        if "pause" in self.features:
+            kinds += [self.pause] * 2
         count = choose.integer(8, 40) * len(self.config.nodes)
         return (self.arrive(choose), *(choose.pick(kinds)(choose) for _ in range(count)))
 

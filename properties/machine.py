@@ -57,8 +57,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         event = draw_event(HypothesisChoices(data.draw))
         if self.world is not None and not self.world.is_over:
             self.events.append(event)
-            with self.world.guarded():
-                self.world.apply(event)
+            try:
+                with self.world.guarded():
+                    self.world.apply(event)
+            except Unsupported:
+                self.world = None
 
     @rule(data=st.data())
     def arrive(self, data: Any) -> None:
@@ -73,7 +76,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     def abort(self, data: Any) -> None:
         self._apply(data, self.history.abort)
 
-    @precondition(lambda self: self.history.config.connector)
+    @precondition(lambda self: self.history.has_landings)
     @rule(data=st.data())
     def land(self, data: Any) -> None:
         self._apply(data, self.history.land)
@@ -87,6 +90,16 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(data=st.data())
     def warm_up(self, data: Any) -> None:
         self._apply(data, self.history.warm_up)
+
+    @precondition(lambda self: "streaming" in self.history.features)
+    @rule(data=st.data())
+    def speak(self, data: Any) -> None:
+        self._apply(data, self.history.speak)
+
+    @precondition(lambda self: "pause" in self.history.features)
+    @rule(data=st.data())
+    def pause(self, data: Any) -> None:
+        self._apply(data, self.history.pause)
 
     def teardown(self) -> None:
         if self.world is None:

@@ -101,11 +101,11 @@ def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
     if not scenario.arrivals:
         return scenario
     old = choose.pick(scenario.arrivals)
-    length = min(_nudge(choose, len(old.prompt)), scenario.config.max_model_len - 1)
+    length = min(_nudge(choose, len(old.prompt)), scenario.config.max_prompt_len)
     prompt = (*old.prompt, *map(text_token, range(len(old.prompt), length)))[:length]
     new: Arrive = choose.pick(
         (
-            replace(old, prompt=prompt),
+            replace(old, prompt=prompt, media=tuple(m for m in old.media if m.end <= length)),
             replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
             replace(old, priority=choose.integer(0, 2)),
         )

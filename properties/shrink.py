@@ -1,6 +1,7 @@
 """Shrinks a failing scenario by moves that know the domain."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import get_args
 
@@ -8,11 +9,19 @@ import msgspec
 from msgspec.structs import replace
 
 from pagedcheck.properties.configs import make_room
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig, defaults, plain
+from pagedcheck.spec.config import (
+    ADMISSION_SWITCHES,
+    CacheGroup,
+    Config,
+    ConnectorConfig,
+    NodeConfig,
+    defaults,
+    plain,
+)
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import ingredients_of
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick, text_token
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Media, Scenario, Speak, Tick, text_token
 
 Move = Callable[[Scenario], Iterator[Scenario]]
 
@@ -134,10 +143,30 @@ def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
     if isinstance(event, Tick):
         yield from ({"times": times} for times in _lower(event.times, 1))
     if isinstance(event, Arrive):
-        yield from ({"prompt": event.prompt[:n]} for n in _lower(len(event.prompt), 1))
+        for length in _lower(len(event.prompt), 1):
+            yield {"prompt": event.prompt[:length], "media": _media_in(event, range(length))}
+        for name in ("media", "turns"):
+            items = getattr(event, name)
+            yield from ({name: items[:i] + items[i + 1 :]} for i in range(len(items)))
+        yield from ({"turns": tuple(t[:n] for t in event.turns)} for n in (1, 2) if event.turns)
+        for i, item in enumerate(event.media):
+            for length in _lower(item.length, 1):
+                yield {
+                    "media": (*event.media[:i], replace(item, length=length), *event.media[i + 1 :])
+                }
         for name in ("max_tokens", "min_tokens", "external_tokens", "deferred_lookups", "stop_at"):
             yield from ({name: value} for value in _lower(getattr(event, name) or 0))
         yield from ({"accepts": (count,)} for count in event.accepts)
+
+
+def _media_in(arrive: Arrive, kept: Sequence[int]) -> tuple[Media, ...]:
+    """Its media, once only these positions of its prompt are left."""
+    spans = (
+        (item, bisect_left(kept, item.offset), bisect_left(kept, item.end)) for item in arrive.media
+    )
+    return tuple(
+        Media(start, end - start, item.variant) for item, start, end in spans if end > start
+    )
 
 
 # Features
@@ -146,9 +175,18 @@ def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
 def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     config = scenario.config
     yield from _plainer_connectors(scenario)
-    yield _with_config(_on_all_nodes(scenario, num_drafts=0), drafter=None)
+    yield _with_config(_on_all_nodes(scenario, num_drafts=0, dynamic_drafts=False), drafter=None)
     yield from (_with_config(scenario, drafter=drafter) for drafter in get_args(Drafter))
     yield _with_config(scenario, match_unit=0)
+    yield _with_config(scenario, pooling=False)
+    text = _with_arrivals(scenario, lambda arrive: replace(arrive, media=()))
+    yield _with_config(_on_all_nodes(text, whole_media=False), max_media=0)
+    yield _on_all_nodes(_with_arrivals(scenario, lambda a: replace(a, adapter=0)), max_adapters=0)
+    yield _on_all_nodes(
+        scenario, **dict.fromkeys(ADMISSION_SWITCHES, 0) | {"adaptive_threshold": False}
+    )
+    yield _with_arrivals(scenario, lambda arrive: replace(arrive, turns=()))
+    yield _with_arrivals(scenario, lambda arrive: replace(arrive, grammar=False))
     dense = _with_config(_on_all_nodes(scenario, retention_interval=None), match_unit=0)
     for i, group in enumerate(config.groups):
         rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)
@@ -233,6 +271,7 @@ def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
                 for group in config.groups
             ),
             max_model_len=scaled(config.max_model_len),
+            max_media=config.max_media and min(scaled(config.max_media) + kept, config.max_media),
             match_unit=scaled(config.match_unit),
             **nodes,
         )
@@ -243,7 +282,12 @@ def _without(scenario: Scenario, positions: Container[int]) -> Scenario:
         kept = [(p, token) for p, token in enumerate(arrive.prompt) if p not in positions]
         prompt = tuple(text_token(i) if t == text_token(p) else t for i, (p, t) in enumerate(kept))
         external = sum(p not in positions for p in range(arrive.external_tokens))
-        return replace(arrive, prompt=prompt or arrive.prompt[:1], external_tokens=external)
+        return replace(
+            arrive,
+            prompt=prompt or arrive.prompt[:1],
+            external_tokens=external,
+            media=_media_in(arrive, [p for p, _ in kept]),
+        )
 
     return _with_arrivals(scenario, cut)
 
@@ -254,6 +298,7 @@ def _lower_sizes(scenario: Scenario) -> Iterator[Scenario]:
         for changes in (*_defaults(node), *_lower_node_sizes(node)):
             yield _with_config(scenario, **{name: replace(node, **changes)})
     yield from (_with_config(scenario, max_model_len=n) for n in _lower(config.max_model_len, 2))
+    yield from (_with_config(scenario, max_media=n) for n in _lower(config.max_media, 1))
     yield from (_with_config(scenario, groups=groups) for groups in _smaller_groups(config))
 
 
@@ -281,7 +326,7 @@ def _rename(scenario: Scenario) -> Scenario:
     names = {arrive.request: chr(ord("a") + i) for i, arrive in enumerate(arrivals)}
 
     def rename(event: Event) -> Event | None:
-        if not isinstance(event, Arrive | Abort):
+        if not isinstance(event, Arrive | Abort | Speak):
             return event
         return replace(event, request=names[event.request]) if event.request in names else None
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pagedcheck.properties.choices import Choices
 from pagedcheck.properties.histories import draw_scenario
-from pagedcheck.spec.features import MODELLED
+from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.scenario import Scenario
 
 
@@ -19,5 +19,5 @@ class HypothesisChoices(Choices):
 
 
 @st.composite
-def scenarios(draw: st.DrawFn, features: Collection[str] = MODELLED) -> Scenario:
+def scenarios(draw: st.DrawFn, features: Collection[str] = FEATURES) -> Scenario:
     return draw_scenario(HypothesisChoices(draw), features)

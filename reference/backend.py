@@ -21,19 +21,29 @@ GUARDS: Mapping[str, WarmUpGuard] = {
     "save-restore": save_and_restore,
     "null-block": write_to_null_block,
 }
+LACKS = dict.fromkeys(
+    ("streaming", "pooling", "structured-output", "pause", "admission", "dynamic-drafts"),
+    "it has no rule of its own to state, so only vLLM runs it",
+)
 
 
 @dataclass(frozen=True)
 class ReferenceBackend:
     engine_type: type[ReferenceEngine] = ReferenceEngine
     guards: Mapping[str, WarmUpGuard] = field(default_factory=lambda: GUARDS)
-    lacks: Mapping[str, str] = field(default_factory=dict)
+    lacks: Mapping[str, str] = field(default_factory=lambda: LACKS)
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         config = layout.config
         offloads = config.connector is not None and config.connector.kind in STORE_CONNECTORS
         if offloads and [group.kind for group in config.groups] != ["full"]:
             raise Unsupported("the reference offloads only a single group of full attention")
+        if config.pooling or layout.node.tunes_admission or layout.node.dynamic_drafts:
+            raise Unsupported("the reference has no pooling, admission switches or dynamic drafts")
+        if config.max_media and layout.lookahead.reads > 1:
+            raise Unsupported(
+                "the reference can't keep a deep lookahead and its media in one chunk"
+            )
         depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
         if len(depths) > 1:
             self.refuse_unequal_peers()
@@ -54,6 +64,8 @@ def _blame_engine(call: str, method: Callable[P, T]) -> Callable[P, T]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return method(*args, **kwargs)
+        except Unsupported:
+            raise
         except Exception as error:
             raise EngineCrash(call, error) from error
 

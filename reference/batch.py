@@ -68,7 +68,8 @@ class Batch:
         left = request.goal - start
         if self.pads(request, start):
             num_drafts = self.layout.node.num_drafts
-            return Chunk(start, 1 + num_drafts, num_drafts) if num_drafts < self.room else None
+            fits = num_drafts < self.room and self._fit_media(request, start, 1)
+            return Chunk(start, 1 + num_drafts, num_drafts) if fits else None
         if not self.layout.node.chunked_prefill and left > self.room:
             return None
         return Chunk(start, self._cut(request, start, left))
@@ -98,7 +99,24 @@ class Batch:
             most = most if self.layout.lookahead.reads <= 1 else 0
             for mamba in self.blocks.mambas:
                 tokens = mamba.chunk_end(request, start, start + tokens, most) - start
-        return self.leave_lookahead(request, start, tokens)
+        return self.leave_lookahead(request, start, self._fit_media(request, start, tokens))
+
+    def _fit_media(self, request: Request, start: int, tokens: int) -> int:
+        """End the chunk before the first item that the encoder has no room for in this step."""
+        if not request.arrive.media:
+            return tokens
+        lengths = {
+            item.name: item.length
+            for other, share in self.shares.items()
+            for item in other.arrive.media
+            if item.overlaps(share.chunk.start, share.chunk.end)
+        }
+        for item in request.arrive.media:
+            if item.overlaps(start, start + tokens):
+                lengths[item.name] = item.length
+                if sum(lengths.values()) > self.layout.encoder_budget:
+                    return max(item.offset - start, 0)
+        return tokens
 
     def leave_lookahead(self, request: Request, start: int, tokens: int) -> int:
         reads = self.layout.lookahead.reads

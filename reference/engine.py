@@ -1,6 +1,6 @@
 """The life of a request around the scheduling pass: arrival, output, transfers and the end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pagedcheck.reference.handoff import Handoff
 from pagedcheck.reference.hashing import Hasher
@@ -10,8 +10,9 @@ from pagedcheck.reference.store import StoreConnector
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS
 from pagedcheck.spec.engine import CacheEvent, Leg, Output, Step, StepResult, Traits, Work
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, HandedOver
 
 
@@ -41,6 +42,8 @@ class ReferenceEngine:
         self.sending: set[str] = set()
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
+        if arrive.turns or arrive.grammar:
+            raise Unsupported("the reference has no streaming or structured output")
         max_tokens = 1 if leg == "prefill" else arrive.max_tokens
         request = Request(arrive, self.num_arrivals, list(arrive.prompt), max_tokens)
         self.num_arrivals += 1
@@ -55,6 +58,15 @@ class ReferenceEngine:
     def abort(self, request: str) -> None:
         if (live := self._live(request)) is not None:
             self.finish(live, completed=False)
+
+    def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
+        raise Unsupported("the reference has no streaming")
+
+    def compile_grammar(self, request: str) -> Sequence[int]:
+        raise Unsupported("the reference has no structured output")
+
+    def hold(self, holds: Holding) -> None:
+        raise Unsupported("the reference does not pause")
 
     def _live(self, name: str) -> Request | None:
         request = self.requests.get(name)

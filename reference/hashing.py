@@ -13,14 +13,13 @@ class Hasher:
     def extend(self, request: Request) -> None:
         """Hash each block that the request's tokens now complete."""
         for index in range(len(request.hashes), self.num_hashes(request)):
-            request.hashes.append(hash((self.parent(request), *self.window(request, index))))
+            start = index * self.block_size
+            end = start + self.block_size + self.lookahead
+            content = (*request.tokens[start:end], *self.extra_keys(request, start, end))
+            request.hashes.append(hash((*request.hashes[-1:], *content)))
 
     def num_hashes(self, request: Request) -> int:
         return rules.num_hashes(request.known, self.lookahead, self.block_size)
 
-    def parent(self, request: Request) -> object:
-        return request.hashes[-1] if request.hashes else request.arrive.salt
-
-    def window(self, request: Request, index: int) -> list[int]:
-        start = index * self.block_size
-        return request.tokens[start : start + self.block_size + self.lookahead]
+    def extra_keys(self, request: Request, start: int, end: int) -> tuple[object, ...]:
+        return request.extra_keys(start, end)

@@ -75,6 +75,13 @@ class Request:
         """The computed tokens that no rejection can take back."""
         return max(self.computed - (self.in_flight - self.stale), 0)
 
+    def extra_keys(self, start: int, end: int) -> tuple[object, ...]:
+        """What the KV of these positions depends on, besides tokens and all that came before."""
+        arrive = self.arrive
+        media = [(m.name, m.offset - start) for m in arrive.media if m.overlaps(start, end)]
+        has_root = start == 0 and (arrive.salt or arrive.adapter)
+        return (("root", arrive.salt or "", arrive.adapter), *media) if has_root else tuple(media)
+
     def outputs_left(self, max_model_len: int) -> int:
         limit = rules.output_limit(self.prompt_len, self.max_tokens, max_model_len)
         return limit - (self.known - self.prompt_len)

@@ -4,6 +4,7 @@ from collections import deque
 
 from pagedcheck.reference.batch import Batch, Chunk, Share
 from pagedcheck.reference.caches.base import Span
+from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.manager import BlockManager, Hit
 from pagedcheck.reference.request import Request, Status
 from pagedcheck.spec import rules
@@ -15,12 +16,14 @@ from pagedcheck.spec.transfers import Allocated, Claimed, Connector, ConnectorCa
 class Scheduler:
     manager_type = BlockManager
     batch_type = Batch
+    encoder_type = Encoder
 
     def __init__(self, layout: Layout, connector: Connector | None) -> None:
         self.layout = layout
         self.node = layout.node
         self.connector = connector
         self.blocks = self.manager_type(layout)
+        self.encoder = self.encoder_type()
         self.waiting: list[Request] = []
         # They hold blocks, so they must never wait behind a request that can't get any.
         self.loading: list[Request] = []
@@ -42,7 +45,8 @@ class Scheduler:
             self.fences.append([])
         zero, copies = self.blocks.take_orders()
         preempted, self.preempted = self.preempted, set()
-        return Step(work, preempted=preempted, zero=zero, copies=copies)
+        dropped = self.encoder.plan(zip(batch.shares, work, strict=True)) if work else []
+        return Step(work, preempted=preempted, zero=zero, copies=copies, dropped_media=dropped)
 
     # Running requests
 
@@ -125,6 +129,8 @@ class Scheduler:
                 break
             if request.status is Status.LOADING or self.awaits_stale_output(request):
                 continue
+            if not self.has_room_for_adapter(batch, request):
+                continue
             admit = self._resume_loaded if request.status is Status.LOADED else self._admit
             if not admit(batch, request):
                 break
@@ -139,6 +145,13 @@ class Scheduler:
 
     def has_free_row(self) -> bool:
         return len(self.running) < self.node.max_requests
+
+    def has_room_for_adapter(self, batch: Batch, request: Request) -> bool:
+        """Running requests count whether or not they are in this step: they will be in a later."""
+        return self.adapters_fit([*self.running, request])
+
+    def adapters_fit(self, requests: list[Request]) -> bool:
+        return len({request.arrive.adapter for request in requests} - {0}) <= self.node.max_adapters
 
     def awaits_stale_output(self, request: Request) -> bool:
         """Resumed now, it would sample again a position that a step in flight delivers."""

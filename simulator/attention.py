@@ -13,6 +13,7 @@ DRAFT_GROUP = 0
 _HOW_IT_CAME = {
     "hit": "took from the prefix cache",
     "loaded": "got from a connector",
+    "kept": "kept from its last turn",
     "computed": "computed itself",
 }
 

@@ -9,7 +9,7 @@ from pagedcheck.simulator.ledger import Launch, Ledger
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.engine import Output, StepResult
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.scenario import Abort, Arrive, Event, ResetCache, WarmUp
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Pause, ResetCache, Speak, WarmUp
 from pagedcheck.spec.transfers import (
     Allocated,
     Claimed,
@@ -88,6 +88,9 @@ class Journal:
         match event:
             case Arrive():
                 what = f"prompt {_tokens(event.prompt)}, max_tokens {event.max_tokens}"
+                what += "".join(f", {m.name} at {m.offset}-{m.end - 1}" for m in event.media)
+                what += f", adapter {event.adapter}" * bool(event.adapter)
+                what += "".join(f", later {_tokens(turn)}" for turn in event.turns)
                 self.begin(node, "arrive").append(Line(event.request, what))
             case Abort():
                 when = "during the next step" if event.mid_step else ""
@@ -95,6 +98,10 @@ class Journal:
             case ResetCache():
                 what = "preempting running requests" if event.preempt else ""
                 self.begin(node, "reset cache").append(Line(what=what))
+            case Speak():
+                self.begin(node, "speak").append(Line(event.request, "its next turn, or its end"))
+            case Pause():
+                self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
             case WarmUp():
                 self.begin(node, "warm-up").append(Line(what=event.guard))
 
@@ -114,11 +121,14 @@ class Journal:
             )
             if work.num_drafts:
                 what += f", {work.num_drafts} of them drafts"
+            if work.encodes:
+                what += f", encodes item {', '.join(map(str, work.encodes))}"
             blocks = _tables(work.blocks) if work.blocks and any(work.blocks) else ""
             if work.tokens is None:
                 lines.append(Line(work.request, what, blocks and f"+ {blocks}"))
             else:
                 lines.append(Line(work.request, f"admitted, {what}", blocks))
+        lines += [Line(what=f"drops {name}") for name in step.dropped_media]
         if step.zero:
             lines.append(Line(what="zero", blocks=_tables([step.zero])))
         lines += [Line(what="copy", blocks=f"{source} to {to}") for source, to in step.copies]

@@ -1,15 +1,18 @@
 """Our own books on each request, kept from what crosses the engine's boundary and nothing else."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
+from pagedcheck.simulator.session import Session
 from pagedcheck.simulator.story import Story
 from pagedcheck.spec.engine import Leg, Step, Work
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Tables
 
 
@@ -43,6 +46,11 @@ class Tenant:
         self.sending = False
         self.finished = False
         self.load_failed = False
+        self.has_earlier_turn = False
+        """Streaming: its tables are left from a turn that has ended."""
+        self.session = Session(story.arrive) if story.arrive.turns else None
+        self.grammar_tokens: Sequence[int] | None = None
+        """What its grammar has been fed. None until that is compiled."""
 
     @property
     def known(self) -> int:
@@ -54,11 +62,13 @@ class Job(Struct):
 
     work: Work
     tenant: Tenant
+    story: Story
     epoch: int
     tables: list[list[int]]
     old_lengths: list[int]
     """How much of each table was there before this step."""
     hit: int
+    resumes_session: bool
     slack: int
     """By how much the scheduler's count may be too high: the drafts in flight before this step."""
     computed: int = 0
@@ -82,6 +92,7 @@ class Ledger:
         self.tenants: dict[str, Tenant] = {}
         self.queue: deque[Launch] = deque()
         self.num_unfinished = 0
+        self.holds: Holding = "nothing"
         self.stored_stamps: set[int] = set()
         """The last stamp of each block that has reached an external store."""
         self.sync_load_failed = False
@@ -101,7 +112,7 @@ class Ledger:
         return tenant.load_failed or self.sync_load_failed
 
     def evict(self, tenant: Tenant) -> None:
-        tenant.tables, tenant.running = [], False
+        tenant.tables, tenant.running, tenant.has_earlier_turn = [], False, False
         tenant.epoch += 1
         tenant.hit = tenant.external = tenant.end = tenant.settled = 0
         tenant.tokens_in_flight = tenant.drafts_in_flight = 0
@@ -109,6 +120,30 @@ class Ledger:
     def finish(self, tenant: Tenant) -> None:
         tenant.finished, tenant.running = True, False
         self.num_unfinished -= 1
+
+    def end_turn(self, tenant: Tenant) -> None:
+        """The session keeps its blocks. Its steps in flight ran on a token that is now dropped."""
+        assert tenant.session is not None
+        tenant.session.is_listening, tenant.running = True, False
+        tenant.has_earlier_turn = bool(tenant.tables)
+        tenant.epoch += 1
+        tenant.end = tenant.settled = min(tenant.settled, tenant.known - 1)
+        tenant.tokens_in_flight = tenant.drafts_in_flight = 0
+
+    def take_turn(self, tenant: Tenant) -> None:
+        """Give a session that is listening the next of its input, or its end."""
+        session = tenant.session
+        while session is not None and session.is_listening and session.inbox:
+            if (turn := session.inbox.popleft()) is None:
+                self.finish(tenant)
+                return
+            prompt = (*tenant.story.tokens[: tenant.known - 1], *turn)
+            if len(prompt) > self.layout.config.max_prompt_len:
+                session.refusals_due += 1
+                continue
+            session.is_listening, session.num_resumed = False, session.num_resumed + 1
+            tenant.story = self._story(replace(session.arrive, prompt=prompt), tenant.leg)
+            tenant.emitted = tenant.furthest = 0
 
     def start_load(self, tenant: Tenant, tables: Tables) -> None:
         tenant.tables = [list(table) for table in tables]
@@ -137,18 +172,38 @@ class Ledger:
         tenant.drafts_in_flight += work.num_drafts
         # What is left of a failed load looks like a hit on our books, and isn't one.
         hit = 0 if tenant.load_failed else tenant.hit
-        return Job(work, tenant, tenant.epoch, tenant.tables, old_lengths, hit, slack)
+        return Job(
+            work,
+            tenant,
+            tenant.story,
+            tenant.epoch,
+            tenant.tables,
+            old_lengths,
+            hit,
+            tenant.has_earlier_turn,
+            slack,
+        )
 
     def _admit(self, tenant: Tenant, work: Work, num_known: int) -> list[int]:
         assert work.blocks is not None
+        if tenant.session and tenant.session.is_listening:
+            message = f"The step schedules {tenant.name!r}, which has no input that fits."
+            self.observer.fail("step.continues", "no turn", message)
         if tenant.leg == "prefill" and 0 < num_known < tenant.story.prompt_len:
             tenant.story = self._story(tenant.story.arrive, "prefill", num_known)
-        if not tenant.external:
-            tenant.hit = work.start
-        tenant.tables = [list(table) for table in work.blocks]
+        old_lengths = [0] * len(work.blocks)
+        if tenant.has_earlier_turn:
+            # The step sends its tables whole, and only their ends are new.
+            self.observer.saw("resumed session")
+            old_lengths = [len(table) for table in tenant.tables]
+            for table, whole in zip(tenant.tables, work.blocks, strict=True):
+                table += whole[len(table) :]
+        else:
+            tenant.hit = tenant.hit if tenant.external else work.start
+            tenant.tables = [list(table) for table in work.blocks]
         tenant.settled, tenant.running = work.start, True
         tenant.num_admissions += 1
-        return [0] * len(tenant.tables)
+        return old_lengths
 
     def settle(self, job: Job) -> None:
         tenant = job.tenant

@@ -1,18 +1,19 @@
 """One engine with its worker and its step queue. The loop mirrors vLLM's `EngineCore`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from pagedcheck.simulator.checks.base import Check, Checks
 from pagedcheck.simulator.connector import SimulatedConnector
 from pagedcheck.simulator.courier import Courier
 from pagedcheck.simulator.journal import Journal
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
-from pagedcheck.simulator.network import Network
+from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.worker import Worker
 from pagedcheck.spec.engine import Backend, Leg, Output, StepResult
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Allocated, Claimed
 
 
@@ -56,10 +57,36 @@ class Node:
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object = None) -> None:
         self.take_focus()
-        self.ledger.add(arrive, leg)
+        tenant = self.ledger.add(arrive, leg)
         if self.simulated is not None:
             self.simulated.expect(arrive)
         self.engine.add(arrive, leg, ticket)
+        if arrive.grammar:
+            label, land = f"grammar of {arrive.request!r}", partial(self._compile, tenant)
+            self.courier.network.send(InFlight(self.layout.name, label, land))
+
+    def _compile(self, tenant: Tenant) -> None:
+        self.observer.saw("grammar compiled")
+        tenant.grammar_tokens = self.engine.compile_grammar(tenant.name)
+
+    def speak(self, request: str) -> None:
+        tenant = self.ledger.tenants.get(request)
+        if tenant is None or tenant.finished or not (tenant.session and tenant.session.unsent):
+            return
+        self.take_focus()
+        self.engine.speak(tenant.session.arrive, tenant.session.send())
+        self.ledger.take_turn(tenant)
+        if tenant.finished:
+            self._read_connector_calls()
+            self._let_go(tenant)
+
+    def hold(self, holds: Holding) -> None:
+        self.take_focus()
+        if holds != "nothing":
+            self.observer.saw("pause")
+        if holds != self.ledger.holds:
+            self.ledger.holds = holds
+            self.engine.hold(holds)
 
     def abort(self, request: str) -> None:
         tenant = self.ledger.tenants.get(request)
@@ -108,7 +135,7 @@ class Node:
         if self.journal is not None:
             self.journal.scheduled(self.layout, launch)
         for name in sorted(step.preempted):
-            if ledger.tenants[name].running:
+            if ledger.tenants[name].running or ledger.tenants[name].has_earlier_turn:
                 self.observer.saw("preemption")
                 for on_preempt in self.checks.on_preempt:
                     on_preempt(ledger.tenants[name])
@@ -151,7 +178,7 @@ class Node:
         self.worker.prepare(launch)
         if has_transfers:
             self.courier.before_forward(launch)
-        result = StepResult(self.worker.forward(launch))
+        result = self.worker.forward(launch)
         if has_transfers:
             self.courier.after_forward(launch)
         launch.has_run = True
@@ -169,11 +196,23 @@ class Node:
         ended = []
         for output in outputs:
             tenant = ledger.tenants[output.request]
+            if (
+                tenant.session
+                and tenant.session.refusals_due
+                and output.finish == "done"
+                and not output.tokens
+            ):
+                tenant.session.refusals_due -= 1
+                continue
             for on_output in self.checks.on_output:
                 on_output(tenant, output)
             tenant.emitted += len(output.tokens)
             self.progress += 1
-            if output.finish is not None:
+            if output.finish == "done" and tenant.session is not None:
+                ledger.end_turn(tenant)
+                ledger.take_turn(tenant)
+                ended += [tenant] * tenant.finished
+            elif output.finish is not None:
                 ledger.finish(tenant)
                 ended.append(tenant)
                 if output.finish == "done" and self.on_finish is not None:
@@ -192,7 +231,9 @@ class Node:
 
     def _propose(self, launch: Launch) -> None:
         counts = {}
-        num_drafts = 0 if launch.step.skip_drafts else self.layout.node.num_drafts
+        most = launch.step.max_drafts
+        num_drafts = self.layout.node.num_drafts if most is None else most
+        num_drafts = 0 if launch.step.skip_drafts else num_drafts
         for job in launch.jobs:
             tenant, count = job.tenant, num_drafts
             plan = tenant.story.arrive.proposes

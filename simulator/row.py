@@ -8,11 +8,12 @@ class Row:
         work = job.work
         assert work.tokens is not None and work.blocks is not None
         self.name = work.request
-        self.story = job.tenant.story
+        self.story = job.story
         self.tables = [list(table) for table in work.blocks]
         self.known = len(work.tokens)
         self.computed = work.start
         self.hit = job.hit
+        self.resumes_session = job.resumes_session
         self.admitted_at = work.start
         self.has_drafts = False
         self.must_verify = True
@@ -31,6 +32,8 @@ class Row:
         """How the request came by the KV of this position."""
         if position >= self.admitted_at:
             return "computed"
+        if self.resumes_session and position >= self.hit:
+            return "kept"
         return "hit" if position < self.hit else "loaded"
 
 

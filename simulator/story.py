@@ -1,7 +1,7 @@
 """The truth about each request: every token it will ever have, and the stamp of each prefix.
 
-A stamp stands for "the KV computed from exactly this salt and these tokens". Memory holds stamps
-where a GPU holds floats, so a slot is right if and only if its stamp is the reader's own.
+A stamp stands for "the KV computed from exactly this salt, adapter, tokens and media". Memory holds
+stamps where a GPU holds floats, so a slot is right if and only if its stamp is the reader's own.
 """
 
 from collections.abc import Sequence
@@ -30,16 +30,24 @@ _NOT_A_PREFIX = {
 }
 
 
+_Root = tuple[str | None, int]
+"""A salt and an adapter."""
+
+
 class Stamps:
     """Numbers every prefix seen in an episode."""
 
     def __init__(self) -> None:
-        self._ids: dict[tuple[int | str | None, int], int] = {}
+        self._ids: dict[tuple[int | _Root, int | str], int] = {}
 
-    def of_prefixes(self, salt: str | None, tokens: Sequence[int]) -> list[int]:
+    def of_prefixes(self, arrive: Arrive, tokens: Sequence[int]) -> list[int]:
         ids, stamps = self._ids, []
-        parent: int | str | None = salt
-        for token in tokens:
+        parent: int | _Root = arrive.salt, arrive.adapter
+        inputs: list[int | str] = list(tokens)
+        for item in arrive.media:  # The token there is a placeholder, and the model sees the item.
+            for position in range(item.offset, item.end):
+                inputs[position] = f"{tokens[position]}:{item.name}.{position - item.offset}"
+        for token in inputs:
             parent = stamp = ids.setdefault((parent, token), len(ids))
             stamps.append(stamp)
         return stamps
@@ -48,12 +56,13 @@ class Stamps:
         if stamp < 0:
             return _NOT_A_PREFIX[stamp]
         links, tokens = list(self._ids), []
-        parent: int | str | None = stamp
+        parent: int | _Root = stamp
         while isinstance(parent, int):
             parent, token = links[parent]
             tokens.append(token)
         shown = " ".join(map(str, reversed(tokens[:12])))
-        salted = f" with salt {parent!r}" if parent else ""
+        salt, adapter = parent
+        salted = f" with salt {salt!r}" * bool(salt) + f" under adapter {adapter}" * bool(adapter)
         return f"KV of the {len(tokens)} tokens [{'... ' * (len(tokens) > 12)}{shown}]{salted}"
 
 
@@ -70,10 +79,10 @@ class Story:
         self.tokens = [*arrive.prompt[:prompt_len], *samples]
         self.tokens += range(text_token(len(self.tokens)), text_token(length))
 
-        max_tokens = 1 if leg == "prefill" else arrive.max_tokens
+        max_tokens = 0 if config.pooling else 1 if leg == "prefill" else arrive.max_tokens
         self.num_outputs = rules.output_limit(prompt_len, max_tokens, config.max_model_len)
         stop_at = None if leg == "prefill" else arrive.stop_at
         if stop_at is not None and arrive.min_tokens <= stop_at < self.num_outputs:
             self.tokens[prompt_len + stop_at] = STOP_TOKEN
             self.num_outputs = stop_at + 1
-        self.stamps = stamps.of_prefixes(arrive.salt, self.tokens)
+        self.stamps = stamps.of_prefixes(arrive, self.tokens)

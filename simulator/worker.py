@@ -7,6 +7,7 @@ from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.recurrence import Recurrence
 from pagedcheck.simulator.row import Pass, Row
 from pagedcheck.simulator.story import CORRUPT_TOKEN, FAILED
+from pagedcheck.spec.engine import StepResult
 from pagedcheck.spec.layout import Layout
 
 _ZEROS = Block()
@@ -15,6 +16,7 @@ _ZEROS = Block()
 class Worker:
     def __init__(self, layout: Layout, observer: Observer) -> None:
         self.observer = observer
+        self.is_pooling = layout.config.pooling
         self.memory = Memory(layout)
         self.attention = Attention(layout, self.memory, observer)
         self.recurrence = Recurrence(layout, self.memory, observer) if layout.recurrent else None
@@ -43,8 +45,8 @@ class Worker:
         for (source, target), content in zip(step.copies, sources, strict=True):
             memory.overwrite(target, content, f"a copy of block {source} in step {launch.number}")
 
-    def forward(self, launch: Launch) -> dict[str, list[int]]:
-        """Run the model. Returns the sampled tokens."""
+    def forward(self, launch: Launch) -> StepResult:
+        """Run the model."""
         parts = [self._plan(job, launch.number) for job in launch.jobs]
         if self.recurrence is not None:
             for part in parts:
@@ -55,7 +57,7 @@ class Worker:
         for part in parts:
             self.attention.write(part, launch.step.skip_drafts)
 
-        sampled = {}
+        result = StepResult()
         for job, part in zip(launch.jobs, parts, strict=True):
             row = part.row
             if row.must_verify:
@@ -64,12 +66,15 @@ class Worker:
                     self._corrupt(part)
             job.computed = row.computed = part.good_end
             row.has_drafts = part.samples and not launch.step.skip_drafts
-            if part.samples:
+            if part.samples and self.is_pooling:
+                self.observer.saw("pooled prompt")
+                result.pooled.append(row.name)
+            elif part.samples:
                 tokens = row.story.tokens[row.known : part.good_end + 1]
                 corrupt = row.known_before_failure is not None
-                sampled[row.name] = [CORRUPT_TOKEN] * len(tokens) if corrupt else tokens
+                result.sampled[row.name] = [CORRUPT_TOKEN] * len(tokens) if corrupt else tokens
                 row.known = part.good_end + 1
-        return sampled
+        return result
 
     def _corrupt(self, part: Pass) -> None:
         row = part.row

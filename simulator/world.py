@@ -20,7 +20,18 @@ from pagedcheck.spec.config import Config
 from pagedcheck.spec.engine import Backend, EngineCrash
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, ResetCache, Scenario, Tick, WarmUp
+from pagedcheck.spec.scenario import (
+    Abort,
+    Arrive,
+    Event,
+    Land,
+    Pause,
+    ResetCache,
+    Scenario,
+    Speak,
+    Tick,
+    WarmUp,
+)
 
 EMPTY_ROUNDS = 24
 """Rounds in which nothing runs or lands before the engine counts as stalled. Deferred lookups
@@ -125,6 +136,10 @@ class World:
                 node.abort(event.request)
             case ResetCache():
                 node.reset_cache(event.preempt)
+            case Speak():
+                node.speak(event.request)
+            case Pause():
+                node.hold(event.holds)
             case WarmUp():
                 node.take_focus()
                 warm_up(node.worker, self.backend.warm_up_guard(event.guard), event.raises)
@@ -132,7 +147,7 @@ class World:
     def _node_for(self, event: Event) -> Node:
         if self.link is None:
             return self.main
-        if isinstance(event, Tick | ResetCache):
+        if isinstance(event, Tick | ResetCache | Pause):
             return self.nodes[event.node]
         if isinstance(event, Abort):
             return self.link.node_serving(event.request)
@@ -151,9 +166,19 @@ class World:
             self.nodes[transfer.node].take_focus()
             self.network.land(transfer)
 
+    def _release_all(self) -> None:
+        """Nothing is held back any more, by a pause or by a client with more to say."""
+        for name, node in self.nodes.items():
+            if node.ledger.holds != "nothing":
+                self.apply(Pause(node=name))
+        for tenant in self.main.ledger.tenants.values():
+            while tenant.session and tenant.session.unsent and not tenant.finished:
+                self.apply(Speak(tenant.name))
+
     def drain(self) -> None:
         """Land everything and step until all is idle, or nothing moves any more."""
         nodes = list(reversed(self.nodes.values()))
+        self._release_all()
         # A preempted request may recompute its whole context, a token a step, before it advances.
         patience = EMPTY_ROUNDS + 4 * self.config.max_model_len * max(
             node.engine.traits.steps_in_flight for node in nodes

@@ -17,6 +17,14 @@ NodeName = Literal["main", "prefill"]
 
 PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
 STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
+ADMISSION_SWITCHES = (
+    "watermark",
+    "cache_aware_window",
+    "max_active_requests",
+    "max_loads",
+    "max_loads_per_step",
+    "adaptive_threshold",
+)
 
 
 class Data(Struct, frozen=True, forbid_unknown_fields=True):
@@ -91,6 +99,24 @@ class NodeConfig(Data, frozen=True):
     retention_interval: int | None = None
     """Cache windows and states only at multiples of this. 0: only at prompt ends; None: always."""
     kv_events: bool = False
+    max_adapters: int = 0
+    """LoRA: the most adapters in one step. 0 turns it off."""
+    whole_media: bool = False
+    """Multimodal: never end a chunk inside an item."""
+    dynamic_drafts: bool = False
+    """Make one draft fewer for each request in the batch after the first."""
+    # The admission switches. 0 turns each off.
+    watermark: int = 0
+    """The percentage of the pool that admissions leave free."""
+    cache_aware_window: int = 0
+    max_active_requests: int = 0
+    max_loads: int = 0
+    max_loads_per_step: int = 0
+    adaptive_threshold: bool = False
+
+    @property
+    def tunes_admission(self) -> bool:
+        return any(getattr(self, name) for name in ADMISSION_SWITCHES)
 
     @property
     def steps_in_flight(self) -> int:
@@ -107,6 +133,8 @@ class ConnectorConfig(Data, frozen=True):
     """NIXL: the prefill node stages KV in host memory."""
     store_blocks: int = 0
     """Offloading: the capacity of the CPU tier."""
+    stores_decodes: bool = False
+    """Offloading: store the blocks of output tokens too."""
     sync_loads: bool = False
     """Simulated: load within the step that first runs the request."""
     rounding: Literal["exact", "down", "up"] = "exact"
@@ -125,6 +153,14 @@ class Config(Data, frozen=True):
     connector: ConnectorConfig | None = None
     match_unit: int = 0
     """Partial hits: the hash block size, when it is smaller than every block."""
+    max_media: int = 0
+    """Multimodal: the tokens of the model's largest item. 0: a text model."""
+    pooling: bool = False
+    """The model emits one vector for a prompt, and no tokens."""
+
+    @property
+    def max_prompt_len(self) -> int:
+        return self.max_model_len if self.pooling else self.max_model_len - 1
 
     @property
     def nodes(self) -> dict[NodeName, NodeConfig]:

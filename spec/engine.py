@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables, Transfer
 
 Leg = Literal["local", "prefill", "decode"]
@@ -27,6 +27,8 @@ class Work(Struct):
     """The whole tables on admission. After that, the blocks appended to them."""
     tokens: Sequence[int] | None = None
     """Every token known so far. Set only when the request is admitted or resumed."""
+    encodes: Sequence[int] = ()
+    """Which of its media items to run the encoder on."""
 
 
 class Step(Struct):
@@ -38,12 +40,17 @@ class Step(Struct):
     """Simultaneous block copies, source first."""
     transfers: Sequence[Transfer] = ()
     skip_drafts: bool = False
+    max_drafts: int | None = None
+    """How many drafts to make for the next step, if not K."""
+    dropped_media: Collection[str] = ()
+    """Encoder outputs to free before anything is encoded."""
     handle: object = None
     """The engine's own record of the step, returned to it in `update`."""
 
 
 class StepResult(Struct):
     sampled: dict[str, list[int]] = {}
+    pooled: list[str] = []
     loaded: list[str] = []
     """Requests whose async load has ended, well or not."""
     sent: list[str] = []
@@ -121,6 +128,14 @@ class Engine(Protocol):
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None: ...
 
     def abort(self, request: str) -> None: ...
+
+    def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
+        """More input for a streaming session, or None for its end."""
+
+    def compile_grammar(self, request: str) -> Sequence[int]:
+        """Its grammar is ready. The list fills with the tokens that the grammar is fed."""
+
+    def hold(self, holds: Holding) -> None: ...
 
     def has_work(self) -> bool:
         """Whether the engine loop would call `schedule` now."""

@@ -5,9 +5,20 @@ from collections.abc import Iterable
 from pagedcheck.spec.config import PD_CONNECTORS, STORE_CONNECTORS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.scenario import Abort, ResetCache, Scenario, WarmUp
+from pagedcheck.spec.scenario import Abort, Pause, ResetCache, Scenario, WarmUp
 
-MODELLED = (
+SIDE_FEATURES = (
+    "streaming",
+    "multimodal",
+    "lora",
+    "pooling",
+    "structured-output",
+    "pause",
+    "admission",
+    "dynamic-drafts",
+)
+"""Each adds a path of its own through the scheduler, and most episodes go without any."""
+FEATURES = (
     "prefix-cache",
     "chunked-prefill",
     "priority",
@@ -26,9 +37,8 @@ MODELLED = (
     "kv-events",
     "cache-reset",
     "warm-up",
+    *SIDE_FEATURES,
 )
-NOT_MODELLED = ("streaming", "multimodal", "lora", "pooling", "structured-output")
-FEATURES = MODELLED + NOT_MODELLED
 
 # A feature works only beside one member of each of its sets.
 PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
@@ -36,6 +46,7 @@ PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
     "partial-hits": (("mamba",), ("prefix-cache",)),
     "kv-events": (("prefix-cache",),),
     "cache-reset": (("prefix-cache",),),
+    "dynamic-drafts": (("spec",),),
 }
 
 
@@ -54,7 +65,7 @@ def parse_features(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def features_of(scenario: Scenario) -> tuple[str, ...]:
-    config = scenario.config
+    config, arrivals = scenario.config, scenario.arrivals
     nodes = config.nodes.values()
     connector = config.connector.kind if config.connector else None
     event_types = set(map(type, scenario.events))
@@ -67,7 +78,7 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "spec": config.drafter is not None,
         "pd": connector in PD_CONNECTORS,
         "connector": connector == "simulated",
-        "load-failure": any(arrive.load_failure != "none" for arrive in scenario.arrivals),
+        "load-failure": any(arrive.load_failure != "none" for arrive in arrivals),
         "offloading": connector in STORE_CONNECTORS,
         "sliding-window": config.has_group("sliding-window"),
         "chunked-local": config.has_group("chunked-local"),
@@ -77,8 +88,16 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "kv-events": any(node.kv_events for node in nodes),
         "cache-reset": ResetCache in event_types,
         "warm-up": WarmUp in event_types,
+        "streaming": any(arrive.turns for arrive in arrivals),
+        "multimodal": config.max_media > 0,
+        "lora": any(node.max_adapters for node in nodes),
+        "pooling": config.pooling,
+        "structured-output": any(arrive.grammar for arrive in arrivals),
+        "pause": Pause in event_types,
+        "admission": any(node.tunes_admission for node in nodes),
+        "dynamic-drafts": any(node.dynamic_drafts for node in nodes),
     }
-    return tuple(name for name in MODELLED if used[name])
+    return tuple(name for name in FEATURES if used[name])
 
 
 def ingredients_of(scenario: Scenario) -> frozenset[str]:
@@ -93,6 +112,7 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
     finer = {
         "abort": any(isinstance(event, Abort) for event in scenario.events),
         "prefill-threshold": any(node.long_prefill_threshold for node in nodes),
+        "whole-media": any(node.whole_media for node in nodes),
         "draft-slots": ahead.slots > 0,
         "draft-lookahead": ahead.depth > 0,
         "deep-lookahead": ahead.depth > 1,
@@ -104,6 +124,7 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
         finer["connector"] = True
         finer["delayed-send"] = connector.delay_sends != "never"
         finer["host-buffer"] = connector.host_buffer
+        finer["stored-decodes"] = connector.stores_decodes
         finer["sync-load"] = connector.sync_loads
         finer[connector.kind] = connector.kind in ("nixl-push", "mooncake", "mooncake-store")
     return frozenset(features | {name for name, used in finer.items() if used})

@@ -11,7 +11,8 @@ CATALOGUE: dict[str, str] = {
     ),
     "hash.lookahead-known": "A block is hashed only once it and its lookahead tokens are known.",
     "hash.equal-means-equal": (
-        "Equal hashes mean an equal salt, prefix and lookahead; equal content has equal hashes."
+        "Equal hashes mean an equal salt, adapter, prefix, media and lookahead; equal content has"
+        " equal hashes."
     ),
     "content.target-kv": "The target model reads only KV that was written for exactly its prefix.",
     "content.draft-kv": (
@@ -21,6 +22,7 @@ CATALOGUE: dict[str, str] = {
     "content.cached": "A block in the prefix cache holds the KV or state that its hash stands for.",
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
+    "content.encoder-output": "The worker has the encoder's output for all media that it runs.",
     "content.warm-up": "A dummy run changes no block but the null block, and no block table.",
     "ownership.exclusive": (
         "A block that one request still needs enters another table only through a cache hit."
@@ -29,7 +31,7 @@ CATALOGUE: dict[str, str] = {
     "ownership.load-is-alone": "No queued step reads or writes a block that an async load fills.",
     "holding.bounded": "A request holds no more blocks than its cache groups need.",
     "holding.idle-is-empty": "When the engine is idle every block is free, exactly once.",
-    "step.within-budget": "A step stays within the token budget.",
+    "step.within-budget": "A step stays within the token and encoder budgets, and a pause.",
     "step.drafts-fit": (
         "A request has at most K drafts, each with a row of its own after one real token. Padding"
         " is all or nothing."
@@ -37,6 +39,7 @@ CATALOGUE: dict[str, str] = {
     "step.within-context": "No scheduled position lies past the context limit.",
     "step.slots-reserved": "The tables cover every scheduled position and the drafter's slots.",
     "step.rows-available": "The worker never holds more requests than it has rows for.",
+    "step.adapters-fit": "A step needs no more LoRA adapters than the worker holds at once.",
     "step.continues": (
         "A step continues a live request where the worker left it, over tokens that are known."
     ),

@@ -30,6 +30,8 @@ class Layout:
         self.scheduler_block_size = math.lcm(*sizes)
         self.hash_block_size = config.match_unit or math.gcd(*sizes)
         self.hit_alignment = config.match_unit or self.scheduler_block_size
+        self.encoder_budget = max(node.token_budget, config.max_media) if config.max_media else 0
+        """The media tokens that a step may encode, and that the worker may keep."""
 
     @property
     def role(self) -> Role | None:
@@ -39,6 +41,12 @@ class Layout:
         if self.name == "prefill" and connector.role != "kv_both":
             return "kv_producer"
         return connector.role
+
+    @property
+    def drafts_by_batch_size(self) -> list[tuple[int, int, int]]:
+        """With dynamic drafts: ranges of batch sizes, each with its number of drafts."""
+        sizes = range(1, self.node.max_requests + 1)
+        return [(size, size, max(self.node.num_drafts + 1 - size, 0)) for size in sizes]
 
     def max_blocks_held(self, group: CacheGroup) -> int:
         """The most blocks of `group` that one request needs at a time, with all legal slack."""

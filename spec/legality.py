@@ -19,6 +19,8 @@ MAX_GROUPS = 8
 MAX_DRAFTS = 16
 MAX_STEPS_IN_FLIGHT = 8
 MAX_TOKEN = 999_999
+MAX_ADAPTERS = 8
+MAX_TURNS = 100
 
 Claims = Iterator[tuple[bool, str]]
 
@@ -36,6 +38,7 @@ def min_budget(config: Config, layout: Layout) -> int:
         1 if node.chunked_prefill else config.max_model_len + ahead.inputs * node.max_requests,
         node.max_requests * (ahead.slots if drafts_in_parallel else 1) + ahead.inputs,
         ahead.slots + 1,
+        config.max_media if node.whole_media else 0,
     )
 
 
@@ -83,6 +86,15 @@ def _model(config: Config) -> Claims:
         yield all(caching), "match_unit needs prefix_cache"
         yield _within("match_unit", config.match_unit, 1, min(sizes) - 1)
         yield min(sizes) % config.match_unit == 0, "match_unit must divide the block size"
+    yield _within("max_media", config.max_media, 0, config.max_model_len)
+    if config.pooling:
+        yield config.drafter is None and config.prefill is None, "pooling has no decode to speed up"
+    if config.has_group("cross-attention"):
+        yield not config.max_media, "cross-attention has an encoder of its own"
+    yield (
+        len({node.max_adapters > 0 for node in config.nodes.values()}) == 1,
+        "both nodes need LoRA",
+    )
     drafts = [node.num_drafts for node in config.nodes.values()]
     yield (config.drafter is None) == (not any(drafts)), "drafter and num_drafts go together"
     if lookahead(config.drafter, 1).slots:
@@ -111,6 +123,7 @@ def _connector(config: Config) -> Claims:
             yield config.main.prefix_cache, "offloading mamba states needs prefix_cache"
     else:
         yield connector.store_blocks == 0, "store_blocks is for offloading"
+        yield not connector.stores_decodes, "stores_decodes is for offloading"
     if kind == "mooncake-store":
         kinds = [group.kind for group in config.groups]
         yield kinds == ["full"], "mooncake-store is modelled for one full group only"
@@ -132,6 +145,14 @@ def _node(layout: Layout) -> Claims:
     yield _within("num_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
     longest_threshold = config.max_model_len if node.chunked_prefill else 0
     yield _within("long_prefill_threshold", node.long_prefill_threshold, 0, longest_threshold)
+    yield _within("max_adapters", node.max_adapters, 0, MAX_ADAPTERS)
+    if node.whole_media:
+        yield _within("with whole_media, max_media", config.max_media, 1, node.token_budget)
+    yield node.num_drafts > 0 or not node.dynamic_drafts, "dynamic_drafts needs a drafter"
+    yield _within("watermark", node.watermark, 0, 99)
+    yield _within("max_active_requests", node.max_active_requests, 0, node.max_requests)
+    for name in ("cache_aware_window", "max_loads", "max_loads_per_step"):
+        yield _within(name, getattr(node, name), 0, MAX_EVENTS)
     yield node.prefix_cache or not node.kv_events, "kv_events needs prefix_cache"
     if layout.recurrent and node.prefix_cache:
         yield node.chunked_prefill, "caching mamba states needs chunked_prefill"
@@ -167,7 +188,7 @@ def _events(scenario: Scenario) -> Claims:
 
 def _arrival(arrive: Arrive, config: Config) -> Claims:
     yield _within("the length of a request's name", len(arrive.request), 1, 64)
-    yield _within("the length of a prompt", len(arrive.prompt), 1, config.max_model_len - 1)
+    yield _within("the length of a prompt", len(arrive.prompt), 1, config.max_prompt_len)
     for token in (min(arrive.prompt), max(arrive.prompt), *arrive.samples):
         yield _within("a token", token, 1, MAX_TOKEN)
     yield _within("max_tokens", arrive.max_tokens, 1, MAX_MODEL_LEN)
@@ -180,3 +201,18 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
         yield _within("a draft count", count, 0, MAX_DRAFTS)
     yield _within("external_tokens", arrive.external_tokens, 0, MAX_MODEL_LEN)
     yield _within("deferred_lookups", arrive.deferred_lookups, 0, 10)
+    yield _within("adapter", arrive.adapter, 0, MAX_ADAPTERS if config.main.max_adapters else 0)
+    free_from = 0
+    for item in arrive.media:
+        yield _within("the length of a media item", item.length, 1, config.max_media)
+        yield _within("its offset", item.offset, free_from, len(arrive.prompt) - item.length)
+        yield _within("its variant", item.variant, 0, MAX_TOKEN)
+        free_from = item.end
+    yield _within("the number of turns", len(arrive.turns), 0, MAX_TURNS)
+    for turn in arrive.turns:
+        yield _within("the length of a turn", len(turn), 1, config.max_prompt_len)
+        yield from (_within("a token", token, 1, MAX_TOKEN) for token in (min(turn), max(turn)))
+    if arrive.turns:
+        is_plain = not (config.pooling or arrive.disaggregated or arrive.grammar)
+        yield is_plain, "a streaming session can't pool, have a grammar or be disaggregated"
+    yield not (config.pooling and arrive.grammar), "a pooling request has no grammar"

@@ -17,6 +17,25 @@ def text_token(position: int) -> int:
     return FIRST_TEXT_TOKEN + position
 
 
+class Media(Data, frozen=True):
+    """An image in a prompt. Two are the same image if their lengths and variants are equal."""
+
+    offset: int
+    length: int
+    variant: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length
+
+    @property
+    def name(self) -> str:
+        return f"image{self.length}v{self.variant}"
+
+    def overlaps(self, start: int, end: int) -> bool:
+        return self.offset < end and start < self.end
+
+
 class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """A request arrives."""
 
@@ -42,6 +61,19 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """Simulated connector: how often the lookup answers "ask again" first."""
     load_failure: Literal["none", "request", "first-block", "last-block"] = "none"
     """What fails in its first load."""
+    adapter: int = 0
+    """LoRA: the number of its adapter. 0 is the base model."""
+    media: tuple[Media, ...] = ()
+    turns: tuple[tuple[int, ...], ...] = ()
+    """Streaming: its further input. Each turn has the same limits and stop as the first."""
+    grammar: bool = False
+    """Structured output: it waits for a grammar, whose compiling lands as a transfer does."""
+
+
+class Speak(Data, frozen=True, tag="speak", tag_field="event"):
+    """A streaming session sends its next turn. After the last one, it closes its input."""
+
+    request: str
 
 
 class Tick(Data, frozen=True, tag="tick", tag_field="event"):
@@ -75,7 +107,19 @@ class WarmUp(Data, frozen=True, tag="warm-up", tag_field="event"):
     raises: bool = False
 
 
-Event = Arrive | Tick | Land | Abort | ResetCache | WarmUp
+Holding = Literal["nothing", "prefills", "admissions", "everything"]
+
+
+class Pause(Data, frozen=True, tag="pause", tag_field="event"):
+    """From now on the engine holds this back. Prefills are throttled as between data-parallel
+    ranks, and the others are its two ways to pause.
+    """
+
+    holds: Holding = "nothing"
+    node: NodeName = "main"
+
+
+Event = Arrive | Tick | Land | Abort | ResetCache | WarmUp | Speak | Pause
 
 
 class Scenario(Data, frozen=True):

@@ -24,7 +24,7 @@ from pagedcheck.reference.twins import TWINS
 from pagedcheck.simulator.world import play
 from pagedcheck.spec import rules
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.features import MODELLED
+from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.proofs import arithmetic
 from pagedcheck.spec.proofs.theorem import prove
@@ -161,7 +161,7 @@ def test_the_reference_takes_every_transition_and_no_other(monkeypatch):
     for name in System.TRANSITIONS:
         monkeypatch.setattr(System, name, spy(name, getattr(System, name)))
     assert not any(
-        outcome.violations for outcome in shadowed_episodes(ShadowedEngine, MODELLED, 300)
+        outcome.violations for outcome in shadowed_episodes(ShadowedEngine, FEATURES, 300)
     )
     assert taken == set(System.TRANSITIONS)
 
@@ -191,7 +191,7 @@ def test_every_rule_has_edges_at_production_sizes_and_they_feed_the_search():
     }
     assert ends == {1, 2, 3}
 
-    plan = Plan.with_edges(0, MODELLED)
+    plan = Plan.with_edges(0, FEATURES)
     large = [s for s in map(plan.episode, range(1200)) if s.config.groups[0].block_size >= 16]
     assert len(large) >= len(edges)
     assert {first_problem(scenario) for scenario in large} == {None}
@@ -207,5 +207,7 @@ def test_a_finding_at_production_sizes_shrinks_to_small_ones():
 
 
 def test_the_docs_list_every_theorem(root, vllm):
-    listed = re.findall(r"^\| `([a-z][\w-]*\.[\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M)
+    listed = re.findall(
+        r"^\| `([a-z][\w-]*\.[\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M
+    )
     assert sorted(listed) == sorted([*THEOREMS, *vllm("0.35.0").submit(Runner.theorems).result()])

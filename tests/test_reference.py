@@ -14,7 +14,7 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.checks.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
-from pagedcheck.spec.features import MODELLED
+from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Tick
 
@@ -32,14 +32,14 @@ def chunks(story, request, on="main"):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_search_finds_nothing_and_reaches_every_feature(seed):
-    coverage = Coverage(MODELLED, {})
-    coverage.add(batch := Runner(Target()).search(Plan(seed, MODELLED), range(1000)))
+    coverage = Coverage(FEATURES, {})
+    coverage.add(batch := Runner(Target()).search(Plan(seed, FEATURES), range(1000)))
     assert batch.witnesses == []
     assert coverage.shortfall is None
 
 
 def test_the_state_machine_finds_nothing():
-    assert find_violation(ReferenceBackend(), (), MODELLED, examples=100, seed=0) is None
+    assert find_violation(ReferenceBackend(), (), FEATURES, examples=100, seed=0) is None
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -49,7 +49,7 @@ def test_hypothesis_draws_only_legal_scenarios(story):
 
 
 def test_a_campaign_draws_only_legal_scenarios():
-    plan = Plan(5, MODELLED, aims=(1, 7))
+    plan = Plan(5, FEATURES, aims=(1, 7))
     assert {first_problem(plan.episode(index)) for index in range(1500)} == {None}
 
 

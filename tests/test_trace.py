@@ -5,7 +5,7 @@ from scenarios import arrive, scenario
 
 from pagedcheck.properties.plan import Plan
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.features import MODELLED
+from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.scenario import Tick
 from pagedcheck.spec.trace import MAX_BYTES, Trace, dumps, loads
 
@@ -15,7 +15,7 @@ TEXT = dumps(TRACE)
 
 def test_every_kind_of_scenario_survives_a_round_trip():
     for index in range(200):
-        trace = Trace.of(Plan(0, MODELLED).episode(index))
+        trace = Trace.of(Plan(0, FEATURES).episode(index))
         assert loads(dumps(trace).encode()) == trace
 
 

@@ -18,7 +18,9 @@ class Offloading(Translator):
     def options(cls, layout: Layout) -> dict[str, Any]:
         assert layout.config.connector is not None
         size = layout.config.connector.store_blocks * BLOCK_BYTES * layout.node.pipeline_stages
-        return {"kv_connector_extra_config": {"cpu_bytes_to_use": size}}
+        prompt_only = not layout.config.connector.stores_decodes
+        options = {"cpu_bytes_to_use": size, "offload_prompt_only": prompt_only}
+        return {"kv_connector_extra_config": options}
 
     def transfers(self, metadata: Any) -> list[Transfer]:
         transfers: list[Transfer] = []

@@ -94,14 +94,14 @@ class Cache:
     def stored_event(self, request: Request, end: int) -> BlocksStored:
         """All that a subscriber needs to rebuild the hash (C7)."""
         size = self.layout.hash_block_size if end % self.block_size else self.block_size
-        start, depth, salt = end - size, self.layout.lookahead.depth, request.arrive.salt
+        start, depth = end - size, self.layout.lookahead.depth
         return BlocksStored(
             group=self.index,
             hashes=[self.key(request, end)[1]],
             parent=self.key(request, start)[1] if start else None,
             tokens=request.tokens[start:end],
             block_size=size,
-            extra_keys=[(salt,) if salt and not start else None],
+            extra_keys=[request.extra_keys(start, end + depth) or None],
             lookahead_tokens=[request.tokens[end : end + depth]] if depth else None,
         )
 

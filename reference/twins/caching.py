@@ -28,8 +28,20 @@ class HashBeforeLookaheadIsKnown(Hasher):
 
 @twin("hash.equal-means-equal", "prefix-cache", "C1")
 class HashIgnoresSalt(Hasher):
-    def parent(self, request: Request) -> object:
-        return request.hashes[-1] if request.hashes else None
+    def extra_keys(self, request: Request, start: int, end: int) -> tuple[object, ...]:
+        return ()
+
+
+@twin("hash.equal-means-equal", "prefix-cache multimodal spec", "C1")
+class HashIgnoresLookaheadMedia(Hasher):
+    def extra_keys(self, request: Request, start: int, end: int) -> tuple[object, ...]:
+        return super().extra_keys(request, start, start + self.block_size)
+
+
+@twin("content.target-kv", "prefix-cache lora", "C1")
+class HashIgnoresAdapter(Hasher):
+    def extra_keys(self, request: Request, start: int, end: int) -> tuple[object, ...]:
+        return (request.arrive.salt,)
 
 
 @twin("content.draft-kv", "prefix-cache spec", "C2")

@@ -4,6 +4,7 @@ import os
 
 from pagedcheck.reference.batch import Batch, Chunk
 from pagedcheck.reference.caches.base import Span
+from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.request import Request
 from pagedcheck.reference.scheduler import Scheduler
@@ -78,6 +79,19 @@ class CachesWhatAVictimNeverRuns(Scheduler):
 class AdmitsOneTooMany(Scheduler):
     def has_free_row(self) -> bool:
         return len(self.running) <= self.node.max_requests
+
+
+@twin("step.adapters-fit", "lora pipeline")
+class CountsOnlyScheduledAdapters(Scheduler):
+    def has_room_for_adapter(self, batch: Batch, request: Request) -> bool:
+        return self.adapters_fit([*batch.shares, request])
+
+
+@twin("content.encoder-output", "multimodal chunked-prefill")
+class EncodesOnlyWhereAnItemStarts(Encoder):
+    def items_read(self, request: Request, work: Work) -> list[int]:
+        media = request.arrive.media
+        return [i for i in super().items_read(request, work) if media[i].offset >= work.start]
 
 
 @twin("output.same-as-alone", "async pipeline")

@@ -4,6 +4,7 @@ The `content` family is judged mostly by the worker and the courier, as they rea
 """
 
 from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.encoder import EncoderCache
 from pagedcheck.simulator.checks.events import EventSubscriber
 from pagedcheck.simulator.checks.handover import Handover
 from pagedcheck.simulator.checks.hashes import Hashes
@@ -17,6 +18,7 @@ from pagedcheck.simulator.checks.stores import Stores
 # A malformed step is reported as such before anything tries to follow its tables.
 BUILT_IN: tuple[type[Check], ...] = (
     StepLimits,
+    EncoderCache,
     Handover,
     Ownership,
     Holding,

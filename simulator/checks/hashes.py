@@ -17,7 +17,7 @@ class Hashes(Check):
         # An engine that claims no lookahead must protect draft KV some other way, and the
         # `content` family judges whether it does.
         self.depth = engine.traits.hash_lookahead
-        self.num_checked: dict[Tenant, int] = {}
+        self.num_checked: dict[Story, int] = {}
         self.meaning_of: dict[Hashable, tuple[Story, int]] = {}
         """For each hash, a request that has it and the token at which its block ends."""
         self.hash_of: dict[int, Hashable] = {}
@@ -29,9 +29,9 @@ class Hashes(Check):
     def on_retire(self, launch: Launch) -> None:
         for job in launch.jobs:
             tenant = job.tenant
-            hashes, checked = self.engine.hashes(tenant.name), self.num_checked.get(tenant, 0)
+            hashes, checked = self.engine.hashes(tenant.name), self.num_checked.get(tenant.story, 0)
             if len(hashes) > checked:
-                self.num_checked[tenant] = len(hashes)
+                self.num_checked[tenant.story] = len(hashes)
                 self._check_count(tenant, len(hashes))
                 for index in range(checked, len(hashes)):
                     self._check_meaning(tenant, index, hashes[index])

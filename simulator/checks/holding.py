@@ -17,6 +17,10 @@ class Holding(Check):
         # A failed load leaves a request the blocks that were to receive it.
         if self.ledger.may_be_wound_back(tenant):
             return
+        # Steps of a session's last turn that are still queued hold its window back.
+        queued = (other for launch in self.ledger.queue for other in launch.jobs)
+        if job.resumes_session and any(o.tenant is tenant and o.epoch != job.epoch for o in queued):
+            return
         slots = rules.slots_for_step(tenant.end, 0, layout.lookahead.slots, layout.max_model_len)
         for index, group in enumerate(layout.groups):
             table = job.tables[index]

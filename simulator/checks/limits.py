@@ -30,6 +30,19 @@ class StepLimits(Check):
             self.observer.fail("step.rows-available", "", message)
         if len(self.ledger.queue) > 1:
             self.observer.saw("overlapping steps")
+        if node.max_adapters:
+            self._check_adapters(launch)
+        if launch.jobs and self.ledger.holds == "everything":
+            message = f"The step runs {launch.jobs[0].work.request!r}, and the engine is paused."
+            self.observer.fail("step.within-budget", "paused", message)
+
+    def _check_adapters(self, launch: Launch) -> None:
+        adapters = sorted({job.story.arrive.adapter for job in launch.jobs} - {0})
+        if len(adapters) == (limit := self.layout.node.max_adapters):
+            self.observer.saw("full set of adapters")
+        elif len(adapters) > limit:
+            message = f"The step needs the adapters {adapters}, and the worker holds {limit}."
+            self.observer.fail("step.adapters-fit", "", message)
 
     def _check_rows(self, job: Job) -> None:
         work, limit = job.work, self.layout.node.num_drafts
@@ -80,6 +93,9 @@ class StepLimits(Check):
         work, tenant = job.work, job.tenant
         assert work.tokens is not None
         self.rows.add(work.request)
+        if tenant.story.arrive.grammar and tenant.grammar_tokens is None:
+            message = f"The step schedules {tenant.name!r}, whose grammar is not compiled yet."
+            self.observer.fail("step.continues", "no grammar", message)
         if list(work.tokens) != tenant.story.tokens[: tenant.known]:
             self.observer.fail(
                 "step.continues",

@@ -9,7 +9,7 @@ from pagedcheck.spec.engine import Output
 class Outputs(Check):
     def on_output(self, tenant: Tenant, output: Output) -> None:
         story, name, tokens = tenant.story, tenant.name, list(output.tokens)
-        if tenant.finished:
+        if tenant.finished or (tenant.session and tenant.session.is_listening):
             message = f"Request {name!r} emits {tokens} after it has ended."
             self.observer.fail("output.stops-on-time", "after the end", message)
         expected = story.tokens[tenant.known : tenant.known + len(tokens)]
@@ -22,7 +22,13 @@ class Outputs(Check):
                 f"After {tenant.emitted} output tokens, {name!r} emits {tokens}. Alone it would"
                 f" emit {expected}.{source}",
             )
-        total = tenant.emitted + len(tokens)
+        total, fed = tenant.emitted + len(tokens), tenant.grammar_tokens
+        # What follows a request's last tokens no longer matters to its grammar.
+        if fed is not None and not output.finish:
+            emitted = story.tokens[story.prompt_len : story.prompt_len + total]
+            if list(fed) != emitted:
+                message = f"Request {name!r} has emitted {emitted}, and its grammar has seen {fed}."
+                self.observer.fail("output.same-as-alone", "grammar", message)
         if output.finish == "error":
             is_right = self.ledger.may_be_wound_back(tenant)
         elif output.finish == "done":

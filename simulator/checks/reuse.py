@@ -65,9 +65,12 @@ class Reuse(Check):
                 self._pledge_checkpoint(job, launch.number)
 
     def _is_plain(self, tenant: Tenant) -> bool:
-        """Loads skip checkpoints, failures evict, and connectors cut a prefill node's prompts."""
-        failed = self.ledger.may_be_wound_back(tenant)
-        return not (tenant.external or failed or tenant.leg == "prefill")
+        """Loads skip checkpoints, failures evict, connectors cut a prefill node's prompts, and a
+        session's later turns go on from its own blocks.
+        """
+        failed, session = self.ledger.may_be_wound_back(tenant), tenant.session
+        has_spoken = session is not None and (session.is_listening or session.num_resumed > 0)
+        return not (tenant.external or failed or tenant.leg == "prefill" or has_spoken)
 
     def _note_reassigned(self, tenant: Tenant, old_lengths: list[int]) -> None:
         for group, table, old in zip(self.layout.groups, tenant.tables, old_lengths, strict=True):

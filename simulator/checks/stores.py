@@ -28,7 +28,7 @@ class Stores(Check):
 
     def on_output(self, tenant: Tenant, output: Output) -> None:
         # What a request loaded or hit was somebody else's to store.
-        if output.finish == "done" and not (tenant.hit or tenant.external):
+        if output.finish == "done" and not (tenant.hit or tenant.external or tenant.session):
             self.completed.append(tenant)
 
     def on_release(self, tenant: Tenant) -> None:
