@@ -1,0 +1,109 @@
+"""For each shipped bug: does the blind search find it on the last release that has it?
+
+python benchmarks/scoreboard.py [--episodes N] [--seed N] [--only NAME] [--save DIR]
+
+The episodes are those of `pagedcheck check`. A finding counts if its shrunk trace looks like the
+bug (`shipped.py`) and breaks that invariant no more on the release with the fix.
+"""
+
+import argparse
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+
+from msgspec.structs import replace
+from shipped import BUGS, Bug
+
+from pagedcheck.adapters.releases import find_tree
+from pagedcheck.cli.main import CHECK_EPISODES
+from pagedcheck.properties.campaign import Budget, Search, batches
+from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.shrink import shrink
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.finding import Finding, Symptom
+from pagedcheck.spec.scenario import Scenario
+from pagedcheck.spec.trace import Trace, dumps, write_whole
+
+MAX_SHRINKS = 12
+"""For each bug. After that many lookalikes it counts as missed."""
+
+
+def is_gone(fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> bool:
+    if fixed is None:
+        return True
+    outcome = fixed.submit(Runner.play, scenario).result()
+    return not isinstance(outcome, Exception) and all(
+        violation.invariant != symptom[0] for violation in outcome.violations
+    )
+
+
+def shrunk(broken: Pool, fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> Finding:
+    def tells_them_apart(candidate: Scenario) -> bool:
+        fails = broken.submit(Runner.violation, candidate, symptom).result()
+        return fails is not None and is_gone(fixed, candidate, symptom)
+
+    small = shrink(scenario, tells_them_apart, 400)
+    return Finding(small, broken.submit(Runner.violation, small, symptom).result())
+
+
+def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
+    """Those found on their release, each with the steps that it took, rounded up to a batch."""
+    found, shrinks, steps = {}, dict.fromkeys(bugs, 0), 0
+    with ExitStack() as stack:
+        broken = stack.enter_context(Pool(Target(find_tree(bugs[0].broken)), default_jobs()))
+        fixed = bugs[0].fixed and stack.enter_context(Pool(Target(find_tree(bugs[0].fixed))))
+        features = Coverage(None, broken.submit(Runner.lacks).result()).features
+        plan = Plan.with_edges(search.seed, features)
+        for batch in batches(broken, plan, Budget(search).ranges()):
+            steps += batch.steps
+            for episode, cause in ((w.episode, w.cause) for w in batch.witnesses):
+                wanted = [b for b in shrinks if b.may_be_in(cause) and shrinks[b] < MAX_SHRINKS]
+                if wanted and is_gone(fixed, plan.episode(episode), cause.symptom):
+                    finding = shrunk(broken, fixed, plan.episode(episode), cause.symptom)
+                    for bug in wanted:
+                        shrinks[bug] += 1
+                        if bug.is_shown_by(finding.cause):
+                            found[bug] = replace(finding, episode=episode), steps
+                            del shrinks[bug]
+            if not shrinks:
+                break
+    return found
+
+
+def save(bug: Bug, finding: Finding, folder: Path) -> None:
+    trace = Trace.of(finding.scenario, finding.violation.invariant, finding.violation.message)
+    trace = replace(trace, fails_on=(bug.broken,), passes_on=(bug.fixed,))
+    write_whole(folder / f"{bug.name}.json", dumps(trace))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=CHECK_EPISODES)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", action="append", choices=[bug.name for bug in BUGS])
+    parser.add_argument("--save", type=Path, help="Where to keep the traces of fixed bugs.")
+    options = parser.parse_args()
+    chosen = [bug for bug in BUGS if not options.only or bug.name in options.only]
+    print("| Bug | Broken in | Fixed in | Found as | Episode | Steps | Events |")
+    score = 0
+    for _, same_release in groupby(chosen, lambda bug: bug.broken):
+        bugs = list(same_release)
+        found = hunt(bugs, Search(options.episodes, seed=options.seed))
+        score += len(found)
+        for bug in bugs:
+            row = "**missed** | | |"
+            if bug in found:
+                finding, steps = found[bug]
+                invariant, events = finding.violation.invariant, len(finding.scenario.events)
+                row = f"`{invariant}` | {finding.episode:,} | {steps:,} | {events}"
+                if options.save and bug.fixed:
+                    save(bug, finding, options.save)
+            print(f"| {bug.name} | {bug.broken} | {bug.fixed or 'open'} | {row} |", flush=True)
+    print(f"Found {score} of {len(chosen)}")
+
+
+if __name__ == "__main__":
+    main()
