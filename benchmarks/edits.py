@@ -92,6 +92,14 @@ FAULTS: dict[str, Edit] = {
     ],
 }  # fmt: skip
 
+# By the feature that it takes, and the invariant and signature that it breaks.
+SIDE_FAULTS: dict[tuple[str, str], Edit] = {
+    ("pause", "step.within-budget paused"): [(SCHEDULER, r"(PauseState\.PAUSED_ALL:\n(?: *#.*\n)* +)token_budget = 0", r"\1pass")],
+    ("structured-output", "step.continues no grammar"): [(SCHEDULER, r"if not struct_output_req or struct_output_req\.grammar is None:", "if False:")],
+    ("pooling", "progress.finishes running"): [(SCHEDULER, r"elif request\.pooling_params and pooler_output is not None:", "elif False:")],
+    ("streaming", "step.continues wrong tokens"): [(SCHEDULER, r"keep_end = session\.num_tokens - 1", "keep_end = session.num_tokens")],
+}  # fmt: skip
+
 # One for each function that `prove --vllm` runs.
 OFF_BY_ONE: Edit = [
     ("../utils/math_utils.py", r"return -\(a // -b\)", "return a // b + 1"),

@@ -36,7 +36,7 @@ def trace(tmp_path):
 def test_a_pass_says_what_was_explored_and_what_was_not(cli):
     ran = cli("check", "--episodes", 300)
     assert ran.status == 0
-    assert "300 episodes" in ran.out and "Not checked" in ran.out and "lora" in ran.out
+    assert "300 episodes" in ran.out and "Not checked" in ran.out and "pooling" in ran.out
 
 
 def test_a_finding_is_saved_reported_replayed_and_then_known(cli, trace, tmp_path):
@@ -105,10 +105,10 @@ def test_bad_input_gets_one_line_and_status_2(cli, trace, arguments, complaint):
     assert "Traceback" not in ran.err
 
 
-def test_a_feature_that_is_not_modelled_is_not_a_pass(cli):
-    ran = cli("check", "--features", "lora", "--json")
+def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
+    ran = cli("check", "--features", "pooling", "--json")
     assert (ran.status, ran.json["verdict"]) == (3, "could-not-check")
-    assert "lora" in ran.json["not_checked"]
+    assert "pooling" in ran.json["not_checked"]
 
 
 def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):

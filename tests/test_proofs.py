@@ -31,6 +31,7 @@ from pagedcheck.spec.proofs.theorem import prove
 from pagedcheck.spec.trace import load
 
 THEOREMS = theorems_about(Target())
+ITS_FEATURES = tuple(name for name in FEATURES if name not in ReferenceBackend().lacks)
 REFUTED_BY = {
     "transfer.counts-match": "unclipped",
     "transfer.clipped-covers-computed": "load-reserves-draft-slots",
@@ -161,7 +162,7 @@ def test_the_reference_takes_every_transition_and_no_other(monkeypatch):
     for name in System.TRANSITIONS:
         monkeypatch.setattr(System, name, spy(name, getattr(System, name)))
     assert not any(
-        outcome.violations for outcome in shadowed_episodes(ShadowedEngine, FEATURES, 300)
+        outcome.violations for outcome in shadowed_episodes(ShadowedEngine, ITS_FEATURES, 300)
     )
     assert taken == set(System.TRANSITIONS)
 
@@ -191,7 +192,7 @@ def test_every_rule_has_edges_at_production_sizes_and_they_feed_the_search():
     }
     assert ends == {1, 2, 3}
 
-    plan = Plan.with_edges(0, FEATURES)
+    plan = Plan.with_edges(0, ITS_FEATURES)
     large = [s for s in map(plan.episode, range(1200)) if s.config.groups[0].block_size >= 16]
     assert len(large) >= len(edges)
     assert {first_problem(scenario) for scenario in large} == {None}

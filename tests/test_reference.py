@@ -32,8 +32,8 @@ def chunks(story, request, on="main"):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_search_finds_nothing_and_reaches_every_feature(seed):
-    coverage = Coverage(FEATURES, {})
-    coverage.add(batch := Runner(Target()).search(Plan(seed, FEATURES), range(1000)))
+    coverage = Coverage(None, ReferenceBackend().lacks)
+    coverage.add(batch := Runner(Target()).search(Plan(seed, coverage.features), range(1000)))
     assert batch.witnesses == []
     assert coverage.shortfall is None
 

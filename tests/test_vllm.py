@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions
 from pagedcheck.properties.campaign import Search, run_campaign
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import load
 
 PD = Search(500, features=("spec", "pd"))
@@ -77,6 +79,20 @@ def test_0_35_has_nothing_outside_its_known_defects(vllm, root):
     agreement = pool.submit(Runner.conformance, Plan(0, core), range(300)).result()
     assert agreement.steps > 10_000
     assert agreement.agreeing / agreement.steps >= 0.99
+
+
+def test_faults_in_the_features_that_only_vllm_runs_are_caught(root, tmp_path, monkeypatch):
+    """The reference lacks these features, so no twin shows that their checks can fail."""
+    monkeypatch.syspath_prepend(root / "benchmarks")
+    from edits import SIDE_FAULTS, edited_copy
+
+    edit = [change for changes in SIDE_FAULTS.values() for change in changes]
+    tree = Tree("edited", edited_copy(find_tree("0.35.0").root, edit, tmp_path))
+    with Pool(Target(tree)) as pool:
+        for feature, symptom in SIDE_FAULTS:
+            plan = Plan(0, ("chunked-prefill", "async", feature))
+            batch = pool.submit(Runner.search, plan, range(80)).result()
+            assert symptom in {" ".join(w.cause.symptom).strip() for w in batch.witnesses}, feature
 
 
 def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path):
