@@ -27,7 +27,7 @@ def changed_lines(base: Path, head: Path) -> set[Line]:
         if new == old:
             continue
         try:
-            runnable = set(_function_lines(compile(new, str(path), "exec", dont_inherit=True)))
+            runnable = set(function_lines(compile(new, str(path), "exec", dont_inherit=True)))
         except (SyntaxError, ValueError):
             continue  # If the scheduler needs this file, importing it will say so.
         matcher = difflib.SequenceMatcher(None, old.splitlines(), new.splitlines())
@@ -39,13 +39,13 @@ def changed_lines(base: Path, head: Path) -> set[Line]:
     return lines
 
 
-def _function_lines(code: CodeType) -> Iterator[int]:
+def function_lines(code: CodeType) -> Iterator[int]:
     """Module and class bodies run at import, and a `def` line does not run at a call."""
     if code.co_flags & CO_OPTIMIZED:
         yield from (n for _, _, n in code.co_lines() if n and n != code.co_firstlineno)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _function_lines(constant)
+            yield from function_lines(constant)
 
 
 def as_ranges(lines: Iterable[Line], root: Path) -> dict[str, list[str]]:

@@ -81,7 +81,7 @@ class AdmitsOneTooMany(Scheduler):
         return len(self.running) <= self.node.max_requests
 
 
-@twin("step.adapters-fit", "lora pipeline")
+@twin("step.adapters-fit", "lora pipeline chunked-prefill")
 class CountsOnlyScheduledAdapters(Scheduler):
     def has_room_for_adapter(self, batch: Batch, request: Request) -> bool:
         return self.adapters_fit([*batch.shares, request])
