@@ -9,6 +9,7 @@ from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive
@@ -47,7 +48,7 @@ def arguments(arrive: Arrive, config: Config, transfer_params: object) -> dict[s
     }
 
 
-class Grammar:
+class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     """Allows any text, and remembers what it is fed. Compiling a real one takes a tokenizer."""
 
     def __init__(self) -> None:
@@ -65,6 +66,12 @@ class Grammar:
 
     def is_terminated(self) -> bool:
         return False
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
+        bitmask[batch_index] = -1
+
+    def reset(self) -> None:
+        self.tokens.clear()
 
 
 def begin_compiling(request: Any) -> "Future[Grammar]":

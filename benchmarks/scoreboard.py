@@ -23,12 +23,18 @@ from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.shrink import shrink
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.finding import Finding, Symptom
+from pagedcheck.spec.finding import Cause, Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace, dumps, write_whole
 
 MAX_SHRINKS = 12
-"""For each bug. After that many lookalikes it counts as missed."""
+"""For each bug. After that many lookalikes, only as many of the plainest witnesses are tried."""
+
+
+def is_worth_shrinking(bug: Bug, cause: Cause, tried: int) -> bool:
+    if tried < MAX_SHRINKS:
+        return bug.may_be_in(cause)
+    return tried < 2 * MAX_SHRINKS and bug.is_shown_by(cause)
 
 
 def is_gone(fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> bool:
@@ -60,7 +66,7 @@ def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
         for batch in batches(broken, plan, Budget(search).ranges()):
             steps += batch.steps
             for episode, cause in ((w.episode, w.cause) for w in batch.witnesses):
-                wanted = [b for b in shrinks if b.may_be_in(cause) and shrinks[b] < MAX_SHRINKS]
+                wanted = [b for b in shrinks if is_worth_shrinking(b, cause, shrinks[b])]
                 if wanted and is_gone(fixed, plan.episode(episode), cause.symptom):
                     finding = shrunk(broken, fixed, plan.episode(episode), cause.symptom)
                     for bug in wanted:

@@ -118,7 +118,7 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
     if invariant not in CATALOGUE:
         return f"{invariant[:80]!a} is not a built-in invariant"
     if invariant == "content.warm-up" or any(isinstance(event, WarmUp) for event in trace.events):
-        return "vLLM's warm-up lies in its model runner, which needs a GPU"
+        return "vLLM's warm-up lies in its model runner, which an exported test does not start"
     if invariant not in EXPORTABLE:
         return f"there is no stand-alone check for {invariant}"
     if config.has_group("cross-attention"):

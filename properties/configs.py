@@ -94,6 +94,10 @@ def draw_config(
     config = make_room(config)
     nodes = {name: _loosen(choose, Layout(config, name)) for name in config.nodes}
     config = make_room(replace(config, **nodes))
+    if choose.chance(25):
+        return make_room(
+            replace(config, **{k: _crowd(choose, n, size) for k, n in config.nodes.items()})
+        )
     return replace(config, **{name: _pad_pool(choose, n) for name, n in config.nodes.items()})
 
 
@@ -242,6 +246,20 @@ def _loosen(choose: Choices, layout: Layout) -> NodeConfig:
     node, size = layout.node, layout.groups[0].block_size
     extra = choose.pick((1, size, 2 * size, 3 * size, layout.max_model_len))
     return replace(node, token_budget=node.token_budget + choose.integer(0, extra))
+
+
+def _crowd(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
+    """Many requests grow side by side in the smallest pool, so that a step must take some back."""
+    node = replace(node, num_blocks=0, max_requests=max(node.max_requests, 3))
+    if not node.chunked_prefill:
+        return node
+    share = choose.integer(1, 2 * size + 1)
+    return replace(
+        node,
+        long_prefill_threshold=share,
+        token_budget=max(node.token_budget, choose.integer(share + 1, 3 * share)),
+        admit_whole_prompt=choose.chance(50),
+    )
 
 
 def _pad_pool(choose: Choices, node: NodeConfig) -> NodeConfig:

@@ -53,12 +53,11 @@ class History:
         edge = self.unit * choose.integer(0, limit // self.unit)
         return min(max(edge + choose.integer(-reach, reach), 1), limit)
 
-    def _prompt(self, choose: Choices) -> tuple[int, ...]:
+    def _prompt(self, choose: Choices, earlier: Arrive | None) -> tuple[int, ...]:
         limit = self.config.max_prompt_len
         short = min(self.unit + 1, limit)
         text: list[int] = []
-        if self.arrivals and choose.chance(self.sharing):
-            earlier = choose.pick(self.arrivals)
+        if earlier is not None:
             if choose.chance(40):
                 return earlier.prompt
             text = [*earlier.prompt, *earlier.samples]  # The next turn, or a sibling.
@@ -76,7 +75,9 @@ class History:
 
     def arrive(self, choose: Choices) -> Arrive:
         features, limit = self.features, self.config.max_model_len
-        prompt = self._prompt(choose)
+        shares = self.arrivals and choose.chance(self.sharing)
+        earlier = choose.pick(self.arrivals) if shares else None
+        prompt = self._prompt(choose, earlier)
         longest = (2 * self.unit + 2, limit) if choose.chance(self.long_outputs) else (1, 3)
         max_tokens = choose.integer(1, choose.pick(longest))
         simulated, drafts = "connector" in features, self.num_drafts > 0
@@ -97,15 +98,17 @@ class History:
             deferred_lookups=choose.integer(1, 3) if simulated and choose.chance(20) else 0,
             load_failure=choose.pick(("first-block", "last-block", "request")) if fails else "none",
         )
-        arrive = self._with_side_features(choose, arrive)
+        arrive = self._with_side_features(choose, arrive, earlier)
         self.arrivals.append(arrive)
         return arrive
 
-    def _with_side_features(self, choose: Choices, arrive: Arrive) -> Arrive:
+    def _with_side_features(
+        self, choose: Choices, arrive: Arrive, earlier: Arrive | None
+    ) -> Arrive:
         if "lora" in self.features:
             arrive = replace(arrive, adapter=choose.integer(0, 1 + self.config.main.max_adapters))
         if "multimodal" in self.features and choose.chance(85):
-            arrive = replace(arrive, media=self._media(choose, len(arrive.prompt)))
+            arrive = replace(arrive, media=self._media(choose, len(arrive.prompt), earlier))
         if "structured-output" in self.features and choose.chance(50):
             return replace(arrive, grammar=True)
         if "streaming" in self.features and choose.chance(65):
@@ -118,16 +121,15 @@ class History:
             arrive = replace(arrive, turns=turns, max_tokens=brief, disaggregated=False)
         return arrive
 
-    def _media(self, choose: Choices, prompt_len: int) -> tuple[Media, ...]:
-        """As with text: often what an earlier request had, or that with one item changed."""
-        earlier = [arrive.media for arrive in self.arrivals if arrive.media]
-        if earlier and choose.chance(self.sharing):
-            items = [item for item in choose.pick(earlier) if item.end <= prompt_len]
-            if items and choose.chance(60):
+    def _media(self, choose: Choices, prompt_len: int, earlier: Arrive | None) -> tuple[Media, ...]:
+        """With an earlier request's text come its media, or those with one item changed."""
+        if earlier is not None and earlier.media:
+            items = [item for item in earlier.media if item.end <= prompt_len]
+            if items and choose.chance(50):
                 index = choose.integer(0, len(items) - 1)
                 items[index] = replace(items[index], variant=items[index].variant + 1)
             return tuple(items)
-        largest, items = self.config.max_media, []
+        largest, items = choose.pick((self.config.max_media, self.config.max_media, 1)), []
         position = choose.pick((0, self._near_edge(choose, prompt_len) - 1))
         while position < prompt_len and (not items or choose.chance(75)):
             length = min(
@@ -135,6 +137,8 @@ class History:
             )
             items.append(Media(position, length, choose.integer(0, 1)))
             position += length + choose.pick((0, 0, 1, self.unit))
+        if choose.chance(50):  # From the end of the prompt, where outputs join them in a block.
+            items = [replace(item, offset=prompt_len - item.end) for item in reversed(items)]
         return tuple(items)
 
     def _priority(self, choose: Choices) -> int:
@@ -191,7 +195,12 @@ class History:
         if "pause" in self.features:
             kinds += [self.pause] * 2
         count = choose.integer(8, 40) * len(self.config.nodes)
-        return (self.arrive(choose), *(choose.pick(kinds)(choose) for _ in range(count)))
+        # A steady load has each request well under way when the next comes.
+        steady = choose.pick((0, 0, 0, count // 5))
+        opening: list[Callable[[Choices], Event]] = [self.arrive, self.tick]
+        opening = opening * steady or opening[:1]
+        rest = (choose.pick(kinds) for _ in range(count - 2 * steady))
+        return tuple(draw(choose) for draw in (*opening, *rest))
 
 
 def _name(index: int) -> str:

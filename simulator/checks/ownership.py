@@ -42,7 +42,8 @@ class Ownership(Check):
         tenant.tables = [list(table) for table in tables]
 
     def on_launch(self, launch: Launch) -> None:
-        for job in launch.jobs:
+        # A request may hit what another writes in this step, and be listed before it.
+        for job in sorted(launch.jobs, key=lambda job: job.tenant.hit):
             if job.work.blocks is not None:
                 self._enter(job.tenant, job.old_lengths)
         for tenant in self.loads_starting:
