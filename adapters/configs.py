@@ -1,6 +1,8 @@
 """Builds vLLM's own config objects for a layout, in the order that its `EngineCore` does."""
 
+import copy
 from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -57,7 +59,7 @@ def setup(
         retention = getattr(vllm_config.cache_config, "prefix_cache_retention_interval", None)
         cache = kv_cache_config(layout, retention)
         vllm_config.cache_config.num_gpu_blocks = cache.num_blocks
-        vllm_config.validate_block_size()
+        (_as_hybrid(vllm_config) if layout.recurrent else vllm_config).validate_block_size()
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
     except (ValueError, NotImplementedError, AssertionError) as error:
         raise Unsupported(f"vLLM refuses the configuration: {models.first_line(error)}") from error
@@ -101,6 +103,16 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
         kv_transfer_config=transfer_config,
         kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
     )
+
+
+def _as_hybrid(vllm_config: Any) -> Any:
+    """The stand-in models have no Mamba layers, and vLLM has limits for models that do."""
+    hybrid = copy.copy(vllm_config)
+    hybrid.model_config = model = copy.copy(vllm_config.model_config)
+    model._model_info = replace(model._model_info, is_hybrid=True)
+    model.hf_config = copy.copy(model.hf_config)
+    model.hf_config.layer_types = None
+    return hybrid
 
 
 def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:

@@ -23,11 +23,13 @@ UnspecifiedPlatform.support_hybrid_kv_cache = classmethod(lambda cls: True)
 vllm.platforms._current_platform = UnspecifiedPlatform()
 
 from vllm import config as vc
+from vllm.lora.request import LoRARequest
 from vllm.model_executor.models import ModelRegistry
+from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.sampling_params import SamplingParams
 from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as kv
-from vllm.v1.core import kv_cache_utils
+from vllm.v1.core import encoder_cache_manager, kv_cache_utils
 from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
@@ -40,7 +42,8 @@ _MODEL = tempfile.TemporaryDirectory()
 class _Model(torch.nn.Module):
     """Passes for a text model, so that vLLM need not import one with its kernels."""
 
-    supports_pp = True
+    supports_pp = supports_lora = True
+    packed_modules_mapping = embedding_modules = {}
 
     def __init__(self, vllm_config, prefix=""): ...
     def embed_input_ids(self, input_ids): ...
@@ -71,6 +74,7 @@ class Engine:
     """`groups` lists "full", "sliding", "local" and "mamba". `method` is a speculative method;
     "mtp" has `mtp_modules` modules. `transfer` holds the fields of a `KVTransferConfig`, `cache`
     those of a `CacheConfig`, and the remaining arguments those of a `SchedulerConfig`.
+    `max_image` gives the model an encoder, whose largest item has that many tokens.
     """
 
     def __init__(
@@ -88,6 +92,8 @@ class Engine:
         transfer=None,
         cache=None,
         kv_events=False,
+        max_image=0,
+        max_loras=0,
         **scheduling,
     ):
         folder = Path(_MODEL.name, str(mtp_modules))
@@ -119,6 +125,7 @@ class Engine:
             cache_config=vc.CacheConfig(
                 block_size=block_size, enable_prefix_caching=caching, **(cache or {})
             ),
+            lora_config=vc.LoRAConfig(max_loras=max_loras) if max_loras else None,
             kv_transfer_config=transfer and vc.KVTransferConfig(**transfer),
             kv_events_config=vc.KVEventsConfig(True, "null") if kv_events else None,
         )
@@ -143,13 +150,38 @@ class Engine:
         scheduler_type = config.scheduler_config.get_scheduler_cls()
         self.scheduler = scheduler_type(config, pool, StructuredOutputManager(config), *sizes)
         self.samples = {}
+        if max_image:
+            # The sizing and the startup check that a real model's processor would lead to.
+            budget, size = encoder_cache_manager.compute_mm_encoder_budget(
+                config.scheduler_config, {"image": max_image}
+            )
+            self.scheduler.max_num_encoder_input_tokens = budget
+            self.scheduler.encoder_cache_manager = encoder_cache_manager.EncoderCacheManager(size)
 
-    def add(self, name, prompt, max_tokens=1, priority=0, **transfer_params):
-        """`prompt` is a list of tokens, or a length."""
+    def add(self, name, prompt, max_tokens=1, priority=0, images=(), lora=0, **transfer_params):
+        """`prompt` is a list of tokens, or a length. Each image is an offset and a length."""
         tokens = list(range(100, 100 + prompt)) if isinstance(prompt, int) else list(prompt)
         extra = {"kv_transfer_params": transfer_params} if transfer_params else None
         sampling = SamplingParams(max_tokens=max_tokens, extra_args=extra)
-        request = Request(name, tokens, sampling, None, priority=priority, block_hasher=self.hasher)
+        media = [
+            MultiModalFeatureSpec(
+                data=None,
+                modality="image",
+                identifier=f"{name}-{offset}",
+                mm_position=PlaceholderRange(offset, length),
+            )
+            for offset, length in images
+        ]
+        request = Request(
+            name,
+            tokens,
+            sampling,
+            None,
+            mm_features=media,
+            lora_request=LoRARequest(str(lora), lora, "adapter") if lora else None,
+            priority=priority,
+            block_hasher=self.hasher,
+        )
         self.scheduler.add_request(request)
         return request
 
