@@ -7,12 +7,13 @@ import sys
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.kernels.runner import check_slots, check_warm_up
 from pagedcheck.kernels.runner.scenarios import CASES, CUT_DRAFTS, Case
+from pagedcheck.spec.scenario import Arrive, Scenario
 
 
 def test_the_real_runner_writes_the_slots_that_the_simulated_worker_writes():
     cases = [case for case in CASES if case.name in ("mamba, async", "eagle, async")]
-    short = CUT_DRAFTS.scenario
-    alone = Case("alone", type(short)(short.config, short.events[:1]), needs=("preemption",))
+    one_step = Scenario(CASES[0].scenario.config, (Arrive("a", (10,)),))
+    alone = Case("alone", one_step, needs=("preemption",))
     mamba, eagle, cut, unreached = check_slots(find_tree("0.35.0"), [*cases, CUT_DRAFTS, alone])
 
     assert (mamba.result, eagle.result) == ("agrees", "agrees"), (mamba, eagle)

@@ -18,6 +18,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from pagedcheck.adapters import models
 from pagedcheck.adapters.compat import call
 from pagedcheck.spec.config import Config
+from pagedcheck.spec.errors import Unsupported
 
 _SHAPE = {
     "hidden_size": 32,
@@ -53,7 +54,11 @@ def running(config: Config) -> Iterator[Any]:
     # The simulator's recurrent layers are of the kind that leaves no checkpoint inside a chunk.
     ShortConv.get_cache_checkpoint_alignment = lambda _: None
     with tempfile.TemporaryDirectory() as folder:
-        vllm_config = _arguments(config, Path(folder)).create_engine_config()
+        try:
+            vllm_config = _arguments(config, Path(folder)).create_engine_config()
+        except (ValueError, NotImplementedError) as error:
+            refusal = f"vLLM refuses the configuration: {models.first_line(error)}"
+            raise Unsupported(refusal) from error
         core = call(
             EngineCore,
             vllm_config=vllm_config,

@@ -13,7 +13,7 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger
 from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.world import Outcome, play
-from pagedcheck.spec.engine import Engine, Step
+from pagedcheck.spec.engine import Engine, Step, Traits
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive, Scenario
 
@@ -23,6 +23,7 @@ class Replay(NamedTuple):
     """What the real runner was asked to do, in the adapter's translation."""
     steps: list[SimulatedStep]
     outcome: Outcome
+    traits: Traits
 
 
 def replay(scenario: Scenario, real: list[RealStep], backend: VllmBackend) -> Replay:
@@ -37,7 +38,7 @@ def replay(scenario: Scenario, real: list[RealStep], backend: VllmBackend) -> Re
         retired = steps
 
     outcome = play(_with_choices(scenario, asked, real), backend, [Tap])
-    return Replay(asked, steps, outcome)
+    return Replay(asked, steps, outcome, engine.traits)
 
 
 def _with_choices(scenario: Scenario, asked: list[Step], real: list[RealStep]) -> Scenario:

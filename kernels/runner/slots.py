@@ -1,5 +1,6 @@
 """Compares what the real model runner writes with what the simulated worker writes."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 
 def check(cases: Sequence[Case]) -> list[Checked]:
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # The one that the simulated worker follows.
     cases = [case._replace(name=f"runner slots: {case.name}") for case in cases]
     # The adapter replaces vLLM's model classes with stand-ins, so every real run comes first.
     runs = [_attempt(case, record, case.scenario) for case in cases]
@@ -34,7 +36,12 @@ def check(cases: Sequence[Case]) -> list[Checked]:
 def _attempt(case: Case, function: Callable[..., T], *arguments: object) -> T | Checked:
     try:
         return function(*arguments)
-    except (CouldNotCheck, Unsupported) as error:
+    except Unsupported as error:
+        # Only the plainest model is one that every release must run.
+        config = case.scenario.config
+        is_optional = config.drafter is not None or len(config.groups) > 1
+        return Checked(case.name, "not-checked", str(error), {"absent": is_optional})
+    except CouldNotCheck as error:
         return Checked(case.name, "not-checked", str(error))
     except Exception as error:
         return Checked(case.name, "not-checked", str(cannot_follow(error)))
@@ -59,7 +66,9 @@ def compare(case: Case, real: list[RealStep], backend: VllmBackend) -> Checked:
             f"The simulator stops after {len(simulated.steps)} steps: {broken or 'it is idle'}."
         )
         return Checked(case.name, "not-checked" if broken else "differs", detail, counts)
-    if missing := [situation for situation in case.needs if situation not in situations]:
+    # The cases share one block, and older releases keep the last matched one from a drafter.
+    impossible = ["prefix hit"] if simulated.traits.drops_last_hit else []
+    if missing := [need for need in case.needs if need not in (*situations, *impossible)]:
         return Checked(case.name, "not-checked", f"Never reached: {', '.join(missing)}.", counts)
     return Checked(case.name, "agrees", f"{counts['slots']} slots in {len(real)} steps", counts)
 

@@ -17,10 +17,10 @@ from pagedcheck.kernels.runner.slots import compare
 from pagedcheck.kernels.runner.writes import RealStep
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import Config, NodeConfig
-from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick
 
+_WARM_UP = "warm_and_capture"
 _GUARD = "preserve_serving_state"
 # The V1 runner's dummy runs write no attention KV. It is a recurrent state that they can harm.
 _CONFIG = Config(48, (FULL, MAMBA), NodeConfig(10, 20, 2, prefix_cache=True, chunked_prefill=True))
@@ -47,6 +47,10 @@ def check(v1_runner: bool) -> list[Checked]:
     # V1's restores their tables, so it runs in the middle of a decode.
     scenario = Scenario(_CONFIG, (_FIRST, Tick(3 if v1_runner else 5), _RESENT))
     name = f"warm-up, {'V1' if v1_runner else 'V2'} runner"
+    if not hasattr(elastic_execute.ElasticEPScalingExecutor, _WARM_UP):
+        # With a guard but no such method, the warm-up has only moved.
+        fields = {"absent": not hasattr(elastic_execute, _GUARD)}
+        return [Checked(name, "not-checked", f"This vLLM has no {_WARM_UP}.", fields)]
     unguarded = _trial(scenario, guarded=False)
     trials = {
         name: _trial(scenario),
@@ -73,7 +77,7 @@ def _judge(case: Case, trial: _Trial, at_stake: list[int], backend: VllmBackend)
     if not at_stake:
         detail = f"The dummy runs harm nothing even without {_GUARD}, so they don't test it."
         return Checked(case.name, "not-checked", detail, fields)
-    detail = f"No live block changes; without the guard {len(at_stake)} do"
+    detail = f"No live block changes; without the guard, {at_stake} would"
     return Checked(case.name, "agrees", detail, fields)
 
 
@@ -102,7 +106,7 @@ def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _
             patch.object(elastic_execute, "get_ep_all2all_manager"),
             suppress(_DummyRunFailed),
         ):
-            worker.elastic_ep_execute("warm_and_capture")
+            worker.elastic_ep_execute(_WARM_UP)
         harmed = overwritten()
         crash = _serve_on(recorder, scenario.events[-1]) if guarded else ""
         return _Trial(harmed, harm_by_pass.count(False), recorder.steps, crash)
@@ -122,4 +126,4 @@ def _without_guard(runner: Any) -> Any:
     for owner in (runner, elastic_execute):
         if hasattr(owner, _GUARD):
             return patch.object(owner, _GUARD, lambda *_: nullcontext())
-    raise CouldNotCheck(f"This vLLM has no {_GUARD}.")
+    return nullcontext()
