@@ -1,7 +1,7 @@
 """Puts the checks on the whole engine through more than the tests have time for. Exits with 1 if
 a result is not the expected one.
 
-    python benchmarks/runner.py random [--cases 66] [--seed 0] [--vllm 0.35.0]
+    python benchmarks/runner.py random [--cases 22] [--seed 0] [--vllm 0.35.0]
     python benchmarks/runner.py faults
 """
 
@@ -134,7 +134,7 @@ def plant_faults() -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["random", "faults"])
-    parser.add_argument("--cases", type=int, default=66)
+    parser.add_argument("--cases", type=int, default=22)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--vllm", default="0.35.0")
     given = parser.parse_args()

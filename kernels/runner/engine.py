@@ -112,7 +112,8 @@ def _model(config: Config, name: str, folder: Path) -> str:
     """One layer for each cache group."""
     fields = models.hf_config(name) | _SHAPE | _FOR_DRAFTERS
     fields["num_hidden_layers"] = len(config.groups)
-    fields["max_position_embeddings"] = config.max_model_len
+    # With room to spare, a runner that miscounts shows as wrong slots and not as a crash.
+    fields["max_position_embeddings"] = 4 * config.max_model_len
     if config.drafter == "multi-module-mtp":
         fields["num_nextn_predict_layers"] = config.main.num_drafts
     if len(config.groups) > 1:
