@@ -75,7 +75,7 @@ def kernels(
             kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
         elif only is None:
             rest = "the whole engine, the warm-up and the IR proofs"
-            report.remarks.append(("Not run", f"{rest}: only on a CPU, and not when quick"))
+            report.remarks.append(("Not run", f"{rest}: only in the larger profiles, on a CPU"))
         report.seconds = time.monotonic() - started
         report.extra |= {"device": device.value, "seconds": round(report.seconds, 2)}
         return report

@@ -28,6 +28,14 @@ def find(*places: str) -> Any:
     raise Missing(f"this vLLM has no vllm.v1.{places[0].replace(':', '.')}")
 
 
+def has(place: str) -> bool:
+    try:
+        find(place)
+    except Missing:
+        return False
+    return True
+
+
 def takes(function: Callable[..., Any], parameter: str) -> bool:
     return parameter in compat.parameters(getattr(function, "fn", function))
 

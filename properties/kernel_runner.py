@@ -124,7 +124,9 @@ class KernelRunner:
             finding = found
             return True
 
-        shrink_case(finding.case, still_fails)
+        # Fewer samples would only be weaker evidence.
+        if finding.violation.invariant != "kernel.keeps-distribution":
+            shrink_case(finding.case, still_fails)
         return finding
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pagedcheck.properties.shrink import shrink
 from pagedcheck.spec.config import Data, defaults
-from pagedcheck.spec.kernel_cases import AnyCase, Sampling, Serving
+from pagedcheck.spec.kernel_cases import AnyCase, Serving
 from pagedcheck.spec.scenario import Scenario
 
 TRIES = 200
@@ -20,7 +20,7 @@ def shrink_case(case: AnyCase, still_fails: Callable[[AnyCase], bool]) -> None:
     """Greedy descent. The smallest case is the last for which `still_fails` said yes."""
     if isinstance(case, Serving):
         _shrink_serving(case, still_fails)
-    elif not isinstance(case, Sampling):  # Fewer samples would only be weaker evidence.
+    else:
         _descend(case, still_fails)
 
 

@@ -14,13 +14,14 @@ import numpy as np
 
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import Array, Buffers, KernelTest, expect, ints, junk
-from pagedcheck.kernels.rig import Rig, find
+from pagedcheck.kernels.rig import Rig, find, has
 from pagedcheck.kernels.step import Step
 from pagedcheck.spec import rules
 from pagedcheck.spec.kernel_cases import Request, States
 
 FILES = ("worker/mamba_utils.py",)
 _CONTEXT = "worker.mamba_utils:MambaSpecDecodeGPUContext"
+_LAYOUT = "is_conv_state_dim_first"
 _CONVOLUTION = 3
 
 
@@ -29,6 +30,7 @@ class Layers:
 
     def __init__(self, case: States, rig: Rig) -> None:
         self.case, self.rig = case, rig
+        self.channels_first = case.channels_first and has(f"worker.mamba_utils:{_LAYOUT}")
         self.step = step = Step(case.batch)
         self.block_size = case.batch.groups[0].block_size
         self.width = _CONVOLUTION + step.max_drafts
@@ -54,7 +56,7 @@ class Layers:
 
     def _states(self) -> list[Array]:
         """As they lie in memory."""
-        turned = [c.swapaxes(1, 2) if self.case.channels_first else c for c in self.convolution]
+        turned = [c.swapaxes(1, 2) if self.channels_first else c for c in self.convolution]
         return [state for pair in zip(turned, self.temporal, strict=True) for state in pair]
 
     def running(self, request: Request) -> int:
@@ -79,7 +81,7 @@ class Layers:
     def call(self, method: str, **arguments: Any) -> SimpleNamespace:
         """Call a method of vLLM's context, on a stand-in that describes these layers."""
         rig, case, groups = self.rig, self.case, len(self.tables)
-        size, first = self.tensors[0].element_size(), case.channels_first
+        size, first = self.tensors[0].element_size(), self.channels_first
 
         def each_group(convolution: int, temporal: int, dtype: type = np.int32) -> Any:
             return rig.tensor(ints([convolution, temporal] * groups, dtype))
@@ -111,9 +113,7 @@ class Layers:
             aligned_state_indices=rig.tensor(aligned),
         )
         function = find(f"{_CONTEXT}.{method}")
-        with patch.object(
-            sys.modules[function.__module__], "is_conv_state_dim_first", lambda: first
-        ):
+        with patch.object(sys.modules[function.__module__], _LAYOUT, lambda: first, create=True):
             function(context, num_reqs=self.step.num_requests, **arguments)
         return context
 

@@ -7,16 +7,17 @@ import numpy as np
 
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import JUNK, KernelTest, expect, junk
-from pagedcheck.kernels.rig import Rig, find, if_taken, takes
+from pagedcheck.kernels.rig import Rig, find, has, if_taken, takes
 from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.kernel_cases import Batch, Writes
 
 FILES = ("worker/gpu/block_table.py",)
+_FUSED_WRITER = "worker.gpu.buffer_utils:FusedStagedWriter"
 
 
 def staged_writes(case: Writes, rig: Rig) -> None:
-    """One tensor applies its own writes, and several share a launch."""
+    """One tensor applies its own writes, and several share a launch where the tree can do that."""
     staged = find("worker.gpu.buffer_utils:StagedWriteTensor")
     rows = 1 + max(write.row for write in case.writes)
     width = 1 + max(write.start + write.length for write in case.writes)
@@ -29,10 +30,11 @@ def staged_writes(case: Writes, rig: Rig) -> None:
         values = random.integers(0, 2**31, write.length)
         tensors[write.tensor].stage_write(write.row, write.start, values.tolist())
         expected[write.tensor][write.row, write.start : write.start + write.length] = values
-    if len(tensors) == 1:
-        tensors[0].apply_write()
+    if len(tensors) == 1 or not has(_FUSED_WRITER):
+        for tensor in tensors:
+            tensor.apply_write()
     else:
-        writer = find("worker.gpu.buffer_utils:FusedStagedWriter")(rig.device, len(case.writes))
+        writer = find(_FUSED_WRITER)(rig.device, len(case.writes))
         addresses = rig.addresses("tensor", [tensor.gpu for tensor in tensors])
         writer.apply(tensors, addresses, rig.tensor([array.shape[1] for array in expected]))
     for tensor, array in zip(tensors, expected, strict=True):
