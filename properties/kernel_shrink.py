@@ -61,7 +61,7 @@ def _smaller(value: Any) -> Iterator[Any]:
         for i, item in enumerate(value):
             yield from ((*value[:i], simpler, *value[i + 1 :]) for simpler in _smaller(item))
     elif type(value) is int:
-        yield from sorted({n for n in (0, 1, 2, value // 2, value - 1) if 0 <= n < value})
+        yield from sorted({n for n in (0, 1, 2, 3, value // 2, value - 1) if 0 <= n < value})
 
 
 def _shrink_serving(case: Serving, still_fails: Callable[[AnyCase], bool]) -> None:
