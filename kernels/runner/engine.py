@@ -18,6 +18,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from pagedcheck.adapters import models
 from pagedcheck.adapters.compat import call
 from pagedcheck.spec.config import Config
+from pagedcheck.spec.errors import Unsupported
 
 _SHAPE = {
     "hidden_size": 32,
@@ -53,7 +54,11 @@ def running(config: Config) -> Iterator[Any]:
     # The simulator's recurrent layers are of the kind that leaves no checkpoint inside a chunk.
     ShortConv.get_cache_checkpoint_alignment = lambda _: None
     with tempfile.TemporaryDirectory() as folder:
-        vllm_config = _arguments(config, Path(folder)).create_engine_config()
+        try:
+            vllm_config = _arguments(config, Path(folder)).create_engine_config()
+        except (ValueError, NotImplementedError) as error:
+            refusal = f"vLLM refuses the configuration: {models.first_line(error)}"
+            raise Unsupported(refusal) from error
         core = call(
             EngineCore,
             vllm_config=vllm_config,
@@ -107,7 +112,8 @@ def _model(config: Config, name: str, folder: Path) -> str:
     """One layer for each cache group."""
     fields = models.hf_config(name) | _SHAPE | _FOR_DRAFTERS
     fields["num_hidden_layers"] = len(config.groups)
-    fields["max_position_embeddings"] = config.max_model_len
+    # With room to spare, a runner that miscounts shows as wrong slots and not as a crash.
+    fields["max_position_embeddings"] = 4 * config.max_model_len
     if config.drafter == "multi-module-mtp":
         fields["num_nextn_predict_layers"] = config.main.num_drafts
     if len(config.groups) > 1:
