@@ -135,9 +135,10 @@ class Engine:
             _layer(kind, state_size if kind == "mamba" else block_size, window, caching, drafts)
             for kind in groups
         ]
+        names = [str(i) for i in range(len(layers))]
         pool = kv.KVCacheConfig(
             num_blocks,
-            [],
+            [kv.KVCacheTensor(size=num_blocks << 20, layers=names, layer_stride=0, block_stride=0)],
             [kv.KVCacheGroup.from_layers({str(i): layer}) for i, layer in enumerate(layers)],
             config.cache_config.prefix_cache_retention_interval,
         )
@@ -192,11 +193,18 @@ class Engine:
         self.samples[id(output)] = [not requests[name].is_prefill_chunk for name in names]
         return output
 
-    def retire(self, output, **connector_output):
-        """Report a step in which every draft is rejected. Returns the outputs by request."""
+    def retire(self, output, accepting=(), **connector_output):
+        """Report a step, and return its outputs by request. The requests named in `accepting`
+        accept all their drafts, and the others none.
+        """
+        names, drafts = list(output.num_scheduled_tokens), output.scheduled_spec_decode_tokens
+        counts = [1 + len(drafts.get(name, ())) * (name in accepting) for name in names]
         result = ModelRunnerOutput(
-            list(output.num_scheduled_tokens),
-            [[SAMPLED] if samples else [] for samples in self.samples.pop(id(output))],
+            names,
+            [
+                [SAMPLED] * n * samples
+                for n, samples in zip(counts, self.samples.pop(id(output)), strict=True)
+            ],
             kv_connector_output=KVConnectorOutput(**connector_output) if connector_output else None,
         )
         batches = self.scheduler.update_from_output(output, result).values()

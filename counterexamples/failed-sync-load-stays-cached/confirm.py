@@ -33,3 +33,25 @@ def hit_after(policy, abort):
 assert not hit_after("fail", "never")
 assert hit_after("recompute", "after the step")
 assert hit_after("fail", "during the step")
+
+
+def sharer_leaves_its_blocks():
+    """Under the fail policy, with no abort: "b" computes its own blocks on top of the bad one."""
+    engine = Engine(caching=True, transfer=TRANSFER)
+    answers = iter([(16, False)])
+    engine.scheduler.connector.get_num_new_matched_tokens = lambda *_: next(answers, (0, False))
+    engine.add("a", 17)
+    engine.add("b", 1000)
+    step = engine.launch()
+    failed, *built_on_it = step.scheduled_new_reqs[1].block_ids[0]
+    assert len(engine.retire(step, invalid_block_ids={failed})) == 2
+
+    engine.add("c", 17)  # It computes the first block again, which makes the rest reachable.
+    engine.step()
+    engine.add("d", 1000)
+    (work,) = engine.launch().scheduled_new_reqs
+    print(f"After a sharer has failed, a later request hits {work.num_computed_tokens} tokens")
+    return work.num_computed_tokens == 992 and work.block_ids[0][1:62] == built_on_it[:61]
+
+
+assert sharer_leaves_its_blocks()
