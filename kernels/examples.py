@@ -1,7 +1,5 @@
-"""Draws cases from a test's strategy, and runs one case of every test."""
+"""Draws cases from a test's strategy, and says which tests a tree has no kernel for."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -9,9 +7,8 @@ import hypothesis
 from hypothesis.internal.conjecture import providers
 from hypothesis.strategies import SearchStrategy
 
-from pagedcheck.kernels.differential import KernelTest, Mismatch
-from pagedcheck.kernels.families import TESTS
-from pagedcheck.kernels.rig import Missing, Rig, find
+from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.rig import Missing, find
 from pagedcheck.spec.kernel_cases import AnyCase
 
 
@@ -50,15 +47,3 @@ def absence(test: KernelTest) -> str | None:
     except Missing as missing:
         return str(missing)
     return None
-
-
-def run_examples(count: int = 3) -> Iterator[KernelTest]:
-    """Launches each kernel that the loaded tree has a few times, yielding after each test. It is
-    for a `launches.watching` caller: no result is judged.
-    """
-    for test in TESTS.values():
-        if not (test.is_composite or isinstance(test.cases, tuple) or absence(test)):
-            for case in draw(test.cases, count, test.name):
-                with suppress(Mismatch):
-                    test.run(case, Rig("cpu"))
-            yield test
