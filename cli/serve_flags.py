@@ -33,6 +33,7 @@ def serve_commands(config: Config) -> dict[str, str]:
 
 def _flags(layout: Layout) -> list[str]:
     config, node, connector = layout.config, layout.node, layout.config.connector
+    is_sparse = node.prefix_cache and (layout.recurrent or config.has_group("sliding-window"))
     values: dict[str, object] = {
         "max-model-len": config.max_model_len,
         "block-size": min(group.block_size for group in config.groups),
@@ -58,7 +59,8 @@ def _flags(layout: Layout) -> list[str]:
         "max-async-kv-loads-per-step": node.max_loads_per_step or None,
         "long-prefill-token-threshold-adaptive": node.adaptive_threshold or None,
         "prefix-match-unit": config.match_unit or None,
-        "prefix-cache-retention-interval": node.retention_interval,
+        # A server's default is 0, so keeping every window and state has to be asked for.
+        "prefix-cache-retention-interval": str(node.retention_interval) if is_sparse else None,
         "kv-events-config": {"enable_kv_cache_events": True} if node.kv_events else None,
     }
     if config.drafter and node.num_drafts:

@@ -20,7 +20,7 @@ from pagedcheck.spec.features import FEATURES, PREREQUISITES, SIDE_FEATURES
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import min_budget
 
-_CONNECTOR_FEATURES = ("pd", "connector", "offloading")
+CONNECTORS = ("pd", "connector", "offloading")
 # Nearly every server runs these, and most other features act through them.
 _COMMON_FEATURES = ("prefix-cache", "chunked-prefill", "spec", "async")
 # Each of these changes the model, and so splits the search rather than adding to it.
@@ -46,7 +46,7 @@ def draw_features(
         chosen = (chosen - {"cross-attention", "partial-hits", "pooling"}) | set(required)
     if "pooling" in chosen:
         chosen -= {"spec", "pd", "streaming", "structured-output"}
-    connectors = [name for name in _CONNECTOR_FEATURES if name in chosen]
+    connectors = [name for name in CONNECTORS if name in chosen]
     if connectors:
         kept = choose.pick([name for name in connectors if name in required] or connectors)
         chosen -= set(connectors) - {kept}

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices, SeededChoices
-from pagedcheck.properties.configs import draw_config, draw_features, make_room
+from pagedcheck.properties.configs import CONNECTORS, draw_config, draw_features, make_room
 from pagedcheck.properties.histories import History
 from pagedcheck.properties.shrink import MOVES
 from pagedcheck.spec.features import features_of, ingredients_of
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, text_token
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick, text_token
 
-NEAR, FAR, REMOTE = range(400), range(400, 1600), range(1600, 4800)
+NEAR, FAR, REMOTE = range(800), range(800, 2000), range(2000, 5200)
 """Neighbours by number. The near ones are small edits, the far ones keep the configuration, and
 the remote ones little but the features.
 """
@@ -22,18 +22,31 @@ def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
     """Each is legal, and has no ingredient that the scenario lacks."""
     ingredients = ingredients_of(scenario)
     for number in numbers:
-        choose, near = SeededChoices(f"neighbour {number}"), scenario
-        if number in REMOTE:
-            near = _simplified(choose, near) if number % 2 else _new_config(choose, near)
-        for _ in range(choose.integer(0 if number in REMOTE else 1, 5)):
-            near = choose.pick(_MUTATIONS)(choose, near)
-        if number in FAR or (number % 4 == 1 and number in REMOTE):
-            near = _new_history(choose, near)
+        near = _neighbour(SeededChoices(f"neighbour {number}"), scenario, number)
         if "abort" not in ingredients:
             near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
         near = replace(near, config=make_room(near.config))
         if ingredients_of(near) <= ingredients and first_problem(near) is None:
             yield near
+
+
+def _neighbour(choose: Choices, scenario: Scenario, number: int) -> Scenario:
+    if number in NEAR and number % 2:
+        return _mutated(choose, scenario, choose.integer(1, 5))
+    if number in NEAR:
+        return _mutated(choose, _restage(choose, scenario), choose.integer(0, 1))
+    if number in FAR:
+        return _new_history(choose, _mutated(choose, scenario, choose.integer(1, 5)))
+    if number % 3:
+        return _new_config(choose, scenario)
+    simpler = _mutated(choose, _simplified(choose, scenario), choose.integer(1, 3))
+    return _new_history(choose, simpler) if choose.chance(50) else simpler
+
+
+def _mutated(choose: Choices, scenario: Scenario, times: int) -> Scenario:
+    for _ in range(times):
+        scenario = choose.pick(_MUTATIONS)(choose, scenario)
+    return scenario
 
 
 def _simplified(choose: Choices, scenario: Scenario) -> Scenario:
@@ -49,18 +62,26 @@ def _simplified(choose: Choices, scenario: Scenario) -> Scenario:
 
 def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
     """Most of the features, at sizes so small that a short history runs into every limit."""
-    percent = choose.pick((90, 70))
-    kept = [name for name in features_of(scenario) if choose.chance(percent)]
+    percent = choose.pick((90, 75))
+    # A connector is often there only because it holds blocks, which a small pool does as well.
+    kept = [f for f in features_of(scenario) if choose.chance(30 if f in CONNECTORS else percent)]
     features = draw_features(choose, kept, required=kept)
     size = 0 if "partial-hits" in features else choose.pick((2, 2, 3, 4))
     config = draw_config(choose, features, size, scenario.config.drafter)
-    config = replace(
-        config,
-        max_model_len=config.groups[0].block_size * choose.integer(3, 6) + choose.integer(-1, 1),
-        **{name: replace(node, num_blocks=0) for name, node in config.nodes.items()},
-    )
-    events = History(config, features).draw_events(choose)
-    return Scenario(config, events[: 10 * len(config.nodes)])
+    has_threshold = "prefill-threshold" in ingredients_of(scenario)
+    nodes = {
+        name: replace(
+            node,
+            num_blocks=0,
+            max_requests=max(node.max_requests, 3),
+            long_prefill_threshold=node.long_prefill_threshold if has_threshold else 0,
+        )
+        for name, node in config.nodes.items()
+    }
+    context = config.groups[0].block_size * choose.integer(3, 6) + choose.integer(-1, 1)
+    config = make_room(replace(config, max_model_len=context, **nodes))
+    fresh = Scenario(config, History(config, features).draw_events(choose)[: 12 * len(nodes)])
+    return _restage(choose, fresh) if choose.chance(50) else fresh
 
 
 def _new_history(choose: Choices, scenario: Scenario) -> Scenario:
@@ -113,13 +134,18 @@ def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
     return replace(scenario, events=tuple(new if e is old else e for e in scenario.events))
 
 
-def _postpone_arrivals(choose: Choices, scenario: Scenario) -> Scenario:
-    """Let the first requests get going, and rank all anew: what another queue order would do."""
-    events = [
-        replace(e, priority=choose.integer(0, 2)) if isinstance(e, Arrive) else e
-        for e in scenario.events
-    ]
-    events.insert(choose.integer(0, len(events)), _history(scenario).tick(choose))
+def _restage(choose: Choices, scenario: Scenario) -> Scenario:
+    """Space the arrivals out and rank them anew. That forces by input much of what another queue
+    order or choice of victim would do.
+    """
+    events: list[Event] = []
+    is_pair = scenario.config.prefill is not None
+    for event in scenario.events:
+        if isinstance(event, Arrive):
+            if events and (gap := choose.pick((0, 0, 1, 1, 2, 3))):
+                events.append(Tick(gap, "prefill" if event.disaggregated and is_pair else "main"))
+            event = replace(event, priority=choose.integer(0, 3))
+        events.append(event)
     return replace(scenario, events=tuple(events))
 
 
@@ -149,7 +175,7 @@ _MUTATIONS = (
     _lengthen_context,
     _change_request,
     _change_request,
-    _postpone_arrivals,
+    _restage,
     _move_event,
     _add_event,
     _continue_at_random,
