@@ -113,8 +113,9 @@ class History:
             return replace(arrive, grammar=True)
         if "streaming" in self.features and choose.chance(65):
             # The next turn replaces the last sampled token, so it should differ from that.
+            longest = min(self.unit + 1, self.config.max_prompt_len)
             turns = tuple(
-                (choose.pick(_DEVIATIONS),) * self._near_edge(choose, self.unit + 1)
+                (choose.pick(_DEVIATIONS),) * self._near_edge(choose, longest)
                 for _ in range(choose.integer(1, 3))
             )
             brief = min(arrive.max_tokens, max(choose.integer(1, 4), arrive.min_tokens))

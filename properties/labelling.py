@@ -5,6 +5,7 @@ as the trees disagree on it, and the other tree is then searched near that trace
 harmless change of policy can move an old bug to another history.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -18,7 +19,7 @@ from pagedcheck.properties.neighbours import NEAR, REMOTE
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import HANG, Runner, Witness, tries_for
 from pagedcheck.properties.shrink import shrink
-from pagedcheck.spec.finding import Finding, Status
+from pagedcheck.spec.finding import Cause, Finding, Status
 from pagedcheck.spec.scenario import Scenario
 
 ENOUGH_WITNESSES = 3
@@ -33,6 +34,7 @@ class Labeller:
         self.seen = comparison
         self.base, self.head = base, head = comparison.base, comparison.head
         self.threads = ThreadPoolExecutor(2 * head.jobs)
+        self.old: list[Cause] = []
         self.suspects = self._judged_by(lambda w: self._one_sided(w, head, base, "new"))
         self.gone = self._judged_by(lambda w: self._one_sided(w, base, head, "fixed"))
         self.shared = self._judged_by(self._shared)
@@ -58,18 +60,29 @@ class Labeller:
         self.seen.progress("Shrinking what both trees break", 0.8)
         self.shared.add(self.seen.on_both)
         self.shared.finish()
-        old = [finding.cause for finding in self.shared.findings if finding.status == "existing"]
-        old += [known.finding.cause for known in self._known_on_base]
+        self.old = [f.cause for f in self.shared.findings if f.status == "existing"]
+        self.old += [known.finding.cause for known in self._known_on_base]
 
-        def may_be_another(witness: Witness) -> bool:
-            # A new bug with an old one's symptom also shows in episodes that lack its features.
-            return not (self.seen.decisions_differ and any(c.explains(witness.cause) for c in old))
+        on_head, on_base = (
+            Counter(witness.cause.symptom for witness in witnesses)
+            for witnesses in (self.seen.on_head, self.seen.on_base)
+        )
+        # A moved bug leaves some episodes as it enters others. One that only enters them may be
+        # a new bug, whose episodes all happen to have an old one's features. Shrinking tells.
+        lopsided = {s for s, count in on_head.items() if count > 2 * on_base[s] + ENOUGH_WITNESSES}
 
         self.seen.progress("Shrinking what one tree breaks", 0.9)
-        self.suspects.add(filter(may_be_another, self.seen.on_head[self.suspects.num_witnesses :]))
-        self.gone.add(filter(may_be_another, self.seen.on_base))
+        unjudged = self.seen.on_head[self.suspects.num_witnesses :]
+        self.suspects.add(
+            w for w in unjudged if w.cause.symptom in lopsided or not self._is_old(w.cause)
+        )
+        self.gone.add(w for w in self.seen.on_base if not self._is_old(w.cause))
         self.suspects.finish()
         self.gone.finish()
+
+    def _is_old(self, cause: Cause) -> bool:
+        """Whether it looks like a bug of base that a change of policy has moved."""
+        return self.seen.decisions_differ and any(old.explains(cause) for old in self.old)
 
     def _shared(self, witness: Witness) -> Finding | None:
         scenario, symptom = self.seen.scenario(witness), witness.cause.symptom
@@ -98,7 +111,9 @@ class Labeller:
         return None
 
     def _status(self, finding: Finding, there: Pool, if_absent: Status) -> Status:
-        if _breaks(there, finding.scenario, finding.violation.invariant):
+        if self._is_old(finding.cause) or _breaks(
+            there, finding.scenario, finding.violation.invariant
+        ):
             return "existing"
         # A change that alters no decision in any clean episode can't have moved a bug.
         witnesses = self.seen.on_head if if_absent == "new" else self.seen.on_base

@@ -19,14 +19,17 @@ the remote ones little but the features.
 
 
 def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
-    """Each is legal, and has no ingredient that the scenario lacks."""
+    """Each is legal, and has no ingredient that the scenario lacks. But a remote one may have a
+    prefill threshold, which is how an input makes the chunks that another policy would.
+    """
     ingredients = ingredients_of(scenario)
     for number in numbers:
         near = _neighbour(SeededChoices(f"neighbour {number}"), scenario, number)
         if "abort" not in ingredients:
             near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
         near = replace(near, config=make_room(near.config))
-        if ingredients_of(near) <= ingredients and first_problem(near) is None:
+        spare = {"prefill-threshold"} if number in REMOTE else set()
+        if ingredients_of(near) - spare <= ingredients and first_problem(near) is None:
             yield near
 
 
@@ -68,13 +71,11 @@ def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
     features = draw_features(choose, kept, required=kept)
     size = 0 if "partial-hits" in features else choose.pick((2, 2, 3, 4))
     config = draw_config(choose, features, size, scenario.config.drafter)
-    has_threshold = "prefill-threshold" in ingredients_of(scenario)
     nodes = {
         name: replace(
             node,
             num_blocks=0,
             max_requests=max(node.max_requests, 3),
-            long_prefill_threshold=node.long_prefill_threshold if has_threshold else 0,
         )
         for name, node in config.nodes.items()
     }

@@ -13,14 +13,14 @@ def scope(name, requests=2):
     return built_in(requests, [name])[0]
 
 
-@pytest.mark.parametrize(("name", "states"), [("async", 525), ("spec", 331), ("mamba", 281)])
+@pytest.mark.parametrize(("name", "states"), [("async", 521), ("spec", 331), ("mamba", 281)])
 def test_the_reference_holds_in_every_state(name, states):
     result = Runner(Target()).exhaust(scope(name))
     assert (result.states, result.problem, result.findings) == (states, None, [])
     assert {"preemption", "abort"} <= result.situations
 
 
-@pytest.mark.parametrize(("name", "states"), [("async", 534), ("priority", 307)])
+@pytest.mark.parametrize(("name", "states"), [("async", 533), ("priority", 307)])
 def test_vllm_holds_in_every_state(vllm, name, states):
     result = vllm("0.35.0").submit(Runner.exhaust, scope(name)).result()
     assert (result.states, result.problem, result.findings) == (states, None, [])

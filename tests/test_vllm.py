@@ -91,7 +91,7 @@ def test_faults_in_the_features_that_only_vllm_runs_are_caught(root, tmp_path, m
     with Pool(Target(tree)) as pool:
         for feature, symptom in SIDE_FAULTS:
             plan = Plan(0, ("chunked-prefill", "async", feature))
-            batch = pool.submit(Runner.search, plan, range(80)).result()
+            batch = pool.submit(Runner.search, plan, range(300)).result()
             assert symptom in {" ".join(w.cause.symptom).strip() for w in batch.witnesses}, feature
 
 

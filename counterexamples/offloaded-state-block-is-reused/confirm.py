@@ -1,67 +1,45 @@
-"""The offloading connector stores a Mamba state from a block that the same step gives away."""
+"""One step both stores a block as a Mamba boundary state and hands it out as a new block."""
 
-from harness import SAMPLED, Engine, ModelRunnerOutput
-from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
-from vllm.v1.outputs import DraftTokenIds
-from vllm.v1.request import RequestStatus
+from harness import Engine
 
-OPTIONS = {"cpu_bytes_to_use": 1 << 16, "offload_prompt_only": False}
-TRANSFER = {
+EXTRA = {"cpu_bytes_to_use": 64 << 20, "offload_prompt_only": False}
+OFFLOADING = {
     "kv_connector": "OffloadingConnector",
     "kv_role": "kv_both",
-    "kv_connector_extra_config": OPTIONS,
+    "kv_connector_extra_config": EXTRA,
 }
 
 
-def loads_overwritten_state(retention):
+def reused(num_blocks):
     engine = Engine(
-        groups=("full", "mamba"),
-        num_blocks=12,
-        max_model_len=64,
+        ("full", "mamba"),
+        num_blocks=num_blocks,
+        max_model_len=96,
         caching=True,
+        cache={"prefix_cache_retention_interval": None},
         method="ngram",
-        drafts=2,
-        transfer=TRANSFER,
-        cache={"prefix_cache_retention_interval": retention},
+        drafts=3,
+        transfer=OFFLOADING,
+        async_scheduling=True,
     )
-    scheduler = engine.scheduler
-    first = engine.add("a", 14, max_tokens=8)
-    engine.add("b", range(500, 515), max_tokens=8)
-    engine.step()
-
-    # Two accepted drafts take 'a' from 14 computed tokens to 17, over the end of its first block.
-    scheduler.update_draft_token_ids(DraftTokenIds(["a"], [[SAMPLED] * 2]))
-    second = engine.launch()
-    scheduler.update_from_output(second, ModelRunnerOutput(["a", "b"], [[SAMPLED] * 3, [SAMPLED]]))
-    state = scheduler.kv_cache_manager.get_block_ids("a")[1][0]
-
-    # 'b' needs two blocks, and one is free. Its last draft's state goes into the second.
-    scheduler.update_draft_token_ids(DraftTokenIds(["b"], [[SAMPLED] * 2]))
-    third = engine.launch()
-    meta = third.kv_connector_metadata
-    given_away = "b" in third.num_scheduled_tokens and (
-        state in scheduler.kv_cache_manager.get_block_ids("b")[1]
-    )
-    unfenced = {
-        int(job.dst_spec.block_ids[0])
-        for number, job in meta.store_jobs.items()
-        if list(job.src_spec.block_ids) == [state] and number not in (meta.jobs_to_flush or ())
-    }
-    jobs = [*second.kv_connector_metadata.store_jobs, *meta.store_jobs]
-    done = OffloadingWorkerMetadata(completed_jobs=dict.fromkeys(jobs, 1))
-    engine.retire(third, kv_connector_worker_meta=done)
-
-    scheduler.finish_requests(["a", "b"], RequestStatus.FINISHED_ABORTED)
-    engine.add("c", first.all_token_ids[:18])
-    loads = engine.launch().kv_connector_metadata.load_jobs.values()
-    loaded = any(unfenced.intersection(job.src_spec.block_ids.tolist()) for job in loads)
-    print(
-        f"Retention {retention}: block {state} given to 'b': {given_away}; stored for 'a' after"
-        f" that step: {bool(unfenced)}; loaded by the next request: {loaded}"
-    )
-    return given_away and loaded
+    engine.add("a", [1] * 10, max_tokens=64)
+    engine.add("b", [2] * 10, max_tokens=32)
+    queue = []
+    for _ in range(40):
+        queue.append(step := engine.launch())
+        tables = filter(None, step.scheduled_cached_reqs.new_block_ids)
+        new = {block for table in tables for group in table for block in group}
+        metadata = step.kv_connector_metadata
+        for number, job in metadata.store_jobs.items():
+            blocks = new.intersection(job.src_spec.block_ids.tolist())
+            if blocks and number not in metadata.jobs_to_flush:
+                print(f"A pool of {num_blocks}: a step stores {blocks}, and allocates it anew.")
+                return True
+        if len(queue) == 2:
+            engine.retire(queue.pop(0), accepting={"a"})
+    print(f"A pool of {num_blocks}: no store reads a new block.")
+    return False
 
 
-assert not loads_overwritten_state(0)
-assert not loads_overwritten_state(16)
-assert loads_overwritten_state(None)
+assert not reused(100)
+assert reused(15)
