@@ -83,7 +83,6 @@ FAULTS: dict[str, Edit] = {
     ],
     # It looks like a policy. But two requests can then preempt each other for ever.
     "victim has most tokens": [(SCHEDULER, _VICTIM, "lambda r: (r.priority, r.num_computed_tokens)")],
-    # These two break an invariant that 0.35.0 already breaks in other ways.
     "skipped lookup is dropped": [
         (SCHEDULER, r"step_skipped_waiting\.appendleft\(request_to_skip\)", "step_skipped_waiting.appendleft(request_to_skip) if not step_skipped_waiting else None"),
     ],
@@ -91,6 +90,13 @@ FAULTS: dict[str, Edit] = {
         (SCHEDULER, r"(request\.num_stale_output_tokens = request\.num_in_flight_tokens\n) +request\.num_output_placeholders = 0\n(.*\n +request\.num_preemptions)", r"\1\2"),
     ],
 }  # fmt: skip
+
+LOOKALIKES = {
+    "victim has most tokens",
+    "skipped lookup is dropped",
+    "placeholders survive a preemption",
+}
+"""Faults that break an invariant which 0.35.0 already breaks in other ways."""
 
 # By the feature that it takes, and the invariant and signature that it breaks.
 SIDE_FAULTS: dict[tuple[str, str], Edit] = {

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from edits import FAULTS, HARMLESS, Edit, edited_copy
+from edits import FAULTS, HARMLESS, LOOKALIKES, Edit, edited_copy
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
@@ -44,8 +44,10 @@ def judge(base: Pool, name: str, edit: Edit, seeds: list[int]) -> bool:
         with Pool(Target(tree, logs_decisions=True), base.jobs) as head:
             for seed in seeds:
                 start = time.monotonic()
-                # Stopping at the first new finding can't change a fault's verdict.
-                search = Search(GATE_EPISODES, seed=seed, fail_fast=is_fault)
+                # Stopping at the first new finding saves time, but skips the comparison with the
+                # old bugs, which a lookalike has to get past.
+                stops = is_fault and name not in LOOKALIKES
+                search = Search(GATE_EPISODES, seed=seed, fail_fast=stops)
                 result = run_gate(base, head, search, lambda *_: None)
                 new = [finding for finding in result.findings if finding.status == "new"]
                 status = 1 if new else 3 if result.problem else 0
