@@ -27,6 +27,17 @@ from pagedcheck.spec.errors import Unsupported
 TARGET = 0.5
 ROUND = 50
 """Episodes. The two sides take turns, so that a busy machine slows both alike."""
+CALLS = (
+    "add",
+    "abort",
+    "has_work",
+    "schedule",
+    "propose",
+    "reset_cache",
+    "speak",
+    "hold",
+    "compile_grammar",
+)
 TAPS = ("get_num_new_matched_tokens", "update_state_after_alloc", "request_finished_all_groups")
 
 
@@ -54,7 +65,7 @@ class Tape:
             "runner_output",
             lambda _, out: self.calls.append(("update", copy.deepcopy(out))),
         )
-        for name in ("add", "abort", "has_work", "schedule", "propose", "reset_cache"):
+        for name in CALLS:
             spy(engine, name, lambda arguments, _, name=name: self.calls.append((name, arguments)))
         # What stands outside the scheduler and answers it: our connector, or a store's index.
         outside = connector or getattr(engine.translator, "client", None)
@@ -77,7 +88,7 @@ class Tape:
                 engine.translator.client.lookup = connector.inner.lookup
         for name, arguments in self.calls:
             if name == "schedule":
-                queue.append(scheduler.schedule())
+                queue.append(scheduler.schedule(*[True] * engine.throttles))
                 steps += 1
             elif name == "update":
                 scheduler.update_from_output(queue.popleft(), arguments)
