@@ -13,9 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-from platformdirs import user_cache_path
-
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)+((rc|\.post)\d+)?")
@@ -31,6 +28,8 @@ class Tree(NamedTuple):
 
 
 def cache_dir() -> Path:
+    from platformdirs import user_cache_path  # Like filelock, too slow for every start.
+
     return Path(os.environ.get("PAGEDCHECK_CACHE") or user_cache_path("pagedcheck")).absolute()
 
 
@@ -67,6 +66,8 @@ def filling(target: Path) -> Iterator[Path | None]:
     if target.is_dir():
         yield None
         return
+    from filelock import FileLock
+
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):

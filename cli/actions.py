@@ -14,6 +14,8 @@ from pagedcheck.adapters.loader import require_extra
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
+from pagedcheck.cli import replays
+from pagedcheck.cli.replays import read_traces as read_traces
 from pagedcheck.cli.report import AnyItem, Item, Report, save
 from pagedcheck.properties.campaign import Progress, Search, run_campaign
 from pagedcheck.properties.gate import run_gate
@@ -22,7 +24,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, trace_paths, write_whole
+from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, write_whole
 
 
 def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
@@ -120,13 +122,6 @@ def gate_scheduler(
     )
 
 
-def read_traces(paths: list[Path]) -> dict[Path, AnyTrace]:
-    traces = {file: load(file) for path in paths for file in trace_paths(path)}
-    if not traces:
-        raise UsageError(f"There is no .json trace in {', '.join(map(str, paths))}.")
-    return traces
-
-
 def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
     """Kernel traces alone need no scheduler."""
     if target.tree is not None and all(isinstance(trace, KernelTrace) for trace in traces):
@@ -136,31 +131,14 @@ def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
 
 def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     of_kernels = {path: t for path, t in traces.items() if isinstance(t, KernelTrace)}
-    report = _replay_scenarios(pool, {p: t for p, t in traces.items() if isinstance(t, Trace)})
+    scenarios = replays.scenarios_among(traces)
+    futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
+    outcomes = {path: future.result() for path, future in futures.items()}
+    report = replays.report_of(pool.target, scenarios, outcomes)
     if of_kernels:
         from pagedcheck.cli import kernel_actions
 
         kernel_actions.replay(report, pool, of_kernels)
-    return report
-
-
-def _replay_scenarios(pool: Pool, traces: dict[Path, Trace]) -> Report:
-    report = Report(pool.target.title)
-    futures = {
-        path: pool.submit(Runner.play, trace.scenario, True) for path, trace in traces.items()
-    }
-    refusals = []
-    for path, future in futures.items():
-        outcome = future.result()
-        if isinstance(outcome, Unsupported):
-            refusals.append(f"{path} can't run here: {outcome}.")
-            continue
-        for violation in outcome.violations:
-            finding = Finding(traces[path].scenario, violation)
-            report.items.append(Item(finding, path, pool.target, outcome.journal))
-        if not outcome.violations:
-            report.passed.append(path)
-    report.problem = " ".join(refusals) or None
     return report
 
 

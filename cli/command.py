@@ -1,18 +1,21 @@
 """What all commands share: their options, and how they end."""
 
+from __future__ import annotations
+
 import json
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pagedcheck.cli import actions, terminal
-from pagedcheck.cli.report import EXIT_STATUS, Report, printable
-from pagedcheck.properties.campaign import Progress
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+if TYPE_CHECKING:
+    from pagedcheck.cli.report import Report
+    from pagedcheck.properties.campaign import Progress
 
 _TREE = "A release (0.35.0), a folder that holds vllm/, or 'installed'."
 Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
@@ -45,6 +48,9 @@ Invariants = Annotated[
 
 def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
     """Run a command, and end with its report and exit status whatever happens."""
+    from pagedcheck.cli import terminal
+    from pagedcheck.cli.report import EXIT_STATUS, Report
+
     report = None
     try:
         with terminal.progress_bar() as progress:
@@ -69,6 +75,8 @@ def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) 
     if as_json:
         print(json.dumps(report.as_json(), indent=2))
     if out is not None:
+        from pagedcheck.cli import actions
+
         try:
             actions.write_reports(report, out)
         except UsageError as error:
@@ -78,4 +86,6 @@ def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) 
 
 
 def _complain(message: str) -> None:
+    from pagedcheck.cli.report import printable
+
     print("pagedcheck:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)

@@ -2,20 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions
-from pagedcheck.cli.command import AsJson, Jobs, Known, Out, SchedulerCls, Vllm, finish
+from pagedcheck.cli import actions, replays
 from pagedcheck.cli.report import Report, save
 from pagedcheck.properties import scopes
 from pagedcheck.properties.campaign import Progress
-from pagedcheck.properties.exhaustive import MAX_STATES, Exploration, Scope
+from pagedcheck.properties.exhaustive import Exploration, Scope
 from pagedcheck.properties.known import Known as KnownDefect
-from pagedcheck.properties.known import read_known, still_open
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import UsageError
@@ -23,46 +17,17 @@ from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.trace import load_scenario
 
 
-def exhaust(
-    traces: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[TRACE]...", help="Take the configuration and requests from these."
-        ),
-    ] = None,
-    vllm: Vllm = None,
-    scope: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this built-in scope.")
-    ] = None,
-    requests: Annotated[
-        int, typer.Option(min=1, max=scopes.MAX_REQUESTS, help="Requests in a built-in scope.")
-    ] = 2,
-    max_states: Annotated[int, typer.Option(min=1, help="Give up on a larger scope.")] = MAX_STATES,
-    jobs: Jobs = None,
-    known: Known = None,
-    scheduler_cls: SchedulerCls = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
-    """Try every order of events for a few small requests."""
-
-    def run(progress: Progress) -> Report:
-        if traces and scope:
-            raise UsageError("Give traces or --scope, not both.")
-        chosen = _from_traces(traces) if traces else scopes.built_in(requests, scope or ())
-        known_traces = read_known(known)
-        target = actions.choose_target(vllm, Plugins(scheduler_cls), progress)
-        folder = actions.findings_folder(out)
-        with Pool(target, jobs or default_jobs()) as pool:
-            progress(f"Loading {target.title}", 0)
-            limited = [each._replace(max_states=max_states) for each in chosen]
-            return exhaust_all(pool, limited, still_open(pool, known_traces), folder, progress)
-
-    finish(run, as_json, out)
+def choose_scopes(
+    traces: list[Path] | None, names: list[str] | None, requests: int, max_states: int
+) -> list[Scope]:
+    if traces and names:
+        raise UsageError("Give traces or --scope, not both.")
+    chosen = _from_traces(traces) if traces else scopes.built_in(requests, names or ())
+    return [each._replace(max_states=max_states) for each in chosen]
 
 
 def _from_traces(paths: list[Path]) -> list[Scope]:
-    files = actions.read_traces(paths)
+    files = replays.read_traces(paths)
     return [scopes.from_scenario(str(path), load_scenario(path).scenario) for path in files]
 
 

@@ -1,18 +1,19 @@
 """The `kernels` command."""
 
+from __future__ import annotations
+
 import time
 from enum import Enum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions
 from pagedcheck.cli.command import AsJson, Jobs, Known, Out, Seed, finish
-from pagedcheck.cli.report import Report
-from pagedcheck.properties.campaign import Progress
-from pagedcheck.properties.known import read_known_kernels
-from pagedcheck.properties.pool import Pool, default_jobs
+
+if TYPE_CHECKING:
+    from pagedcheck.cli.report import Report
+    from pagedcheck.properties.campaign import Progress
 
 
 class Device(Enum):
@@ -49,9 +50,11 @@ def kernels(
     """Compare vLLM's Triton kernels with NumPy references."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import kernel_actions
+        from pagedcheck.cli import actions, kernel_actions
         from pagedcheck.kernels.families import TESTS
         from pagedcheck.properties.kernel_search import EFFORT, named_test
+        from pagedcheck.properties.known import read_known_kernels
+        from pagedcheck.properties.pool import Pool, default_jobs
 
         left_out = []
         if only is not None:

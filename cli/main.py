@@ -1,16 +1,21 @@
-"""The `pagedcheck` command."""
+"""The `pagedcheck` command.
+
+Each command imports its work when it runs, so that `--help` and the others need not wait for it.
+"""
+
+from __future__ import annotations
 
 import json
 import math
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import pagedcheck
 from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions, kernels, terminal
+from pagedcheck.cli import kernels
 from pagedcheck.cli.command import (
     AsJson,
     Connector,
@@ -29,16 +34,12 @@ from pagedcheck.cli.command import (
     Vllm,
     finish,
 )
-from pagedcheck.cli.exhaust import exhaust
-from pagedcheck.cli.prove import prove
-from pagedcheck.cli.report import Report
-from pagedcheck.properties.campaign import Progress, Search
-from pagedcheck.properties.known import read_known, read_known_kernels
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.properties.limits import MAX_REQUESTS, MAX_STATES
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.features import parse_features
-from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
-from pagedcheck.spec.trace import load
+
+if TYPE_CHECKING:
+    from pagedcheck.cli.report import Report
+    from pagedcheck.properties.campaign import Progress, Search
 
 CHECK_EPISODES = 4000
 GATE_EPISODES = 1600
@@ -77,6 +78,10 @@ def _search(
     known: Path | None,
     fail_fast: bool,
 ) -> Search:
+    from pagedcheck.properties.campaign import Search
+    from pagedcheck.properties.known import read_known
+    from pagedcheck.spec.features import parse_features
+
     if episodes is not None and seconds is not None:
         raise UsageError("Give --episodes or --seconds, not both.")
     if seconds is not None and not 0 < seconds < math.inf:
@@ -105,6 +110,9 @@ def check(
     """Search for violations, and shrink what is found."""
 
     def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions
+        from pagedcheck.properties.pool import Pool, default_jobs
+
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         target = actions.choose_target(vllm, plugins, progress)
@@ -136,6 +144,10 @@ def gate(
     """Fail if head breaks an invariant that held on base. This runs the code of both."""
 
     def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions
+        from pagedcheck.properties.known import read_known_kernels
+        from pagedcheck.properties.pool import Pool, default_jobs
+
         search = _search(GATE_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         old, new = (actions.choose_gate_target(name, plugins, progress) for name in (base, head))
@@ -166,8 +178,16 @@ def replay(
     """Run saved traces, and explain what they break."""
 
     def run(progress: Progress) -> Report:
-        loaded = actions.read_traces(traces)
+        from pagedcheck.cli import replays
+
+        loaded = replays.read_traces(traces)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        scenarios = replays.scenarios_among(loaded)
+        if vllm is None and not plugins.names and len(scenarios) == len(loaded):
+            return replays.on_reference(scenarios)
+
+        from pagedcheck.cli import actions
+
         target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
         with actions.pool_for(target, loaded.values()) as pool:
             return actions.replay(pool, loaded)
@@ -190,6 +210,9 @@ def shrink(
     """Save a smaller trace that breaks the same invariant. TRACE is left as it is."""
 
     def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions
+        from pagedcheck.spec.trace import load
+
         loaded = load(trace)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         folder = actions.findings_folder(out)
@@ -212,6 +235,9 @@ def export(
     """Write a pytest regression test for a trace. The test needs only vLLM."""
 
     def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions
+        from pagedcheck.properties.pool import Pool
+
         loaded = actions.exportable(trace)
         if vllm is not None:
             with Pool(actions.choose_target(vllm, Plugins(), progress)) as pool:
@@ -221,13 +247,76 @@ def export(
     finish(run, as_json, None)
 
 
-app.command()(prove)
-app.command()(exhaust)
+@app.command()
+def prove(
+    vllm: Vllm = None,
+    twin: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A broken twin of the reference, to refute.")
+    ] = None,
+    assumptions: Annotated[
+        bool, typer.Option("--assumptions", help="Print each statement and its assumptions.")
+    ] = False,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Prove the rules and invariants for all sizes, or vLLM's integer functions, with Z3."""
+
+    def run(progress: Progress) -> Report:
+        from pagedcheck.cli.prove import prove_target
+
+        return prove_target(vllm, twin, assumptions, jobs, out, progress)
+
+    finish(run, as_json, out)
+
+
+@app.command()
+def exhaust(
+    traces: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[TRACE]...", help="Take the configuration and requests from these."
+        ),
+    ] = None,
+    vllm: Vllm = None,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this built-in scope.")
+    ] = None,
+    requests: Annotated[
+        int, typer.Option(min=1, max=MAX_REQUESTS, help="Requests in a built-in scope.")
+    ] = 2,
+    max_states: Annotated[int, typer.Option(min=1, help="Give up on a larger scope.")] = MAX_STATES,
+    jobs: Jobs = None,
+    known: Known = None,
+    scheduler_cls: SchedulerCls = None,
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Try every order of events for a few small requests."""
+
+    def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions
+        from pagedcheck.cli.exhaust import choose_scopes, exhaust_all
+        from pagedcheck.properties.known import read_known, still_open
+        from pagedcheck.properties.pool import Pool, default_jobs
+
+        chosen = choose_scopes(traces, scope, requests, max_states)
+        known_traces = read_known(known)
+        target = actions.choose_target(vllm, Plugins(scheduler_cls), progress)
+        folder = actions.findings_folder(out)
+        with Pool(target, jobs or default_jobs()) as pool:
+            progress(f"Loading {target.title}", 0)
+            return exhaust_all(pool, chosen, still_open(pool, known_traces), folder, progress)
+
+    finish(run, as_json, out)
 
 
 @app.command()
 def invariants(as_json: AsJson = False) -> None:
     """List what is checked."""
+    from pagedcheck.cli import terminal
+    from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
+
     catalogue = CATALOGUE | KERNEL_CATALOGUE
     if as_json:
         listed = [{"name": name, "claim": claim} for name, claim in catalogue.items()]

@@ -3,14 +3,11 @@
 import difflib
 import time
 from pathlib import Path
-from typing import Annotated
 
-import typer
 from msgspec.structs import replace
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.cli import actions
-from pagedcheck.cli.command import AsJson, Jobs, Out, Vllm, finish
 from pagedcheck.cli.report import Report, save
 from pagedcheck.properties.campaign import Progress, Result, Search, run_campaign
 from pagedcheck.properties.pool import Pool, default_jobs
@@ -23,32 +20,23 @@ from pagedcheck.spec.finding import Finding
 EPISODES = 600
 
 
-def prove(
-    vllm: Vllm = None,
-    twin: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A broken twin of the reference, to refute.")
-    ] = None,
-    assumptions: Annotated[
-        bool, typer.Option("--assumptions", help="Print each statement and its assumptions.")
-    ] = False,
-    jobs: Jobs = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
-    """Prove the rules and invariants for all sizes, or vLLM's integer functions, with Z3."""
-
-    def run(progress: Progress) -> Report:
-        if vllm is not None and twin is not None:
-            raise UsageError("Give --vllm or --twin, not both.")
-        target = actions.choose_target(vllm, Plugins(), progress) if twin is None else _twin(twin)
-        folder = actions.findings_folder(out)
-        with Pool(target, jobs or default_jobs()) as pool:
-            report = prove_all(pool, folder, progress)
-        if assumptions:
-            report.listed["theorems"] = list(map(_in_full, report.checked))
-        return report
-
-    finish(run, as_json, out)
+def prove_target(
+    vllm: str | None,
+    twin: str | None,
+    assumptions: bool,
+    jobs: int | None,
+    out: Path | None,
+    progress: Progress,
+) -> Report:
+    if vllm is not None and twin is not None:
+        raise UsageError("Give --vllm or --twin, not both.")
+    target = actions.choose_target(vllm, Plugins(), progress) if twin is None else _twin(twin)
+    folder = actions.findings_folder(out)
+    with Pool(target, jobs or default_jobs()) as pool:
+        report = prove_all(pool, folder, progress)
+    if assumptions:
+        report.listed["theorems"] = list(map(_in_full, report.checked))
+    return report
 
 
 def _twin(name: str) -> Target:

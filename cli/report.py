@@ -1,16 +1,15 @@
 """What a command has to say, before it is put into any one format."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pagedcheck.cli.serve_flags import serve_commands
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.target import Target
-from pagedcheck.simulator.journal import Entry
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import plain
@@ -18,6 +17,11 @@ from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Finding, KernelFinding
 from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 from pagedcheck.spec.kernel_cases import Serving
+
+if TYPE_CHECKING:
+    from pagedcheck.properties.coverage import Coverage
+    from pagedcheck.properties.target import Target
+    from pagedcheck.simulator.journal import Entry
 
 Verdict = Literal["holds", "violated", "could-not-check"]
 EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}

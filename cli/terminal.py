@@ -1,20 +1,23 @@
 """Reports and progress on a terminal."""
 
+from __future__ import annotations
+
 import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.padding import Padding
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from pagedcheck.cli.report import AnyItem, Item, KernelItem, Report, printable
-from pagedcheck.properties import campaign
+
+if TYPE_CHECKING:
+    from pagedcheck.properties import campaign
 
 _COLOURS = {"holds": "bold green", "violated": "bold red", "could-not-check": "bold yellow"}
 _MAX_NOTES_OF_A_KIND = 12
@@ -42,6 +45,8 @@ def progress_bar() -> Iterator[campaign.Progress]:
 
         yield log
         return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, TimeElapsedColumn(), console=errors, transient=True) as bar:
         task = bar.add_task("", total=1)

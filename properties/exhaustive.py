@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from pagedcheck.properties.fingerprint import Fingerprints
+from pagedcheck.properties.limits import MAX_STATES
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.config import Config
@@ -17,8 +18,6 @@ from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Cause, Finding
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Speak, Tick
-
-MAX_STATES = 100_000
 
 Events = tuple[Event, ...]
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from pagedcheck.properties.configs import make_room
 from pagedcheck.properties.exhaustive import Scope
+from pagedcheck.properties.limits import MAX_REQUESTS
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 BLOCK_SIZE = 2
-MAX_REQUESTS = 3
 
 # They share a block, end on and off a block edge, and don't all fit in the smallest legal pool.
 _REQUESTS = (

@@ -1,11 +1,13 @@
 """What is being checked, in a form that can cross to another process."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import Tree, is_release
-from pagedcheck.kernels.loading import Device
+
+if TYPE_CHECKING:
+    from pagedcheck.kernels.loading import Device
 
 
 class Target(NamedTuple):
@@ -16,7 +18,7 @@ class Target(NamedTuple):
     logs_decisions: bool = False
     kernels: bool = False
     """The server runs the tree's kernels, and not its scheduler."""
-    device: Device = "cpu"
+    device: "Device" = "cpu"
 
     @property
     def title(self) -> str:
