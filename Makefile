@@ -7,7 +7,7 @@ venv: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[vllm,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[vllm,ray,dev]'
 	touch $@
 
 check: venv

@@ -144,11 +144,15 @@ class _CachingLoader(importlib.machinery.SourceFileLoader):
             return _relocated(marshal.loads(cached.read_bytes()), self.path)
         except (OSError, EOFError, ValueError):
             code: CodeType = compile(source, self.path, "exec", dont_inherit=True, optimize=0)
-        with suppress(OSError):
+        with suppress(OSError):  # A cache that is full or read-only costs only time.
             cached.parent.mkdir(parents=True, exist_ok=True)
-            partial = cached.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(marshal.dumps(code))
-            partial.replace(cached)
+            # Not the process id: containers that share a cache have the same ones.
+            partial = cached.with_suffix(f".{os.urandom(8).hex()}")
+            try:
+                partial.write_bytes(marshal.dumps(code))
+                partial.replace(cached)
+            finally:
+                partial.unlink(missing_ok=True)
         return code
 
 

@@ -18,6 +18,8 @@ from pagedcheck.spec.errors import CouldNotCheck, UsageError
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)+((rc|\.post)\d+)?")
 # Only the Python files matter, so every platform can use the Linux wheel.
 _WHEEL_PLATFORMS = ("manylinux1", *(f"manylinux_2_{minor}" for minor in range(24, 40)))
+SOURCE_SUFFIXES = (".py", ".json", ".jinja", ".yaml")
+"""The files of a tree that a check can need."""
 
 
 class Tree(NamedTuple):
@@ -129,7 +131,7 @@ def _unpack(wheel: Path, folder: Path) -> None:
             wanted = [
                 name
                 for name in archive.namelist()
-                if name.startswith("vllm/") and name.endswith((".py", ".json", ".jinja", ".yaml"))
+                if name.startswith("vllm/") and name.endswith(SOURCE_SUFFIXES)
             ]
             archive.extractall(folder, wanted)
     except zipfile.BadZipFile as error:

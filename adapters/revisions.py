@@ -44,7 +44,9 @@ def _export(commit: str, paths: list[str], top: str, folder: Path) -> None:
         _git("archive", "--format=zip", "-0", f"--output={archive}", commit, *paths, cwd=top)
         is None
     ):
-        raise CouldNotCheck(f"git could not export {commit[:12]}. Is the clone complete?")
+        raise CouldNotCheck(
+            f"git could not export {commit[:12]}. Is the clone complete, and has the cache room?"
+        )
     with zipfile.ZipFile(archive) as files:
         files.extractall(folder)
     archive.unlink()

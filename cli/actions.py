@@ -19,7 +19,7 @@ from pagedcheck.cli.replays import read_traces as read_traces
 from pagedcheck.cli.report import AnyItem, Item, Report, save
 from pagedcheck.properties.campaign import Progress, Search, run_campaign
 from pagedcheck.properties.gate import run_gate
-from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
@@ -64,6 +64,18 @@ def findings_folder(out: Path | None) -> Path:
             f"Could not write to {folder}: {error.strerror}. Choose another folder with --out."
         ) from error
     return folder
+
+
+def open_pool(target: Target, jobs: int | None, ray: str | None, progress: Progress) -> Pool:
+    """On this machine, or on the cluster at the address `ray`."""
+    if ray is None:
+        return Pool(target, jobs or default_jobs())
+    from pagedcheck.properties.cluster import Cluster
+
+    progress(f"Joining the Ray cluster at {ray}", 0)
+    cluster = Cluster(target, ray, jobs)
+    progress(f"Workers on the cluster: {cluster.jobs}", 0)
+    return cluster
 
 
 def explain(pool: Pool, finding: Finding, path: Path) -> Item:
@@ -188,17 +200,3 @@ def export(path: Path, trace: Trace, folder: Path) -> Report:
         raise UsageError(f"{test} exists and differs. Move it away, or choose another --out.")
     write_whole(test, text)
     return Report("export", written=test)
-
-
-def write_reports(report: Report, folder: Path) -> None:
-    from pagedcheck.cli import html, junit, markdown
-
-    write_whole(folder / "report.md", markdown.render(report))
-    write_whole(folder / "junit.xml", junit.render(report))
-    taken: set[str] = set()
-    for item in report.items:
-        name = item.path.stem
-        while name in taken:  # One trace can break several invariants.
-            name += "+"
-        taken.add(name)
-        write_whole(folder / f"{name}.html", html.render(item))

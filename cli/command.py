@@ -25,6 +25,10 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same findings."
 Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
 Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Search on this Ray cluster: HOST:PORT, or 'auto'."),
+]
 Known = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -48,17 +52,19 @@ Invariants = Annotated[
 
 def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
     """Run a command, and end with its report and exit status whatever happens."""
-    from pagedcheck.cli import terminal
+    from pagedcheck.cli import outputs, terminal
     from pagedcheck.cli.report import EXIT_STATUS, Report
 
     report = None
     try:
+        if out is not None:
+            outputs.forget_reports(out)
         with terminal.progress_bar() as progress:
             report = make(progress)
     except UsageError as error:
         _complain(str(error))
         if as_json:
-            print(json.dumps(Report("", problem=str(error)).as_json()))
+            _print(Report("", problem=str(error)), as_json)
         raise typer.Exit(2) from None
     except CouldNotCheck as error:
         problem = str(error)
@@ -67,25 +73,39 @@ def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) 
     except Exception:
         # Python's own status for this would be 1, which says that vLLM is at fault.
         problem = f"pagedcheck itself failed:\n{traceback.format_exc(limit=-4)}"
+    has_run = report is not None
     if report is None:
         _complain(problem)
         report = Report("pagedcheck", problem=problem)
-    elif not as_json:
-        terminal.show(report)
-    if as_json:
-        print(json.dumps(report.as_json(), indent=2))
     if out is not None:
-        from pagedcheck.cli import actions
-
+        # Before printing, so that what is printed is no pass if this fails.
         try:
-            actions.write_reports(report, out)
-        except UsageError as error:
+            outputs.write_reports(report, out)
+        except (UsageError, CouldNotCheck) as error:
             _complain(str(error))
-            raise typer.Exit(EXIT_STATUS[report.verdict] or 3) from None
-    raise typer.Exit(EXIT_STATUS[report.verdict])
+            report.problem = report.problem or str(error)
+    is_printed = _print(report, as_json) if has_run or as_json else True
+    raise typer.Exit(EXIT_STATUS[report.verdict] or (0 if is_printed else 3))
+
+
+def _print(report: Report, as_json: bool) -> bool:
+    from pagedcheck.cli import terminal
+
+    try:
+        if as_json:
+            print(json.dumps(report.as_json(), indent=2))
+        else:
+            terminal.show(report)
+        sys.stdout.flush()
+    except OSError as error:
+        terminal.abandon(sys.stdout)
+        _complain(f"Could not print the report: {error.strerror}.")
+        return False
+    return True
 
 
 def _complain(message: str) -> None:
+    from pagedcheck.cli import terminal
     from pagedcheck.cli.report import printable
 
-    print("pagedcheck:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    terminal.log("pagedcheck: " + "\n".join(map(printable, message.splitlines())))

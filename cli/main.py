@@ -26,6 +26,7 @@ from pagedcheck.cli.command import (
     Jobs,
     Known,
     Out,
+    Ray,
     SchedulerCls,
     Seconds,
     Seed,
@@ -106,18 +107,18 @@ def check(
     invariant: Invariants = None,
     as_json: AsJson = False,
     out: Out = None,
+    ray: Ray = None,
 ) -> None:
     """Search for violations, and shrink what is found."""
 
     def run(progress: Progress) -> Report:
         from pagedcheck.cli import actions
-        from pagedcheck.properties.pool import Pool, default_jobs
 
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         target = actions.choose_target(vllm, plugins, progress)
         folder = actions.findings_folder(out)
-        with Pool(target, jobs or default_jobs()) as pool:
+        with actions.open_pool(target, jobs, ray, progress) as pool:
             return actions.check(pool, search, folder, progress)
 
     finish(run, as_json, out)

@@ -13,6 +13,7 @@ from pagedcheck.cli.serve_flags import serve_commands
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import plain
+from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Finding, KernelFinding
 from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
@@ -168,7 +169,10 @@ def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     text = trace.dumps(_trace_of(finding, violation.message))
     stem = "".join(c if c.isalnum() or c in ".-" else "-" for c in violation.invariant)
     path = folder / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
-    trace.write_whole(path, text)
+    try:
+        trace.write_whole(path, text)
+    except CouldNotCheck as error:
+        raise CouldNotCheck(f"{violation.invariant} is broken, but unsaved. {error}") from error
     return path
 
 

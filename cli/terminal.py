@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,19 @@ def console(file: TextIO | None = None) -> Console:
     return made
 
 
+def log(text: str) -> None:
+    """A line on stderr. A log that has no room is no reason to stop a check."""
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:
+        abandon(sys.stderr)
+
+
+def abandon(stream: TextIO) -> None:
+    """Python flushes the stream again as it exits, and a failure there would change the status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @contextmanager
 def progress_bar() -> Iterator[campaign.Progress]:
     """A bar on a terminal. In a log, one line for each stage and each quarter of it."""
@@ -37,13 +51,13 @@ def progress_bar() -> Iterator[campaign.Progress]:
     if not errors.is_terminal:
         seen: set[tuple[str, int]] = set()
 
-        def log(description: str, done: float) -> None:
+        def note(description: str, done: float) -> None:
             stage = description.partition(",")[0], int(4 * min(done, 1))
             if stage not in seen:
                 seen.add(stage)
-                errors.print(printable(description) + (f" ({done:.0%})" if 0 < done < 1 else ""))
+                log(printable(description) + (f" ({done:.0%})" if 0 < done < 1 else ""))
 
-        yield log
+        yield note
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.database import DirectoryBasedExampleDatabase
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
@@ -121,15 +123,19 @@ def find_violation(
     examples: int,
     seed: int,
     known: Sequence[Cause] = (),
+    database: Path | None = None,
 ) -> Finding | None:
-    """The first violation that no known cause explains. It is not shrunk: ours knows the domain."""
+    """The first violation that no known cause explains. It is not shrunk: ours knows the domain.
+
+    A `database` folder keeps the example that failed, and the next run tries that first.
+    """
     settings = hypothesis.settings(
         max_examples=examples,
         stateful_step_count=40,
         deadline=None,
-        database=None,
+        database=database and DirectoryBasedExampleDatabase(database),
         derandomize=False,
-        phases=[hypothesis.Phase.generate],
+        phases=[hypothesis.Phase.reuse, hypothesis.Phase.generate],
         report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,

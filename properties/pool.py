@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,7 +14,7 @@ from multiprocessing import Pipe
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pagedcheck.adapters.loader import require_extra
-from pagedcheck.properties.server import Reply, Served, Task
+from pagedcheck.properties.server import Reply, Served, Task, describe_exit
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 
@@ -25,10 +24,7 @@ R = TypeVar("R", bound=Served)
 
 START_SECONDS = 600
 # `-c` puts the working directory on the path, where any folder could shadow a package.
-_BOOT = (
-    "import sys; sys.path[:] = filter(None, sys.path);"
-    " from pagedcheck.properties.server import main; main()"
-)
+_BOOT = "import sys; sys.path[:] = filter(None, sys.path); from {} import main; main()"
 
 
 def default_jobs() -> int:
@@ -40,34 +36,46 @@ def default_jobs() -> int:
 class Pool:
     """Starts at once and loads in the background, so that two trees can load side by side."""
 
+    _SERVER = "pagedcheck.properties.server"
+    """A module whose `main` reads `_request()`, replies with its jobs, and then answers tasks."""
+
     def __init__(self, target: Target, jobs: int = 1) -> None:
-        if target.tree is not None:
-            require_extra()
         self.target = target
         self.jobs = jobs
+        self.failure: CouldNotCheck | None = None
+        """Set once the server is gone."""
+        request = self._request()
         self._kernels: Pool | None = self if target.kernels else None
         self._connection, theirs = Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, str(theirs.fileno())],
+            [sys.executable, "-c", _BOOT.format(self._SERVER), str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
+            # Not a file: on a full disk a scheduler's print would fail, and be taken for a crash.
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             # The scheduler iterates over sets of request ids.
             env={**os.environ, "PYTHONHASHSEED": "0"},
             # Ctrl-C is for the client, which then decides what to save.
             start_new_session=True,
         )
         theirs.close()
-        self._started: Future[None] = Future()
+        self._started: Future[int] = Future()
         self._futures: dict[int, Future[Any]] = {0: self._started}
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
-        self._failure: CouldNotCheck | None = None
-        self._connection.send((target, jobs))
+        self._last_output = b""
+        self._listener = threading.Thread(target=self._read_output, daemon=True)
+        self._listener.start()
         self._reader = threading.Thread(target=self._read_replies, daemon=True)
         self._reader.start()
+        with suppress(OSError):  # If the server is gone, the reader says so.
+            self._connection.send(request)
+
+    def _request(self) -> object:
+        if self.target.tree is not None:
+            require_extra()
+        return self.target, self.jobs
 
     def kernels(self) -> "Pool":
         """A server for the same tree's kernels. It starts on first use, and ends with this one."""
@@ -79,17 +87,31 @@ class Pool:
     def submit(
         self, method: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
     ) -> "Future[T]":
+        return self.call(method.__name__, arguments)
+
+    def call(self, method: str, arguments: tuple[Any, ...]) -> "Future[Any]":
+        """`submit`, by the method's name."""
+        self.wait_until_loaded()
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # A task that has been sent can't be cancelled.
+        with self._lock, suppress(OSError):  # If the server is gone, the reader says so.
+            if self.failure is not None:
+                raise self.failure
+            self._futures[number := next(self._numbers)] = future
+            self._connection.send(Task(number, method, arguments))
+        return future
+
+    def wait_until_loaded(self) -> None:
         try:
             self._started.result(START_SECONDS)
         except FutureTimeout:
             raise CouldNotCheck(f"Importing {self.target.title} does not end.") from None
-        future: Future[T] = Future()
-        with self._lock, suppress(OSError):  # If the server is gone, the reader says so.
-            if self._failure is not None:
-                raise self._failure
-            self._futures[number := next(self._numbers)] = future
-            self._connection.send(Task(number, method.__name__, arguments))
-        return future
+
+    def _read_output(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                self._last_output = (self._last_output + chunk)[-4096:]
 
     def _read_replies(self) -> None:
         with suppress(EOFError, OSError):
@@ -100,14 +122,17 @@ class Pool:
                     future.set_result(reply.value)
                 else:
                     future.set_exception(reply.error)
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        self._listener.join(1)  # Workers that outlive the server keep its output open.
+        last_words = self._last_output.decode(errors="replace").strip().rpartition("\n")[2]
+        code = self._process.poll()
+        how = "" if code is None else f" ({describe_exit(code)})"
         with self._lock:
-            self._failure = CouldNotCheck(
-                f"The process that runs {self.target.title} ended unexpectedly. {last_words[:300]}"
+            self.failure = CouldNotCheck(
+                f"The process that runs {self.target.title} ended unexpectedly{how}."
+                f" {last_words[:300]}".strip()
             )
             for future in self._futures.values():
-                future.set_exception(self._failure)
+                future.set_exception(self.failure)
 
     def close(self) -> None:
         if self._kernels is not None and self._kernels is not self:
@@ -118,7 +143,6 @@ class Pool:
         self._process.wait()
         self._reader.join()
         self._connection.close()
-        self._log.close()
 
     def __enter__(self) -> "Pool":
         return self

@@ -1,7 +1,8 @@
 """The process that imports one target, once, and forks a worker for each job.
 
-The code under test may kill a worker. Its task then runs again in a fresh one, with a process for
-each episode, which turns the death into an ordinary violation.
+A worker may die, through the code under test or from outside. Its task then runs again in a fresh
+one, with a process for each episode. A death that repeats there is an ordinary violation, and one
+that does not leaves no mark.
 """
 
 import gc
@@ -10,13 +11,17 @@ import signal
 import sys
 import traceback
 from collections import deque
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Protocol
 
-from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
+from pagedcheck.properties.worker_runner import WorkerRunner
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+MAX_DEATHS = 3
+"""Of the workers that took one task."""
 
 
 class Served(Protocol):
@@ -31,14 +36,14 @@ def _load(target: Target) -> Served:
         from pagedcheck.properties.kernel_runner import KernelRunner
 
         return KernelRunner(target)
-    return Runner(target)
+    return WorkerRunner(target)
 
 
 class Task(NamedTuple):
     number: int
     method: str
     arguments: tuple[Any, ...]
-    isolated: bool = False
+    deaths: int = 0
 
 
 class Reply(NamedTuple):
@@ -69,17 +74,26 @@ class _Worker:
                 os._exit(0)
         theirs.close()
 
-    def stop(self) -> None:
+    def stop(self) -> int:
+        """Returns its exit code."""
         os.kill(self.pid, signal.SIGKILL)
-        os.waitpid(self.pid, 0)
         self.connection.close()
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+
+def describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "it was killed, perhaps because memory is short"
+    return f"{signal.strsignal(-code)}, signal {-code}" if code < 0 else f"exit status {code}"
 
 
 def _work(runner: Served, connection: Connection) -> None:
     runner.disposable = True
     while True:
         task: Task = connection.recv()
-        runner.isolated |= task.isolated
+        runner.isolated = task.deaths > 0 or (
+            isinstance(runner, WorkerRunner) and runner.stays_isolated
+        )
         try:
             reply = Reply(task.number, getattr(runner, task.method)(*task.arguments))
         except Exception as error:
@@ -94,23 +108,27 @@ def _serve(client: Connection, runner: Served, workers: list[_Worker]) -> None:
         if client in ready:
             queue.append(client.recv())
         for position, worker in enumerate(workers):
-            if worker.connection in ready:
-                try:
-                    client.send_bytes(worker.connection.recv_bytes())
-                    worker.task = None
-                except (EOFError, ConnectionResetError):
-                    workers.pop(position).stop()
-                    others = [client, *(other.connection for other in workers)]
-                    workers.insert(position, _Worker(runner, others))
-                    if worker.task is not None and worker.task.isolated:
-                        error = CouldNotCheck("A worker was killed twice. Is memory short?")
-                        client.send(Reply(worker.task.number, error=error))
-                    elif worker.task is not None:
-                        queue.appendleft(worker.task._replace(isolated=True))
+            if worker.connection not in ready:
+                continue
+            task, worker.task = worker.task, None
+            try:
+                reply = worker.connection.recv_bytes()
+            except (EOFError, OSError):  # An OSError if it died halfway through a reply.
+                how = describe_exit(workers.pop(position).stop())
+                others = [client, *(other.connection for other in workers)]
+                workers.insert(position, _Worker(runner, others))
+                if task is not None and task.deaths + 1 < MAX_DEATHS:
+                    queue.appendleft(task._replace(deaths=task.deaths + 1))
+                elif task is not None:
+                    error = CouldNotCheck(f"A worker died {MAX_DEATHS} times on one task ({how}).")
+                    client.send(Reply(task.number, error=error))
+            else:
+                client.send_bytes(reply)
         for worker in workers:
             if queue and worker.task is None:
                 worker.task = queue.popleft()
-                worker.connection.send(worker.task)
+                with suppress(ConnectionError):  # It has just died, which the next round sees.
+                    worker.connection.send(worker.task)
 
 
 def main() -> None:
@@ -128,7 +146,7 @@ def main() -> None:
     try:
         for _ in range(jobs):
             workers.append(_Worker(runner, [client, *(worker.connection for worker in workers)]))
-        client.send(Reply(0))
+        client.send(Reply(0, jobs))
         _serve(client, runner, workers)
     except (EOFError, ConnectionError):
         pass  # The client is done, or gone.

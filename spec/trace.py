@@ -1,6 +1,7 @@
 """Trace files. A trace is data: reading one imports and runs nothing."""
 
 import difflib
+import errno
 import json
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from pagedcheck.spec.config import Config, Data, plain
-from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.kernel_cases import AnyCase
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Event, Scenario
@@ -86,17 +87,23 @@ def _block(brackets: str, lines: list[str]) -> str:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never half of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    """A reader sees the old file or the new one, never half of it, even after a power cut."""
+    # Not the process id: containers that share a folder have the same ones.
+    partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+            with partial.open("x", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(f"Could not write {path}: {error.strerror}.") from error
+        is_the_disk = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+        kind = CouldNotCheck if is_the_disk else UsageError
+        raise kind(f"Could not write {path}: {error.strerror}.") from error
 
 
 def trace_paths(path: Path) -> list[Path]:

@@ -1,0 +1,128 @@
+"""Packs what a cluster's node needs to run a target: pagedcheck, the tree, and the user's code."""
+
+import ast
+import hashlib
+import importlib.util
+import io
+import json
+import os
+import site
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+import pagedcheck
+from pagedcheck.adapters.plugins import Plugins
+from pagedcheck.adapters.releases import SOURCE_SUFFIXES, Tree
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import UsageError
+
+MAX_OWN_BYTES = 100 << 20
+Files = dict[str, Path]
+"""By their names in the archive."""
+
+
+class Parcel(NamedTuple):
+    target: Target
+    """Its paths are relative to the unpacked archive."""
+    archive: bytes
+    """A zip of `tree/vllm`, of `path/` for the Python path, and of plugins' `files/`."""
+    digest: str
+
+
+def pack(target: Target) -> Parcel:
+    folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
+    plugins, files = _own_code(target.plugins, folders)
+    files |= _files(Path(pagedcheck.__file__).parent, "path/pagedcheck", SOURCE_SUFFIXES)
+    if target.tree is not None:
+        files |= _files(target.tree.root / "vllm", "tree/vllm", SOURCE_SUFFIXES)
+        target = target._replace(tree=Tree(target.tree.label, Path("tree")))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, path in sorted(files.items()):
+            # A bare ZipInfo has no time in it, so the same files give the same digest.
+            archive.writestr(zipfile.ZipInfo(name), _read(path), zipfile.ZIP_DEFLATED, 1)
+    data = buffer.getvalue()
+    return Parcel(target._replace(plugins=plugins), data, hashlib.sha256(data).hexdigest()[:24])
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Could not read {path} for the cluster: {error.strerror}.") from error
+
+
+def _files(source: Path, name: str, suffixes: tuple[str, ...] = ("",)) -> Files:
+    if not source.is_dir():
+        return {name: source}
+    files = {}
+    for folder, folders, names in os.walk(source, followlinks=True):
+        folders[:] = [f for f in folders if f != "__pycache__" and not f.startswith(".")]
+        for path in (Path(folder, each) for each in names if each.endswith(suffixes)):
+            if path.is_file():
+                files[f"{name}/{path.relative_to(source)}"] = path
+    return files
+
+
+def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
+    """The plugins as a node names them, their modules, and whatever of the user's those import."""
+    files: Files = {}
+    modules: list[str] = []
+
+    def moved(name: str) -> str:
+        if name.lstrip().startswith("{"):
+            with suppress(ValueError):  # The server explains what is wrong with the JSON.
+                modules.append(str(json.loads(name).get("kv_connector_module_path") or ""))
+            return name
+        where, _, attribute = name.rpartition(":" if ":" in name else ".")
+        if not where.endswith(".py"):
+            modules.append(where)
+            return name
+        path = Path(where).resolve()
+        home = next((n for n in files if files[n] == path), f"files/{len(files)}/{path.name}")
+        files[home] = path
+        modules.extend(_imports(path))
+        return f"{home}:{attribute}"
+
+    scheduler, connector, translator = (name and moved(name) for name in plugins[:3])
+    renamed = Plugins(scheduler, connector, translator, tuple(map(moved, plugins.invariants)))
+    seen = {"vllm", "pagedcheck", "__main__", *sys.stdlib_module_names}
+    while modules:
+        top = modules.pop().partition(".")[0]
+        if top.isidentifier() and top not in seen:
+            seen.add(top)
+            for source in _sources(top, folders):
+                found = _files(source, f"path/{source.name}")
+                files |= found
+                if sum(path.stat().st_size for path in files.values()) > MAX_OWN_BYTES:
+                    raise UsageError(
+                        f"With {source}, your classes come to over {MAX_OWN_BYTES >> 20} MB."
+                        " That is too much to send: install it here and on every node."
+                    )
+                modules += [m for p in found.values() if p.suffix == ".py" for m in _imports(p)]
+    return renamed, files
+
+
+def _sources(module: str, folders: list[str]) -> list[Path]:
+    """Where a server would find it. Nowhere if it is installed, as it must be on the nodes too."""
+    spec = importlib.util.find_spec(module) or PathFinder.find_spec(module, folders)
+    if spec is None:
+        return []
+    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    places = [Path(p) for p in spec.submodule_search_locations or [spec.origin] if p]
+    return [p for p in places if p.exists() and not any(map(p.is_relative_to, installed))]
+
+
+def _imports(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # Loading the file reports these.
+        for node in ast.walk(ast.parse(_read(path))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
