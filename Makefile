@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv check test lint format
+.PHONY: venv check test nightly lint format
 
 venv: .venv/.installed
 
@@ -15,6 +15,9 @@ check: venv
 
 test: venv
 	$(BIN)/pytest -n auto
+
+nightly: venv
+	$(BIN)/pytest -n auto --hypothesis-profile=nightly
 
 lint: venv
 	$(BIN)/ruff check .

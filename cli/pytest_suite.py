@@ -1,6 +1,8 @@
 """Ready-made pytest tests. Assign one to a name that starts with `test_`."""
 
+import hashlib
 import inspect
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +11,14 @@ import pytest
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.cli import actions, terminal
-from pagedcheck.cli.pytest_plugin import OpenPool
+from pagedcheck.cli.pytest_plugin import NIGHTLY, OpenPool
 from pagedcheck.cli.report import Report, save
 from pagedcheck.properties.campaign import Search
 from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.worker_runner import WorkerRunner
 from pagedcheck.simulator.checks.custom import Invariant
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import parse_features
@@ -44,6 +47,8 @@ def search_tests(
 ) -> Test:
     """One test for each campaign of `episodes` episodes, and one that runs `examples` examples
     of the Hypothesis state machine. A test fails on any finding that `known` does not explain.
+
+    `--hypothesis-profile=nightly` adds a fresh number to each seed, and multiplies the budgets.
     """
     plugins = _plugins(scheduler_cls, connector, translator, invariants)
     chosen = None if features is None else parse_features(features)
@@ -51,26 +56,42 @@ def search_tests(
     cases += [pytest.param(None, id="hypothesis")] if examples else []
 
     @pytest.mark.parametrize("campaign", cases)
-    def test(campaign: int | None, _pagedcheck_pools: OpenPool) -> None:
+    def test(
+        campaign: int | None, _pagedcheck_pools: OpenPool, request: pytest.FixtureRequest
+    ) -> None:
+        nightly = request.config.stash.get(NIGHTLY, None)
+        offset, effort = (nightly.seed, nightly.effort) if nightly else (0, 1)
         with _errors_as_failures():
             traces = read_known(None if known is None else Path(known))
             pool, folder = _pagedcheck_pools(vllm, plugins), actions.findings_folder(None)
+            budget, base = (examples, seed) if campaign is None else (episodes, campaign)
+            search = Search(budget * effort, features=chosen, seed=base + offset, known=traces)
             if campaign is None:
-                search = Search(examples, features=chosen, seed=seed, known=traces)
-                report = _hypothesis(pool, search, folder)
+                # Hypothesis can't tell one test's state machine from another's.
+                name = hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:16]
+                database = nightly.folder / "pagedcheck" / name if nightly else None
+                report = _hypothesis(pool, search, folder, database)
             else:
-                search = Search(episodes, features=chosen, seed=campaign, known=traces)
                 report = actions.check(pool, search, folder, lambda *_: None)
+        if nightly:
+            report.remarks.append(("To repeat", nightly.options))
         _require_pass(report)
 
     return test
 
 
-def _hypothesis(pool: Pool, search: Search, folder: Path) -> Report:
+def _hypothesis(pool: Pool, search: Search, folder: Path, database: Path | None) -> Report:
     features = Coverage(search.features, pool.submit(Runner.lacks).result()).features
     causes = [entry.finding.cause for entry in still_open(pool, search.known)]
-    found = pool.submit(Runner.hypothesis, features, search.episodes, search.seed, causes).result()
-    if found is None or any(cause.explains(found.cause) for cause in causes):
+    found = pool.submit(
+        WorkerRunner.hypothesis, features, search.episodes, search.seed, causes, database
+    ).result()
+    if found is None:
+        return Report(pool.target.title)
+    if any(cause.explains(found.cause) for cause in causes):
+        if database is not None:
+            # It proved to be known only once shrunk. If kept, it would end every search at once.
+            shutil.rmtree(database, ignore_errors=True)
         return Report(pool.target.title)
     return Report(pool.target.title, [actions.explain(pool, found, save(found, folder))])
 

@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import profiles
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -11,10 +12,15 @@ ROOT = Path(__file__).parent.parent
 sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT.resolve()]
 
 from pagedcheck.adapters.releases import find_tree  # noqa: E402
+from pagedcheck.cli.pytest_plugin import NIGHTLY  # noqa: E402
 from pagedcheck.properties.pool import Pool  # noqa: E402
 from pagedcheck.properties.target import Target  # noqa: E402
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_sessionstart(session):
+    profiles.nightly = session.config.stash.get(NIGHTLY, None)
 
 
 @pytest.fixture(scope="session")

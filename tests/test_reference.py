@@ -1,7 +1,8 @@
 """The reference keeps every invariant, and decides as the rules say."""
 
+import profiles
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given
 from scenarios import arrive, node, scenario, text
 
 from pagedcheck.properties.coverage import Coverage
@@ -39,10 +40,14 @@ def test_the_search_finds_nothing_and_reaches_every_feature(seed):
 
 
 def test_the_state_machine_finds_nothing():
-    assert find_violation(ReferenceBackend(), (), FEATURES, examples=100, seed=0) is None
+    examples, seed, database = 100, 0, None
+    if nightly := profiles.nightly:
+        examples, seed = examples * nightly.effort, nightly.seed
+        database = nightly.folder / "pagedcheck" / "reference"
+    assert find_violation(ReferenceBackend(), (), FEATURES, examples, seed, (), database) is None
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@profiles.examples(60, suppress_health_check=list(HealthCheck))
 @given(scenarios())
 def test_hypothesis_draws_only_legal_scenarios(story):
     assert first_problem(story) is None

@@ -5,8 +5,9 @@ import operator
 
 import pytest
 import z3
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from profiles import examples
 
 from pagedcheck.spec.proofs import lemmas
 from pagedcheck.spec.proofs.logic import Natural, Positive, assume, implies, list_of, negate
@@ -25,7 +26,7 @@ FUNCTIONS = [
 ]
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@examples(150)
 @given(st.sampled_from(FUNCTIONS), st.integers(-9, 9), st.integers(-9, 9))
 def test_exactly_one_path_fits_any_values_and_gives_what_python_gives(function, a, b):
     x, y = z3.Ints("x y")

@@ -1,0 +1,15 @@
+"""Hypothesis settings for our own tests. They follow `--hypothesis-profile=nightly`."""
+
+import hypothesis
+
+nightly = None
+"""conftest sets this before any test is collected."""
+
+
+def examples(count, **options):
+    """The same `count` examples in every run, unless it is a nightly one."""
+    if nightly is None:
+        return hypothesis.settings(max_examples=count, deadline=None, derandomize=True, **options)
+    # The settings come last, because `seed` turns the database off.
+    settings = hypothesis.settings(max_examples=count * nightly.effort, **options)
+    return lambda test: settings(hypothesis.seed(nightly.seed)(test))
