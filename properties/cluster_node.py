@@ -5,6 +5,7 @@ only after unpacking it, and tasks and replies cross Ray as bytes.
 """
 
 import asyncio
+import inspect
 import io
 import os
 import pickle
@@ -23,13 +24,12 @@ class NodeActor:
         inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], *inherited]))
 
-        import pagedcheck
         from pagedcheck.properties.pool import Pool
         from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
         try:
-            if not Path(pagedcheck.__file__).is_relative_to(folder):
-                raise CouldNotCheck(f"Ray's worker has already imported {pagedcheck.__file__}.")
+            if not Path(home := inspect.getfile(Pool)).is_relative_to(folder):
+                raise CouldNotCheck(f"Ray's worker has already imported another {home}.")
             wanted = pickle.loads(target)
             if wanted.tree is not None:
                 wanted = wanted._replace(tree=wanted.tree._replace(root=folder / wanted.tree.root))

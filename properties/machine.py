@@ -133,7 +133,7 @@ def find_violation(
         max_examples=examples,
         stateful_step_count=40,
         deadline=None,
-        database=database and DirectoryBasedExampleDatabase(database),
+        database=DirectoryBasedExampleDatabase(database) if database else None,
         derandomize=False,
         phases=[hypothesis.Phase.reuse, hypothesis.Phase.generate],
         report_multiple_bugs=False,

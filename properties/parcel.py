@@ -16,7 +16,6 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-import pagedcheck
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import SOURCE_SUFFIXES, Tree
 from pagedcheck.properties.target import Target
@@ -38,7 +37,7 @@ class Parcel(NamedTuple):
 def pack(target: Target) -> Parcel:
     folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
     plugins, files = _own_code(target.plugins, folders)
-    files |= _files(Path(pagedcheck.__file__).parent, "path/pagedcheck", SOURCE_SUFFIXES)
+    files |= _files(Path(__file__).parent.parent, "path/pagedcheck", SOURCE_SUFFIXES)
     if target.tree is not None:
         files |= _files(target.tree.root / "vllm", "tree/vllm", SOURCE_SUFFIXES)
         target = target._replace(tree=Tree(target.tree.label, Path("tree")))
@@ -115,7 +114,9 @@ def _sources(module: str, folders: list[str]) -> list[Path]:
     if spec is None:
         return []
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    places = [Path(p) for p in spec.submodule_search_locations or [spec.origin] if p]
+    places = [Path(place) for place in spec.submodule_search_locations or ()]
+    if spec.origin and not places:
+        places = [Path(spec.origin)]
     return [p for p in places if p.exists() and not any(map(p.is_relative_to, installed))]
 
 

@@ -42,11 +42,12 @@ def rules(tmp_path, monkeypatch):
 
 
 def local_pool_processes(ray):
-    """The server of some node, its actor and its worker."""
+    """The server of some node, and its worker."""
     for process in ray.process.children(recursive=True):
         with suppress(psutil.Error):
-            if "properties.server" in " ".join(process.cmdline()) and process.children():
-                return process.parent(), process, process.children()[0]
+            if "properties.server" in " ".join(process.cmdline()):
+                for worker in process.children():
+                    return {"server": process, "worker": worker}
     return None
 
 
@@ -79,11 +80,11 @@ def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli
         finding.violation.invariant for finding in local.findings
     }
 
-    victims = [1, 2]  # First a worker, and later a node's server with the tasks that it holds.
+    victims = ["worker", "server"]
 
     def kill(description, done):
         if description.startswith("Searching") and victims:
-            local_pool_processes(ray)[victims.pop()].kill()
+            local_pool_processes(ray)[victims.pop(0)].kill()
 
     with Cluster(target, ray.address) as pool:
         assert pool.jobs == 2
