@@ -8,11 +8,10 @@ import argparse
 import sys
 
 from pagedcheck.adapters.releases import find_tree
-from pagedcheck.properties.campaign import Budget, Search, batches
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.budget import Budget, Search
+from pagedcheck.properties.campaign import batches, prepare
+from pagedcheck.properties.guide import Guide
 from pagedcheck.properties.pool import Pool, default_jobs
-from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 
@@ -21,13 +20,13 @@ RELEASES = sorted([f"0.{minor}.0" for minor in range(23, 36)] + ["0.25.1", "0.27
 
 def survey(release: str, episodes: int) -> None:
     with Pool(Target(find_tree(release, print)), default_jobs()) as pool:
-        coverage, broken = Coverage(None, pool.submit(Runner.lacks).result()), set()
-        for batch in batches(pool, Plan(0, coverage.features), Budget(Search(episodes)).ranges()):
-            coverage.add(batch)
+        (coverage, plan), broken = prepare(pool, search := Search(episodes)), set()
+        for batch in batches(pool, plan, Budget(search).ranges(), Guide(search.stream)):
+            coverage.total.add(batch)
             broken |= {witness.cause.symptom[0] for witness in batch.witnesses}
     print(f"{release}: {coverage.total.steps:,} steps. Broken: {', '.join(sorted(broken))}")
     for reason, count in coverage.total.refusals.most_common():
-        print(f"    {count} episodes not run: {reason}", flush=True)
+        print(f"    {count} scenarios not run: {reason}", flush=True)
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """For each shipped bug: does the blind search find it on the last release that has it?
 
-python benchmarks/scoreboard.py [--episodes N] [--seed N] [--only NAME] [--save DIR]
+python benchmarks/scoreboard.py [--episodes N | --seconds S] [--seed N] [--only NAME] [--save DIR]
 
 The episodes are those of `pagedcheck check`. A finding counts if its shrunk trace looks like the
 bug (`shipped.py`) and breaks that invariant no more on the release with the fix.
@@ -16,9 +16,9 @@ from shipped import BUGS, Bug
 
 from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
-from pagedcheck.properties.campaign import Budget, Search, batches
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.budget import Budget, Search
+from pagedcheck.properties.campaign import batches, prepare
+from pagedcheck.properties.guide import Guide
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.shrink import shrink
@@ -27,14 +27,14 @@ from pagedcheck.spec.finding import Cause, Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace, dumps, write_whole
 
-MAX_SHRINKS = 12
-"""For each bug. After that many lookalikes, only as many of the plainest witnesses are tried."""
+MAX_SHRINKS = 60
+"""For each bug."""
 
 
-def is_worth_shrinking(bug: Bug, cause: Cause, tried: int) -> bool:
-    if tried < MAX_SHRINKS:
-        return bug.may_be_in(cause)
-    return tried < 2 * MAX_SHRINKS and bug.is_shown_by(cause)
+def is_worth_shrinking(bug: Bug, cause: Cause, lookalikes: list[Cause]) -> bool:
+    """As in `check`, an episode is passed over if a finding so far explains it."""
+    is_explained = any(other.explains(cause) for other in lookalikes)
+    return bug.may_be_in(cause) and not is_explained and len(lookalikes) < MAX_SHRINKS
 
 
 def is_gone(fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> bool:
@@ -47,6 +47,9 @@ def is_gone(fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> bool:
 
 
 def shrunk(broken: Pool, fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> Finding:
+    if fixed is None:
+        return broken.submit(Runner.shrink, scenario, symptom).result()
+
     def tells_them_apart(candidate: Scenario) -> bool:
         fails = broken.submit(Runner.violation, candidate, symptom).result()
         return fails is not None and is_gone(fixed, candidate, symptom)
@@ -57,24 +60,24 @@ def shrunk(broken: Pool, fixed: Pool | None, scenario: Scenario, symptom: Sympto
 
 def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
     """Those found on their release, each with the steps that it took, rounded up to a batch."""
-    found, shrinks, steps = {}, dict.fromkeys(bugs, 0), 0
+    found, lookalikes, steps = {}, {bug: [] for bug in bugs}, 0
     with ExitStack() as stack:
         broken = stack.enter_context(Pool(Target(find_tree(bugs[0].broken)), default_jobs()))
         fixed = bugs[0].fixed and stack.enter_context(Pool(Target(find_tree(bugs[0].fixed))))
-        features = Coverage(None, broken.submit(Runner.lacks).result()).features
-        plan = Plan.with_edges(search.seed, features)
-        for batch in batches(broken, plan, Budget(search).ranges()):
+        _, plan = prepare(broken, search)
+        for batch in batches(broken, plan, Budget(search).ranges(), Guide(search.stream)):
             steps += batch.steps
-            for episode, cause in ((w.episode, w.cause) for w in batch.witnesses):
-                wanted = [b for b in shrinks if is_worth_shrinking(b, cause, shrinks[b])]
-                if wanted and is_gone(fixed, plan.episode(episode), cause.symptom):
-                    finding = shrunk(broken, fixed, plan.episode(episode), cause.symptom)
+            for witness in batch.witnesses:
+                scenario, cause = witness.scenario, witness.cause
+                wanted = [b for b in lookalikes if is_worth_shrinking(b, cause, lookalikes[b])]
+                if wanted and is_gone(fixed, scenario, cause.symptom):
+                    finding = shrunk(broken, fixed, scenario, cause.symptom)
                     for bug in wanted:
-                        shrinks[bug] += 1
+                        lookalikes[bug].append(finding.cause)
                         if bug.is_shown_by(finding.cause):
-                            found[bug] = replace(finding, episode=episode), steps
-                            del shrinks[bug]
-            if not shrinks:
+                            found[bug] = replace(finding, episode=witness.episode), steps
+                            del lookalikes[bug]
+            if not lookalikes:
                 break
     return found
 
@@ -88,6 +91,7 @@ def save(bug: Bug, finding: Finding, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=CHECK_EPISODES)
+    parser.add_argument("--seconds", type=float, help="For each release, instead of --episodes.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", action="append", choices=[bug.name for bug in BUGS])
     parser.add_argument("--save", type=Path, help="Where to keep the traces of fixed bugs.")
@@ -97,7 +101,7 @@ def main() -> None:
     score = 0
     for _, same_release in groupby(chosen, lambda bug: bug.broken):
         bugs = list(same_release)
-        found = hunt(bugs, Search(options.episodes, seed=options.seed))
+        found = hunt(bugs, Search(options.episodes, options.seconds, seed=options.seed))
         score += len(found)
         for bug in bugs:
             row = "**missed** | | |"

@@ -17,7 +17,7 @@ from pagedcheck.adapters.revisions import find_revision
 from pagedcheck.cli import replays
 from pagedcheck.cli.replays import read_traces as read_traces
 from pagedcheck.cli.report import AnyItem, Item, Report, save
-from pagedcheck.properties.campaign import Progress, Search, run_campaign
+from pagedcheck.properties.campaign import Progress, Result, Search, run_campaign
 from pagedcheck.properties.gate import run_gate
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
@@ -90,7 +90,10 @@ def explain(pool: Pool, finding: Finding, path: Path) -> Item:
 
 
 def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Report:
-    result = run_campaign(pool, search, progress)
+    return report_of(pool, run_campaign(pool, search, progress), folder)
+
+
+def report_of(pool: Pool, result: Result, folder: Path) -> Report:
     saved = [(finding, save(finding, folder)) for finding in result.findings]
     items: list[AnyItem] = [
         explain(pool, finding, path) for finding, path in (*saved, *result.known)

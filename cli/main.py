@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from pagedcheck.cli.report import Report
     from pagedcheck.properties.campaign import Progress, Search
 
-CHECK_EPISODES = 4000
+CHECK_EPISODES = 12000
 GATE_EPISODES = 1600
 
 app = typer.Typer(
@@ -107,19 +107,44 @@ def check(
     invariant: Invariants = None,
     as_json: AsJson = False,
     out: Out = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Run part I of N. `merge` joins their --out folders."),
+    ] = None,
     ray: Ray = None,
 ) -> None:
     """Search for violations, and shrink what is found."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions
+        from pagedcheck.cli import actions, campaigns
+        from pagedcheck.properties.budget import sharded
 
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
+        search = search if shard is None else sharded(search, shard)
         plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
         target = actions.choose_target(vllm, plugins, progress)
         folder = actions.findings_folder(out)
         with actions.open_pool(target, jobs, ray, progress) as pool:
-            return actions.check(pool, search, folder, progress)
+            run_check = actions.check if out is None else campaigns.check
+            return run_check(pool, search, folder, progress)
+
+    finish(run, as_json, out)
+
+
+@app.command()
+def merge(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="The --out folders of the shards.")
+    ],
+    as_json: AsJson = False,
+    out: Out = None,
+) -> None:
+    """Join the results of a sharded check. This needs no vLLM."""
+
+    def run(progress: Progress) -> Report:
+        from pagedcheck.cli import actions, campaigns
+
+        return campaigns.merge(folders, actions.findings_folder(out))
 
     finish(run, as_json, out)
 

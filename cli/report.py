@@ -246,7 +246,7 @@ class Report:
                 by_reason.setdefault(reason, []).append(name)
             notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
             notes += [
-                ("Not run", f"{n} episodes: {why}") for why, n in total.refusals.most_common()
+                ("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()
             ]
             if "pd" in coverage.checked:
                 notes.append(

@@ -1,40 +1,31 @@
-"""A seeded search on all cores."""
+"""A seeded, guided search on all cores."""
 
 import itertools
-import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from msgspec import Struct
+from msgspec import field as struct_field
+
+from pagedcheck.properties.batch import Batch, Tally, Witness
+from pagedcheck.properties.budget import Budget
+from pagedcheck.properties.budget import Search as Search
 from pagedcheck.properties.causes import Causes
 from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.guide import Guide, Lore
 from pagedcheck.properties.known import Known, still_open
-from pagedcheck.properties.line_watch import Line
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool
-from pagedcheck.properties.runner import HANG, Batch, Runner
-from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import Trace
+from pagedcheck.properties.runner import Runner, count_hangs
+from pagedcheck.spec.finding import Cause, Finding
 
-BATCH = 20
 MAX_HANGS = 3
 """Each hang costs seconds, so a search that keeps meeting them stops early."""
 
 Progress = Callable[[str, float], None]
 """Called with a description and the fraction done."""
-
-
-@dataclass(frozen=True)
-class Search:
-    episodes: int
-    seconds: float | None = None
-    """If set, the budget is this instead of `episodes`."""
-    features: tuple[str, ...] | None = None
-    seed: int = 0
-    fail_fast: bool = False
-    known: dict[Path, Trace] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,85 +39,115 @@ class Result:
     was_interrupted: bool = False
 
 
-class Budget:
-    def __init__(self, search: Search) -> None:
-        self.search = search
-        self.start = time.monotonic()
+class Checkpoint(Struct):
+    """All that it takes to go on with a campaign."""
 
-    def spent(self, episodes: int) -> float:
-        if self.search.seconds is not None:
-            return (time.monotonic() - self.start) / self.search.seconds
-        return episodes / self.search.episodes
-
-    def ranges(self, first: int = 0, share: float = 1.0) -> Iterator[range]:
-        """Batches of episodes, until this share of the budget is spent."""
-        for start in itertools.count(first, BATCH):
-            if self.spent(start) >= share:
-                return
-            limit = self.search.episodes if self.search.seconds is None else start + BATCH
-            yield range(start, min(start + BATCH, limit))
+    next_episode: int = 0
+    seconds: float = 0.0
+    total: Tally = struct_field(default_factory=Tally)
+    findings: list[Finding] = []
+    unshrunk: list[Witness] = []
+    known_seen: list[Cause] = []
+    problem: str | None = None
+    lore: Lore = struct_field(default_factory=Lore)
 
 
-def batches(
-    pool: Pool, plan: Plan, ranges: Iterator[range], watch: Collection[Line] = ()
-) -> Iterator[Batch]:
+def prepare(pool: Pool, search: Search) -> tuple[Coverage, Plan]:
+    """Z3 looks for the edges while the pool loads."""
+    plan = Plan.with_edges(search.seed)
+    coverage = Coverage(search.features, pool.submit(Runner.lacks).result())
+    return coverage, plan.limited_to(coverage.features)
+
+
+def batches(pool: Pool, plan: Plan, ranges: Iterator[range], guide: Guide) -> Iterator[Batch]:
     """Runs ahead on every worker, and yields in order."""
     pending: deque[Future[Batch]] = deque()
+    batch = None
     while True:
-        for episodes in itertools.islice(ranges, 2 * pool.jobs - len(pending)):
-            pending.append(pool.submit(Runner.search, plan, episodes, tuple(watch)))
+        room = min(3 * pool.jobs - len(pending), len(guide.hints))
+        for episodes in itertools.islice(ranges, room):
+            pending.append(pool.submit(Runner.search, plan, episodes, guide.hints.popleft()))
+        if batch is not None:
+            yield batch
         if not pending:
             return
-        yield pending.popleft().result()
+        guide.learn(batch := pending.popleft().result())
 
 
-def count_hangs(batch: Batch) -> int:
-    return sum(witness.cause.symptom[0] == HANG for witness in batch.witnesses)
+class Campaign:
+    def __init__(self, pool: Pool, search: Search, start: Checkpoint | None = None) -> None:
+        self.pool, self.search = pool, search
+        self.start = start = start or Checkpoint()
+        self.coverage, self.plan = prepare(pool, search)
+        self.coverage.total.add(start.total)
+        self.budget = Budget(search, start.seconds)
+        self.guide = Guide(search.stream, start.lore, self.coverage.features)
+        self.next_episode = start.next_episode
+        self.known = still_open(pool, search.known)
+        self.causes = Causes(
+            lambda witness: pool.submit(Runner.shrink, witness.scenario, witness.cause.symptom),
+            [entry.finding.cause for entry in self.known],
+        )
+        self.causes.known_seen.update(start.known_seen)
+        self.causes.problem = start.problem
+        # The code or the known defects may have changed since, so each is judged anew.
+        earlier = [Witness(f.episode or 0, f.cause, f.scenario) for f in start.findings]
+        self.causes.add(witness for witness in earlier + start.unshrunk if self._replay(witness))
 
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            self.next_episode,
+            self.budget.seconds,
+            self.coverage.total,
+            self.causes.findings,
+            self.causes.unshrunk,
+            list(self.causes.known_seen),
+            self.causes.problem,
+            self.guide.lore,
+        )
 
-def run_campaign(pool: Pool, search: Search, progress: Progress = lambda *_: None) -> Result:
-    progress(f"Loading {pool.target.title}", 0)
-    result = Result(Coverage(search.features, pool.submit(Runner.lacks).result()))
-    coverage, budget = result.coverage, Budget(search)
-    plan = Plan.with_edges(search.seed, coverage.features)
-    known = still_open(pool, search.known)
-    causes = Causes(
-        lambda w: pool.submit(Runner.shrink, plan.episode(w.episode), w.cause.symptom),
-        [entry.finding.cause for entry in known],
-    )
-    hangs = 0
-    try:
-        # With features named but none of them available, there is nothing to search.
-        ranges = budget.ranges() if coverage.features or not search.features else iter(())
-        for batch in batches(pool, plan, ranges):
-            coverage.add(batch)
+    def run(self, progress: Progress) -> Result:
+        causes, result = self.causes, Result(self.coverage)
+        try:
+            if not self._search(progress):
+                causes.problem = causes.problem or "The search stopped early."
+            progress("Shrinking", 1)
+            causes.finish(lambda: progress("Shrinking", 1))
+        except KeyboardInterrupt:
+            result.problem, result.was_interrupted = "The search was interrupted.", True
+            firsts = {w.cause.symptom: w for w in reversed(causes.unshrunk)}
+            result.findings = list(filter(None, map(self._replay, firsts.values())))
+        result.findings += causes.findings
+        result.known = [entry for entry in self.known if entry.finding.cause in causes.known_seen]
+        result.seconds = self.budget.seconds
+        result.problem = result.problem or causes.problem or self.coverage.shortfall
+        return result
+
+    def _search(self, progress: Progress) -> bool:
+        """Whether the whole budget was spent."""
+        search, causes, hangs = self.search, self.causes, 0
+        if search.features and not self.coverage.features:
+            return True  # None of those that were named is available.
+        ranges = self.budget.ranges(self.next_episode)
+        for batch in batches(self.pool, self.plan, ranges, self.guide):
             causes.add(batch.witnesses)
+            self.coverage.total.add(batch)
+            self.next_episode = max(batch.scenarios) + 1
             if search.fail_fast:
                 causes.finish()
             hangs += count_hangs(batch)
             if hangs >= MAX_HANGS or (search.fail_fast and causes.findings):
-                result.problem = "The search stopped early."
-                break
-            spent = budget.spent(coverage.total.episodes)
+                return False
+            spent = self.budget.spent(self.next_episode)
             progress(f"Searching, {len(causes.findings)} found", spent)
-        progress("Shrinking", 1)
-        causes.finish()
-    except KeyboardInterrupt:
-        result.problem, result.was_interrupted = "The search was interrupted.", True
-        result.findings = _as_they_are(pool, plan, causes)
-    result.findings += causes.findings
-    result.known = [entry for entry in known if entry.finding.cause in causes.known_seen]
-    result.seconds = time.monotonic() - budget.start
-    result.problem = result.problem or causes.problem or coverage.shortfall
-    return result
+        return True
+
+    def _replay(self, witness: Witness) -> Finding | None:
+        scenario, symptom = witness.scenario, witness.cause.symptom
+        violation = self.pool.submit(Runner.violation, scenario, symptom).result()
+        return Finding(scenario, violation, episode=witness.episode) if violation else None
 
 
-def _as_they_are(pool: Pool, plan: Plan, causes: Causes) -> list[Finding]:
-    """Findings for the witnesses that there was no time to shrink."""
-    findings = []
-    for witness in causes.unshrunk:
-        scenario = plan.episode(witness.episode)
-        violation = pool.submit(Runner.violation, scenario, witness.cause.symptom).result()
-        if violation is not None:
-            findings.append(Finding(scenario, violation, episode=witness.episode))
-    return findings
+def run_campaign(pool: Pool, search: Search, progress: Progress = lambda *_: None) -> Result:
+    progress(f"Loading {pool.target.title}", 0)
+    return Campaign(pool, search).run(progress)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.runner import Witness
+from pagedcheck.properties.batch import Witness
 from pagedcheck.spec.finding import Cause, Finding, Symptom
 
 MAX_SHRINKS = 10
@@ -32,20 +32,19 @@ class Causes:
         self._known = list(known)
         self._lanes: dict[Symptom, _Lane] = {}
         self.known_seen: set[Cause] = set()
-        self.num_witnesses = 0
         self.problem: str | None = None
 
     def add(self, witnesses: Iterable[Witness]) -> None:
         for witness in witnesses:
-            self.num_witnesses += 1
             self._lanes.setdefault(witness.cause.symptom, _Lane()).queue.append(witness)
         for lane in self._lanes.values():
             self._advance(lane)
 
-    def finish(self) -> None:
+    def finish(self, after_each: Callable[[], object] = lambda: None) -> None:
         while pending := [lane.current[1] for lane in self._lanes.values() if lane.current]:
             wait(pending, return_when="FIRST_COMPLETED")
             self.add(())
+            after_each()
 
     def _is_known(self, cause: Cause) -> bool:
         matches = [known for known in self._known if known.explains(cause)]
@@ -93,5 +92,17 @@ class Causes:
 
     @property
     def unshrunk(self) -> list[Witness]:
-        """After an interruption: the witnesses that were still being shrunk."""
-        return [lane.current[0] for lane in self._lanes.values() if lane.current]
+        """The witnesses that are being shrunk, each with those that wait behind it."""
+        busy = [(lane.current[0], *lane.queue) for lane in self._lanes.values() if lane.current]
+        return [witness for witnesses in busy for witness in witnesses]
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """The plainest finding of each cause and status."""
+    kept: list[Finding] = []
+    for finding in sorted(
+        findings, key=lambda f: (len(f.cause.ingredients), len(f.scenario.events))
+    ):
+        if not any(f.status == finding.status and f.cause.explains(finding.cause) for f in kept):
+            kept.append(finding)
+    return sorted(kept, key=lambda finding: finding.violation.symptom)

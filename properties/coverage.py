@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from pagedcheck.properties.runner import Batch
+from pagedcheck.properties.batch import Tally
 from pagedcheck.spec.features import FEATURES
 
 # A feature counts as checked once episodes that have it reach one situation from each set.
@@ -38,26 +38,15 @@ class Coverage:
     def __init__(self, asked: tuple[str, ...] | None, lacks: Mapping[str, str]) -> None:
         """`asked` is None when the user named no features, and so expects whatever there is."""
         self.asked = asked
-        self._lacks = lacks
+        self.lacks = lacks
         self._wanted = FEATURES if asked is None else asked
-        self.features = tuple(name for name in self._wanted if name not in self._lacks)
-        self.total = Batch()
-
-    def add(self, batch: Batch) -> None:
-        total = self.total
-        total.episodes += batch.episodes
-        total.steps += batch.steps
-        total.episodes_with.update(batch.episodes_with)
-        total.refusals.update(batch.refusals)
-        for feature, situations in batch.situations.items():
-            total.situations.setdefault(feature, Counter()).update(situations)
-        for feature, reasons in batch.refused_features.items():
-            total.refused_features.setdefault(feature, Counter()).update(reasons)
+        self.features = tuple(name for name in self._wanted if name not in self.lacks)
+        self.total = Tally()
 
     @property
     def lacking(self) -> dict[str, str]:
         """Features that the target does not have, each with the reason."""
-        lacking = {name: self._lacks[name] for name in self._wanted if name in self._lacks}
+        lacking = {name: self.lacks[name] for name in self._wanted if name in self.lacks}
         for name, reasons in self.total.refused_features.items():
             if not self.total.episodes_with[name] and reasons.total() >= _ENOUGH_REFUSALS:
                 lacking[name] = reasons.most_common(1)[0][0]

@@ -1,6 +1,5 @@
 """The pre-merge gate: does head break an invariant that held on base?"""
 
-import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -22,16 +21,17 @@ def run_gate(base: Pool, head: Pool, search: Search, progress: Progress) -> Gate
     assert base.target.tree is not None and head.target.tree is not None
     progress("Loading both trees", 0)
     changed = changed_lines(base.target.tree.root, head.target.tree.root)
-    comparison = Comparison(base, head, search, progress)
+    comparison = Comparison(base, head, search, changed, progress)
     result = GateResult(comparison.coverage, num_changed_lines=len(changed))
     with closing(Labeller(comparison)) as labeller:
         try:
-            comparison.run(changed, lambda: search.fail_fast and labeller.has_new())
+            comparison.run(lambda: search.fail_fast and labeller.has_new())
             labeller.label()
         except KeyboardInterrupt:
             result.problem, result.was_interrupted = "The gate was interrupted.", True
     result.findings = labeller.findings()
-    result.unreached_lines = as_ranges(changed - comparison.reached.keys(), head.target.tree.root)
+    unreached = changed - comparison.guide.examples.keys()
+    result.unreached_lines = as_ranges(unreached, head.target.tree.root)
     result.problem = result.problem or labeller.problem or comparison.shortfall
-    result.seconds = time.monotonic() - comparison.budget.start
+    result.seconds = comparison.budget.seconds
     return result

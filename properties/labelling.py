@@ -12,14 +12,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.causes import Causes
+from pagedcheck.properties.batch import Witness
+from pagedcheck.properties.causes import Causes, distinct
 from pagedcheck.properties.comparison import Comparison
 from pagedcheck.properties.known import Known, still_open
 from pagedcheck.properties.neighbours import NEAR, REMOTE
 from pagedcheck.properties.pool import Pool
-from pagedcheck.properties.runner import HANG, Runner, Witness, tries_for
+from pagedcheck.properties.runner import HANG, Runner, tries_for
 from pagedcheck.properties.shrink import shrink
-from pagedcheck.spec.finding import Cause, Finding, Status
+from pagedcheck.spec.finding import Cause, Finding, Status, Symptom
 from pagedcheck.spec.scenario import Scenario
 
 ENOUGH_WITNESSES = 3
@@ -35,6 +36,7 @@ class Labeller:
         self.base, self.head = base, head = comparison.base, comparison.head
         self.threads = ThreadPoolExecutor(2 * head.jobs)
         self.old: list[Cause] = []
+        self._judged: set[int] = set()
         self.suspects = self._judged_by(lambda w: self._one_sided(w, head, base, "new"))
         self.gone = self._judged_by(lambda w: self._one_sided(w, base, head, "fixed"))
         self.shared = self._judged_by(self._shared)
@@ -50,42 +52,59 @@ class Labeller:
         """A judge talks to both servers, so it runs in a thread here and not in a worker."""
         return Causes(lambda witness: self.threads.submit(judge, witness))
 
-    def has_new(self) -> bool:
-        self.suspects.add(self.seen.on_head[self.suspects.num_witnesses :])
-        self.suspects.finish()
+    def has_new(self, is_final: bool = False) -> bool:
+        """While the search goes on, it judges only the symptoms that head keeps gaining."""
+        symptoms = {w.cause.symptom for w in self.seen.on_head} if is_final else self._lopsided()
+        if symptoms:
+            self._judge_shared(symptoms)
+            self._judge_suspects(symptoms)
         return any(finding.status == "new" for finding in self.suspects.findings)
 
     def label(self) -> None:
         # The old bugs first: most one-sided witnesses turn out to be one of them.
         self.seen.progress("Shrinking what both trees break", 0.8)
-        self.shared.add(self.seen.on_both)
-        self.shared.finish()
-        self.old = [f.cause for f in self.shared.findings if f.status == "existing"]
-        self.old += [known.finding.cause for known in self._known_on_base]
+        self._judge_shared({witness.cause.symptom for witness in self.seen.on_both})
+        self.seen.progress("Shrinking what one tree breaks", 0.9)
+        self.gone.add(w for w in self.seen.on_base if not self._is_old(w.cause))
+        self.has_new(is_final=True)
+        self.gone.finish()
 
+    def _lopsided(self) -> set[Symptom]:
+        """A moved bug leaves some episodes as it enters others. One that only enters them may be
+        a new bug, whose episodes all happen to have an old one's features. Shrinking tells.
+        """
         on_head, on_base = (
             Counter(witness.cause.symptom for witness in witnesses)
             for witnesses in (self.seen.on_head, self.seen.on_base)
         )
-        # A moved bug leaves some episodes as it enters others. One that only enters them may be
-        # a new bug, whose episodes all happen to have an old one's features. Shrinking tells.
-        lopsided = {s for s, count in on_head.items() if count > 2 * on_base[s] + ENOUGH_WITNESSES}
+        return {s for s, count in on_head.items() if count > 2 * on_base[s] + ENOUGH_WITNESSES}
 
-        self.seen.progress("Shrinking what one tree breaks", 0.9)
-        unjudged = self.seen.on_head[self.suspects.num_witnesses :]
+    def _unjudged(self, witnesses: list[Witness], symptoms: set[Symptom]) -> list[Witness]:
+        chosen = [w for w in witnesses if w.cause.symptom in symptoms and id(w) not in self._judged]
+        self._judged.update(map(id, chosen))
+        return chosen
+
+    def _judge_shared(self, symptoms: set[Symptom]) -> None:
+        self.shared.add(self._unjudged(self.seen.on_both, symptoms))
+        self.shared.finish()
+        self.old = [f.cause for f in self.shared.findings if f.status == "existing"]
+        self.old += [known.finding.cause for known in self._known_on_base]
+
+    def _judge_suspects(self, symptoms: set[Symptom]) -> None:
+        lopsided = self._lopsided()
         self.suspects.add(
-            w for w in unjudged if w.cause.symptom in lopsided or not self._is_old(w.cause)
+            witness
+            for witness in self._unjudged(self.seen.on_head, symptoms)
+            if witness.cause.symptom in lopsided or not self._is_old(witness.cause)
         )
-        self.gone.add(w for w in self.seen.on_base if not self._is_old(w.cause))
         self.suspects.finish()
-        self.gone.finish()
 
     def _is_old(self, cause: Cause) -> bool:
         """Whether it looks like a bug of base that a change of policy has moved."""
         return self.seen.decisions_differ and any(old.explains(cause) for old in self.old)
 
     def _shared(self, witness: Witness) -> Finding | None:
-        scenario, symptom = self.seen.scenario(witness), witness.cause.symptom
+        scenario, symptom = witness.scenario, witness.cause.symptom
         # Shrunk on base, since on head it could slip into a new bug with the same symptom.
         finding = self.base.submit(Runner.shrink, scenario, symptom, OLD_BUG_TRIES).result()
         if finding and (
@@ -98,7 +117,7 @@ class Labeller:
     def _one_sided(
         self, witness: Witness, here: Pool, there: Pool, status: Status
     ) -> Finding | None:
-        scenario, symptom = self.seen.scenario(witness), witness.cause.symptom
+        scenario, symptom = witness.scenario, witness.cause.symptom
 
         def only_here(candidate: Scenario) -> bool:
             fails = here.submit(Runner.violation, candidate, symptom, True).result()
@@ -135,17 +154,7 @@ class Labeller:
     def findings(self) -> list[Finding]:
         # An existing bug that only base's episodes met has no trace that fails on head.
         fixed = [finding for finding in self.gone.findings if finding.status == "fixed"]
-        candidates = sorted(
-            self._excuse_known(self.shared.findings + self.suspects.findings) + fixed,
-            key=lambda finding: (len(finding.cause.ingredients), len(finding.scenario.events)),
-        )
-        kept: list[Finding] = []
-        for finding in candidates:
-            if not any(
-                f.status == finding.status and f.cause.explains(finding.cause) for f in kept
-            ):
-                kept.append(finding)
-        return sorted(kept, key=lambda finding: finding.violation.symptom)
+        return distinct(self._excuse_known(self.shared.findings + self.suspects.findings) + fixed)
 
     def _excuse_known(self, findings: list[Finding]) -> list[Finding]:
         """A known trace that head fails and base passes says that this new defect is accepted."""

@@ -1,6 +1,6 @@
 """Scenarios near a given one: where a bug would be if a change of policy had only moved it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -8,9 +8,10 @@ from pagedcheck.properties.choices import Choices, SeededChoices
 from pagedcheck.properties.configs import CONNECTORS, draw_config, draw_features, make_room
 from pagedcheck.properties.histories import History
 from pagedcheck.properties.shrink import MOVES
+from pagedcheck.properties.variations import edit, restage
 from pagedcheck.spec.features import features_of, ingredients_of
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick, text_token
+from pagedcheck.spec.scenario import Abort, Scenario
 
 NEAR, FAR, REMOTE = range(800), range(800, 2000), range(2000, 5200)
 """Neighbours by number. The near ones are small edits, the far ones keep the configuration, and
@@ -35,21 +36,15 @@ def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
 
 def _neighbour(choose: Choices, scenario: Scenario, number: int) -> Scenario:
     if number in NEAR and number % 2:
-        return _mutated(choose, scenario, choose.integer(1, 5))
+        return edit(choose, scenario, choose.integer(1, 5))
     if number in NEAR:
-        return _mutated(choose, _restage(choose, scenario), choose.integer(0, 1))
+        return edit(choose, restage(choose, scenario), choose.integer(0, 1))
     if number in FAR:
-        return _new_history(choose, _mutated(choose, scenario, choose.integer(1, 5)))
+        return _new_history(choose, edit(choose, scenario, choose.integer(1, 5)))
     if number % 3:
         return _new_config(choose, scenario)
-    simpler = _mutated(choose, _simplified(choose, scenario), choose.integer(1, 3))
+    simpler = edit(choose, _simplified(choose, scenario), choose.integer(1, 3))
     return _new_history(choose, simpler) if choose.chance(50) else simpler
-
-
-def _mutated(choose: Choices, scenario: Scenario, times: int) -> Scenario:
-    for _ in range(times):
-        scenario = choose.pick(_MUTATIONS)(choose, scenario)
-    return scenario
 
 
 def _simplified(choose: Choices, scenario: Scenario) -> Scenario:
@@ -82,7 +77,7 @@ def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
     context = config.groups[0].block_size * choose.integer(3, 6) + choose.integer(-1, 1)
     config = make_room(replace(config, max_model_len=context, **nodes))
     fresh = Scenario(config, History(config, features).draw_events(choose)[: 12 * len(nodes)])
-    return _restage(choose, fresh) if choose.chance(50) else fresh
+    return restage(choose, fresh) if choose.chance(50) else fresh
 
 
 def _new_history(choose: Choices, scenario: Scenario) -> Scenario:
@@ -94,90 +89,3 @@ def _new_history(choose: Choices, scenario: Scenario) -> Scenario:
         config = replace(config, **{k: replace(n, num_blocks=0) for k, n in config.nodes.items()})
     events = History(config, frozenset(features_of(scenario))).draw_events(choose)
     return Scenario(config, events[: 14 * len(config.nodes)])
-
-
-def _history(scenario: Scenario) -> History:
-    history = History(scenario.config, frozenset(features_of(scenario)))
-    history.arrivals = scenario.arrivals
-    return history
-
-
-def _nudge(choose: Choices, value: int) -> int:
-    return max(choose.pick((value - 1, value + 1, value + 2, value // 2, value * 2)), 1)
-
-
-def _resize_node(choose: Choices, scenario: Scenario) -> Scenario:
-    name, node = choose.pick(list(scenario.config.nodes.items()))
-    size = choose.pick(("token_budget", "num_blocks", "max_requests", "long_prefill_threshold"))
-    if getattr(node, size):
-        node = replace(node, **{size: _nudge(choose, getattr(node, size))})
-    return replace(scenario, config=replace(scenario.config, **{name: node}))
-
-
-def _lengthen_context(choose: Choices, scenario: Scenario) -> Scenario:
-    longer = scenario.config.max_model_len + choose.integer(1, 8)
-    return replace(scenario, config=replace(scenario.config, max_model_len=longer))
-
-
-def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
-    if not scenario.arrivals:
-        return scenario
-    old = choose.pick(scenario.arrivals)
-    length = min(_nudge(choose, len(old.prompt)), scenario.config.max_prompt_len)
-    prompt = (*old.prompt, *map(text_token, range(len(old.prompt), length)))[:length]
-    new: Arrive = choose.pick(
-        (
-            replace(old, prompt=prompt, media=tuple(m for m in old.media if m.end <= length)),
-            replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
-            replace(old, priority=choose.integer(0, 2)),
-        )
-    )
-    return replace(scenario, events=tuple(new if e is old else e for e in scenario.events))
-
-
-def _restage(choose: Choices, scenario: Scenario) -> Scenario:
-    """Space the arrivals out and rank them anew. That forces by input much of what another queue
-    order or choice of victim would do.
-    """
-    events: list[Event] = []
-    is_pair = scenario.config.prefill is not None
-    for event in scenario.events:
-        if isinstance(event, Arrive):
-            if events and (gap := choose.pick((0, 0, 1, 1, 2, 3))):
-                events.append(Tick(gap, "prefill" if event.disaggregated and is_pair else "main"))
-            event = replace(event, priority=choose.integer(0, 3))
-        events.append(event)
-    return replace(scenario, events=tuple(events))
-
-
-def _move_event(choose: Choices, scenario: Scenario) -> Scenario:
-    events = list(scenario.events)
-    if events:
-        event = events.pop(choose.integer(0, len(events) - 1))
-        events.insert(choose.integer(0, len(events)), event)
-    return replace(scenario, events=tuple(events))
-
-
-def _add_event(choose: Choices, scenario: Scenario) -> Scenario:
-    history, events = _history(scenario), list(scenario.events)
-    kinds: list[Callable[[Choices], Event]] = [history.tick, history.land, history.arrive]
-    event = choose.pick(kinds)(choose)
-    events.insert(choose.integer(0, len(events)), event)
-    return replace(scenario, events=tuple(events))
-
-
-def _continue_at_random(choose: Choices, scenario: Scenario) -> Scenario:
-    return replace(scenario, events=scenario.events + _history(scenario).draw_events(choose)[:12])
-
-
-_MUTATIONS = (
-    _resize_node,
-    _resize_node,
-    _lengthen_context,
-    _change_request,
-    _change_request,
-    _restage,
-    _move_event,
-    _add_event,
-    _continue_at_random,
-)

@@ -34,12 +34,27 @@ class Parcel(NamedTuple):
     digest: str
 
 
-def pack(target: Target) -> Parcel:
+def _gather(target: Target) -> tuple[Plugins, Files]:
     folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
     plugins, files = _own_code(target.plugins, folders)
     files |= _files(Path(__file__).parent.parent, "path/pagedcheck", SOURCE_SUFFIXES)
     if target.tree is not None:
         files |= _files(target.tree.root / "vllm", "tree/vllm", SOURCE_SUFFIXES)
+    return plugins, files
+
+
+def digest_of(target: Target) -> str:
+    """Equal on two machines if they would run the same code."""
+    plugins, files = _gather(target)
+    digest = hashlib.sha256(repr((tuple(plugins), target.twin)).encode())
+    for name, path in sorted(files.items()):
+        digest.update(os.fsencode(name) + hashlib.sha256(_read(path)).digest())
+    return digest.hexdigest()[:24]
+
+
+def pack(target: Target) -> Parcel:
+    plugins, files = _gather(target)
+    if target.tree is not None:
         target = target._replace(tree=Tree(target.tree.label, Path("tree")))
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -54,7 +69,7 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise UsageError(f"Could not read {path} for the cluster: {error.strerror}.") from error
+        raise UsageError(f"Could not read {path}: {error.strerror}.") from error
 
 
 def _files(source: Path, name: str, suffixes: tuple[str, ...] = ("",)) -> Files:

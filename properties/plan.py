@@ -6,6 +6,9 @@ from pagedcheck.properties.choices import SeededChoices
 from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.properties.edges import Edge, scenario_at
 from pagedcheck.properties.histories import History
+from pagedcheck.properties.variations import vary
+from pagedcheck.spec.features import FEATURES
+from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Scenario
 
 EPISODES_PER_CONFIG = 2
@@ -17,32 +20,37 @@ EDGE_PERIOD = 16
 class Plan(Struct, frozen=True):
     seed: int
     features: tuple[str, ...]
-    aims: tuple[int, ...] = ()
-    """Earlier episodes that did something of interest. Half of all episodes take after one."""
     edges: tuple[Edge, ...] = ()
     """Where the rules change their minds at production sizes. A share of episodes starts there."""
 
     @classmethod
-    def with_edges(cls, seed: int, features: tuple[str, ...]) -> "Plan":
+    def with_edges(cls, seed: int, features: tuple[str, ...] = FEATURES) -> "Plan":
         from pagedcheck.properties.edge_solver import solve_edges  # Workers need no Z3.
 
-        usable = (edge for edge in solve_edges(seed) if set(edge.features) <= set(features))
-        return cls(seed, features, edges=tuple(usable))
+        return cls(seed, features, tuple(solve_edges(seed))).limited_to(features)
 
-    def episode(self, index: int) -> Scenario:
+    def limited_to(self, features: tuple[str, ...]) -> "Plan":
+        usable = (edge for edge in self.edges if set(edge.features) <= set(features))
+        return Plan(self.seed, features, tuple(usable))
+
+    def episode(self, index: int, parent: Scenario | None = None, redraws: int = 0) -> Scenario:
+        """A fresh scenario, or a variation of `parent`. A redraw keeps the features, and chooses
+        their options anew.
+        """
         family = index // EPISODES_PER_CONFIG
+        again = f" again {redraws}" if redraws else ""
+        events = SeededChoices(f"events {self.seed} {index}")
+        if parent is not None:
+            sizes = SeededChoices(f"variation {self.seed} {family}{again}")
+            if first_problem(scenario := vary(sizes, events, parent, self.features)) is None:
+                return scenario
         if self.edges and family % EDGE_PERIOD == EDGE_PERIOD - 2:
             turn = family // EDGE_PERIOD * EPISODES_PER_CONFIG + index % EPISODES_PER_CONFIG
-            choose = SeededChoices(f"edge {self.seed} {index}")
+            choose = SeededChoices(f"edge {self.seed} {index}{again}")
             return scenario_at(choose, self.edges[turn % len(self.edges)], self.features)
         choose = SeededChoices(f"config {self.seed} {family}")
         features = draw_features(choose, self.features)
-        if self.aims and family % 2:
-            model = choose.pick(self.aims) // EPISODES_PER_CONFIG
-            as_model = SeededChoices(f"config {self.seed} {model}")
-            features = draw_features(as_model, self.features)
-            # The same features with fresh sizes, or the very same configuration.
-            choose = choose.pick((choose, as_model))
+        if redraws:
+            choose = SeededChoices(f"config {self.seed} {family}{again}")
         config = draw_config(choose, features)
-        events = History(config, features).draw_events(SeededChoices(f"events {self.seed} {index}"))
-        return Scenario(config, events)
+        return Scenario(config, History(config, features).draw_events(events))

@@ -4,17 +4,15 @@ import os
 import pickle
 import signal
 import sys
-from collections import Counter
-from collections.abc import Collection, Mapping
-
-import msgspec
-from msgspec import Struct
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, repeat
 
 from pagedcheck.adapters.loader import cannot_follow, load_backend
 from pagedcheck.adapters.plugins import resolve
+from pagedcheck.properties.batch import Batch, Hints
 from pagedcheck.properties.conformance import Agreement, compare
 from pagedcheck.properties.exhaustive import Exploration, Scope, explore
-from pagedcheck.properties.line_watch import Line, LineWatch
+from pagedcheck.properties.line_watch import LineWatch
 from pagedcheck.properties.neighbours import neighbours
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.shrink import shrink
@@ -29,7 +27,7 @@ from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import Unsupported, UsageError
-from pagedcheck.spec.features import features_of, ingredients_of
+from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
 from pagedcheck.spec.scenario import Scenario
 
@@ -37,29 +35,9 @@ HANG, DEATH = "progress.call-returns", "crash.process-survives"
 BLOCKED_SECONDS = 30
 """A call that sleeps, or spins outside Python, escapes the watchdog. This ends its process."""
 SHRINK_TRIES = 800
-
-
-class Witness(Struct, frozen=True):
-    episode: int
-    cause: Cause
-    """With the ingredients of the whole episode, which is not shrunk yet."""
-
-
-class Batch(Struct):
-    """What a run of consecutive episodes came to."""
-
-    episodes: int = 0
-    steps: int = 0
-    witnesses: list[Witness] = []
-    situations: dict[str, Counter[str]] = {}
-    """What was reached, in episodes with each feature. The key "" counts all episodes."""
-    episodes_with: Counter[str] = msgspec.field(default_factory=Counter)
-    refusals: Counter[str] = msgspec.field(default_factory=Counter)
-    refused_features: dict[str, Counter[str]] = {}
-    reached: dict[Line, list[int]] = {}
-    """For each watched line, the episodes that ran it."""
-    digests: dict[int, int] = {}
-    """For each episode without a violation, a hash of all that the scheduler decided."""
+MAX_REDRAWS = 3
+"""A target that lacks one option of a feature should still get its share of that feature."""
+NO_HINTS = Hints()
 
 
 class Runner:
@@ -129,17 +107,30 @@ class Runner:
         how = f"signal {signal.Signals(-code).name}" if code < 0 else "an exit"
         return Outcome([Violation(DEATH, how, f"The scheduler ends its process with {how}.")])
 
-    def search(self, plan: Plan, episodes: range, watch: Collection[Line] = ()) -> Batch:
-        batch, lines = Batch(), LineWatch(watch)
-        for index in episodes:
-            scenario = plan.episode(index)
-            with lines.watching():
-                outcome = self.play(scenario)
+    def search(self, plan: Plan, episodes: range, hints: Hints = NO_HINTS) -> Batch:
+        batch, lines = Batch(), LineWatch(hints.watch)
+        for index, parent in zip(episodes, chain(hints.parents, repeat(None)), strict=False):
+            for redraws in range(MAX_REDRAWS + 1):
+                scenario = plan.episode(index, parent, redraws)
+                with lines.watching():
+                    outcome = self.play(scenario)
+                if not isinstance(outcome, Unsupported) or redraws == MAX_REDRAWS:
+                    break
+                batch.record_refusal(scenario, outcome)
             for line in lines.reached:
                 batch.reached.setdefault(line, []).append(index)
-            _tally(batch, index, scenario, outcome)
-            if any(witness.cause.symptom[0] == HANG for witness in batch.witnesses):
+            batch.record(index, scenario, outcome)
+            if count_hangs(batch):
                 break  # Each hang costs seconds.
+        return batch
+
+    def repeat(self, scenarios: Sequence[tuple[int, Scenario]]) -> Batch:
+        """The episodes that another target ran."""
+        batch = Batch()
+        for index, scenario in scenarios:
+            batch.record(index, scenario, self.play(scenario))
+            if count_hangs(batch):
+                break
         return batch
 
     def violation(
@@ -205,27 +196,13 @@ class Runner:
         return found and self.shrink(found.scenario, found.violation.symptom)
 
 
+def count_hangs(batch: Batch) -> int:
+    return sum(witness.cause.symptom[0] == HANG for witness in batch.witnesses)
+
+
 def tries_for(symptom: Symptom, tries: int = SHRINK_TRIES) -> int:
     """A try that hangs or dies costs as much as dozens that don't."""
     return min(tries, 120) if symptom[0] in (HANG, DEATH) else tries
-
-
-def _tally(batch: Batch, index: int, scenario: Scenario, outcome: Outcome | Unsupported) -> None:
-    batch.episodes += 1
-    features = features_of(scenario)
-    if isinstance(outcome, Unsupported):
-        batch.refusals[str(outcome)] += 1
-        for feature in features:
-            batch.refused_features.setdefault(feature, Counter())[str(outcome)] += 1
-        return
-    batch.steps += outcome.steps
-    if outcome.decisions and not outcome.violations:
-        batch.digests[index] = hash(tuple(outcome.decisions))
-    batch.episodes_with.update(("", *features))
-    for feature in ("", *features):
-        batch.situations.setdefault(feature, Counter()).update(outcome.situations)
-    for violation in outcome.violations:
-        batch.witnesses.append(Witness(index, Cause(violation.symptom, ingredients_of(scenario))))
 
 
 def _load(target: Target) -> Backend:

@@ -15,7 +15,7 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.checks.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
-from pagedcheck.spec.features import FEATURES
+from pagedcheck.spec.features import FEATURES, features_of
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Tick
 
@@ -34,7 +34,7 @@ def chunks(story, request, on="main"):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_search_finds_nothing_and_reaches_every_feature(seed):
     coverage = Coverage(None, ReferenceBackend().lacks)
-    coverage.add(batch := Runner(Target()).search(Plan(seed, coverage.features), range(1000)))
+    coverage.total.add(batch := Runner(Target()).search(Plan(seed, coverage.features), range(1000)))
     assert batch.witnesses == []
     assert coverage.shortfall is None
 
@@ -54,8 +54,20 @@ def test_hypothesis_draws_only_legal_scenarios(story):
 
 
 def test_a_campaign_draws_only_legal_scenarios():
-    plan = Plan(5, FEATURES, aims=(1, 7))
+    plan = Plan(5, FEATURES)
     assert {first_problem(plan.episode(index)) for index in range(1500)} == {None}
+
+
+@pytest.mark.parametrize("features", [FEATURES, ("prefix-cache", "spec", "pd")])
+def test_variations_of_variations_stay_legal_short_and_within_the_features(features):
+    plan = Plan(5, features)
+    for first in range(0, 600, 20):
+        story = plan.episode(first)
+        for index in range(first, first + 20):
+            story = plan.episode(index, parent=story)
+            assert first_problem(story) is None
+            assert set(features_of(story)) <= set(features)
+            assert len(story.events) <= 130
 
 
 def test_a_prompt_is_cut_to_the_budget():

@@ -1,0 +1,161 @@
+"""The mutation score: how many machine-made mutants of vLLM 0.35.0 does the default gate catch?
+
+python benchmarks/mutation.py --seed N [--size 60] [--log FILE] [--only TEXT]
+
+Each mutant is written to a scratch copy, and the gate stops at its first new finding. A result goes
+to the log at once, so the same command goes on where a killed one stopped. `survivors.py` says
+which survivors are no fault.
+"""
+
+import argparse
+import gc
+import json
+import multiprocessing
+import random
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from edits import edited_copy
+from mutants import Mutant, all_mutants
+from survivors import LABELS
+
+from pagedcheck.adapters.releases import Tree, cache_dir, find_tree
+from pagedcheck.cli.main import GATE_EPISODES
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.changes import changed_lines
+from pagedcheck.properties.comparison import Comparison
+from pagedcheck.properties.labelling import Labeller
+from pagedcheck.properties.pool import default_jobs
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import CouldNotCheck
+
+CORE = Path("vllm/v1/core")
+runner: Runner
+"""It has the scratch copy loaded, as that was before any mutation."""
+FUNCTIONS: list[FunctionType] = []
+
+
+def functions_in(code: CodeType) -> dict[tuple[str, int], CodeType]:
+    found = {}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and not inner.co_name.startswith("<"):
+            found |= {(inner.co_name, inner.co_firstlineno): inner, **functions_in(inner)}
+    return found
+
+
+def load_again(path: Path | None) -> None:
+    """Give each function of this file the code that it has now. A fresh import takes 11 s, which
+    is longer than most mutants last.
+    """
+    if path is None:
+        return
+    codes = functions_in(compile(path.read_bytes(), str(path), "exec", dont_inherit=True))
+    for function in FUNCTIONS:
+        if (old := function.__code__).co_filename == str(path):
+            new = codes.get((old.co_name, old.co_firstlineno), old)
+            # A method whose call of `super()` is gone has no use for its class any more.
+            function.__code__ = new.replace(co_freevars=old.co_freevars)
+
+
+def call(method: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(runner, method)(*arguments)
+
+
+class ForkedPool:
+    def __init__(self, changed: Path | None) -> None:
+        self.jobs = default_jobs()
+        context = multiprocessing.get_context("fork")
+        self.workers = ProcessPoolExecutor(self.jobs, context, load_again, (changed,))
+        self.answers: dict[object, Future[Any]] = {}
+        self.submit(Runner.lacks).result()  # Fork now.
+
+    def submit(self, method: Any, *arguments: Any) -> Future[Any]:
+        """Base gets the same questions for most mutants, and works each out once."""
+        if (key := (method, arguments)) not in self.answers:
+            self.answers[key] = self.workers.submit(call, method.__name__, arguments)
+        return self.answers[key]
+
+    def close(self) -> None:
+        self.workers.shutdown(cancel_futures=True)
+
+
+def judge(mutant: Mutant, base: ForkedPool, release: Path, scratch: Path) -> dict[str, Any]:
+    path, source = scratch / CORE / mutant.file, (release / CORE / mutant.file).read_text()
+    path.unlink()  # It may be a hard link into the release.
+    path.write_text(mutant.apply(source))
+    try:
+        changed = changed_lines(release, scratch)
+        with closing(ForkedPool(path)) as head:
+            seen = Comparison(base, head, Search(GATE_EPISODES), changed, lambda *_: None)
+            with closing(Labeller(seen)) as labeller:
+                seen.run(labeller.has_new)
+                labeller.has_new(is_final=True)
+                new = [f for f in labeller.suspects.findings if f.status == "new"]
+    except CouldNotCheck as error:
+        return {"result": "could not check", "why": str(error)[:200]}
+    finally:
+        path.write_text(source)
+    facts = {"episodes": seen.coverage.total.episodes, "reached": bool(seen.guide.examples)}
+    if new:
+        return {"result": "caught", "why": " ".join(new[0].violation.symptom), **facts}
+    if seen.shortfall:
+        return {"result": "could not check", "why": seen.shortfall, **facts}
+    return {"result": "survived", "decisions_differ": seen.decisions_differ, **facts}
+
+
+def run(sample: list[Mutant], release: Path, log: Path) -> None:
+    global runner
+    with tempfile.TemporaryDirectory() as folder, log.open("a") as file:
+        scratch = edited_copy(release, [], Path(folder).resolve())
+        runner = Runner(Target(Tree("scratch", scratch), logs_decisions=True))
+        FUNCTIONS.extend(each for each in gc.get_objects() if type(each) is FunctionType)
+        gc.freeze()
+        with closing(ForkedPool(None)) as base:
+            for mutant in sample:
+                start = time.monotonic()
+                row = {"mutant": mutant.name, **judge(mutant, base, release, scratch)}
+                row["seconds"] = round(time.monotonic() - start)
+                print(json.dumps(row), file=file, flush=True)
+                print(*row.values(), sep=" | ", flush=True)
+
+
+def read_log(log: Path) -> dict[str, dict[str, Any]]:
+    lines = log.read_text().splitlines() if log.exists() else []
+    return {row["mutant"]: row for row in (json.loads(s) for s in lines if s.endswith("}"))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--size", type=int, default=60)
+    parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by seed.")
+    parser.add_argument("--only", action="append", help="Those whose names have this text.")
+    options = parser.parse_args()
+    release = find_tree("0.35.0", print).root
+    log = options.log or cache_dir() / f"mutation-{options.seed}.log"
+    sample = random.Random(options.seed).sample(all_mutants(release / CORE), options.size)
+    sample = [m for m in sample if any(text in m.name for text in options.only or [""])]
+    if todo := [mutant for mutant in sample if mutant.name not in read_log(log)]:
+        run(todo, release, log)
+
+    rows, kinds = read_log(log), Counter[str]()
+    for mutant in sample:
+        kind = rows[mutant.name]["result"]
+        if kind == "survived":
+            kind = LABELS.get(mutant.place, ("unlabelled",))[0]
+            print(f"{kind:11}{mutant.name}")
+        kinds[kind] += 1
+    faults = len(sample) - kinds["equivalent"] - kinds["policy"]
+    print(f"{dict(kinds)}, from {log}")
+    print(f"Caught {kinds['caught']} of {len(sample)} mutants, and of the {faults} that are faults")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+"""Why mutants survive. Each is model-labelled, from reading vLLM 0.35.0.
+
+- equivalent: no caller could tell it from the original.
+- policy: it changes a choice that is the scheduler's to make, or only how fast it is made.
+- hole: it is a fault, and the gate should have caught it.
+"""
+
+LABELS: dict[str, tuple[str, str]] = {
+}  # fmt: skip
