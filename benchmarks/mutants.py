@@ -62,6 +62,8 @@ class Mutant(NamedTuple):
         before, after = rest[: self.column].decode(), rest[self.column :].decode()
         assert after.startswith(self.old)
         blank = "\n" * self.old.count("\n")
+        if self.is_statement and "super()" in self.old:
+            blank = "; __class__" + blank  # So that the method closes over the same names.
         text = self.new + blank if self.is_statement else f"({self.new}{blank})"
         return "".join(lines[: self.line - 1]) + before + text + after[len(self.old) :]
 

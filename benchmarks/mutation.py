@@ -12,13 +12,13 @@ import gc
 import json
 import multiprocessing
 import random
+import sys
 import tempfile
 import time
 from collections import Counter
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
 from edits import edited_copy
@@ -31,6 +31,7 @@ from pagedcheck.properties.budget import Search
 from pagedcheck.properties.changes import changed_lines
 from pagedcheck.properties.comparison import Comparison
 from pagedcheck.properties.labelling import Labeller
+from pagedcheck.properties.line_watch import replace_code
 from pagedcheck.properties.pool import default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
@@ -39,29 +40,15 @@ from pagedcheck.spec.errors import CouldNotCheck
 CORE = Path("vllm/v1/core")
 runner: Runner
 """It has the scratch copy loaded, as that was before any mutation."""
-FUNCTIONS: list[FunctionType] = []
-
-
-def functions_in(code: CodeType) -> dict[tuple[str, int], CodeType]:
-    found = {}
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType) and not inner.co_name.startswith("<"):
-            found |= {(inner.co_name, inner.co_firstlineno): inner, **functions_in(inner)}
-    return found
 
 
 def load_again(path: Path | None) -> None:
     """Give each function of this file the code that it has now. A fresh import takes 11 s, which
     is longer than most mutants last.
     """
-    if path is None:
-        return
-    codes = functions_in(compile(path.read_bytes(), str(path), "exec", dont_inherit=True))
-    for function in FUNCTIONS:
-        if (old := function.__code__).co_filename == str(path):
-            new = codes.get((old.co_name, old.co_firstlineno), old)
-            # A method whose call of `super()` is gone has no use for its class any more.
-            function.__code__ = new.replace(co_freevars=old.co_freevars)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("vllm.") and vars(module).get("__file__") == str(path):
+            replace_code(module, compile(path.read_bytes(), str(path), "exec", dont_inherit=True))
 
 
 def call(method: str, arguments: tuple[Any, ...]) -> Any:
@@ -115,7 +102,6 @@ def run(sample: list[Mutant], release: Path, log: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, log.open("a") as file:
         scratch = edited_copy(release, [], Path(folder).resolve())
         runner = Runner(Target(Tree("scratch", scratch), logs_decisions=True))
-        FUNCTIONS.extend(each for each in gc.get_objects() if type(each) is FunctionType)
         gc.freeze()
         with closing(ForkedPool(None)) as base:
             for mutant in sample:

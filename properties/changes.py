@@ -1,13 +1,13 @@
 """The lines that a change touches in scheduler, cache and connector code."""
 
+import ast
 import difflib
 from collections.abc import Iterable, Iterator
-from inspect import CO_OPTIMIZED
 from itertools import groupby
 from pathlib import Path
 from types import CodeType
 
-from pagedcheck.properties.line_watch import Line
+from pagedcheck.properties.line_watch import Line, statements
 
 WATCHED = (
     "vllm/v1/core/**/*.py",
@@ -27,7 +27,7 @@ def changed_lines(base: Path, head: Path) -> set[Line]:
         if new == old:
             continue
         try:
-            runnable = set(function_lines(compile(new, str(path), "exec", dont_inherit=True)))
+            runnable = function_lines(new)
         except (SyntaxError, ValueError):
             continue  # If the scheduler needs this file, importing it will say so.
         matcher = difflib.SequenceMatcher(None, old.splitlines(), new.splitlines())
@@ -39,13 +39,18 @@ def changed_lines(base: Path, head: Path) -> set[Line]:
     return lines
 
 
-def function_lines(code: CodeType) -> Iterator[int]:
-    """Module and class bodies run at import, and a `def` line does not run at a call."""
-    if code.co_flags & CO_OPTIMIZED:
-        yield from (n for _, _, n in code.co_lines() if n and n != code.co_firstlineno)
+def function_lines(source: bytes) -> set[int]:
+    """Module and class bodies run at import, and comments never do."""
+    tree = ast.parse(source)
+    with_code = set(_lines_with_code(compile(tree, "", "exec", dont_inherit=True)))
+    return {number for _, _, lines in statements(tree) for number in lines} & with_code
+
+
+def _lines_with_code(code: CodeType) -> Iterator[int]:
+    yield from (number for _, _, number in code.co_lines() if number)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from function_lines(constant)
+            yield from _lines_with_code(constant)
 
 
 def as_ranges(lines: Iterable[Line], root: Path) -> dict[str, list[str]]:

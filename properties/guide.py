@@ -35,7 +35,7 @@ SET_UP_STEPS = 30
 SMALL_CONTEXT = 128
 """A variation of a longer one would take as long as dozens of episodes."""
 ENOUGH_EXAMPLES = 12
-"""Of a watched line. Watching halves the speed."""
+"""Of a watched line."""
 RARE = 0.25
 """A watched line that a larger share of episodes reaches needs no aiming."""
 

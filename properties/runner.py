@@ -47,6 +47,7 @@ class Runner:
         self.checks = [_custom_check(name) for name in target.plugins.invariants]
         if target.logs_decisions:
             self.checks.append(DecisionLog)
+        self.lines = LineWatch()
         self.disposable = False
         """Set in a worker, which may be killed."""
         self.isolated = False
@@ -87,7 +88,7 @@ class Runner:
         if (child := os.fork()) == 0:
             try:
                 try:
-                    reply: object = [self._play(scenario, record, hasty)]
+                    reply: object = [self._play(scenario, record, hasty), self.lines.hits]
                 except Exception as error:
                     reply = error
                 with os.fdopen(writer, "wb") as pipe:
@@ -101,6 +102,7 @@ class Runner:
         if data:
             if isinstance(reply := pickle.loads(data), Exception):
                 raise reply
+            self.lines.hits |= reply[1]
             return reply[0]  # type: ignore[no-any-return]
         if code == -signal.SIGALRM:
             return Outcome([Violation(HANG, "", "A call into the scheduler blocks for ever.")])
@@ -108,16 +110,19 @@ class Runner:
         return Outcome([Violation(DEATH, how, f"The scheduler ends its process with {how}.")])
 
     def search(self, plan: Plan, episodes: range, hints: Hints = NO_HINTS) -> Batch:
-        batch, lines = Batch(), LineWatch(hints.watch)
+        batch = Batch()
+        self.lines.watch(hints.watch)
         for index, parent in zip(episodes, chain(hints.parents, repeat(None)), strict=False):
             for redraws in range(MAX_REDRAWS + 1):
                 scenario = plan.episode(index, parent, redraws)
-                with lines.watching():
+                outcome = self.play(scenario)
+                if self.lines.catch_up():
                     outcome = self.play(scenario)
+                reached = self.lines.take()
                 if not isinstance(outcome, Unsupported) or redraws == MAX_REDRAWS:
                     break
                 batch.record_refusal(scenario, outcome)
-            for line in lines.reached:
+            for line in reached:
                 batch.reached.setdefault(line, []).append(index)
             batch.record(index, scenario, outcome)
             if count_hangs(batch):
