@@ -8,6 +8,7 @@ venv: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[vllm,ray,dev]'
+	$(BIN)/python -m compileall -q src/pagedcheck src/pagedcheck/*/
 	touch $@
 
 check: venv

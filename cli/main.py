@@ -5,6 +5,7 @@ Each command imports its work when it runs, so that `--help` and the others need
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 import textwrap
@@ -330,4 +331,9 @@ def invariants(as_json: AsJson = False) -> None:
 
 
 def main() -> None:
-    app(prog_name="pagedcheck")
+    # Imports make many objects and little garbage, and nothing needs collecting at the exit.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="pagedcheck")
+    finally:
+        gc.freeze()

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 from pagedcheck.properties.choices import Choices
 from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.properties.histories import History
-from pagedcheck.properties.strategies import HypothesisChoices
+from pagedcheck.properties.strategies import HypothesisChoices, seed_alone
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.engine import Backend
@@ -146,7 +146,8 @@ def find_violation(
         return SchedulerMachine(backend, checks, features, known)
 
     try:
-        run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
+        with seed_alone():
+            run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
     except Violated as violated:
         return violated.finding
     return None

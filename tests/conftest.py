@@ -21,6 +21,12 @@ pytest_plugins = ["pytester"]
 
 def pytest_sessionstart(session):
     profiles.nightly = session.config.stash.get(NIGHTLY, None)
+    if profiles.nightly:
+        from pagedcheck.properties.strategies import seed_alone
+
+        stack = ExitStack()
+        stack.enter_context(seed_alone())
+        session.config.add_cleanup(stack.close)
 
 
 @pytest.fixture(scope="session")

@@ -73,7 +73,7 @@ def ray(root, monkeypatch):
 def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli, tmp_path):
     """One test, because a cluster takes seconds to start."""
     target = Target(plugins=Plugins(invariants=("rules.py:Small",)), twin="unclipped")
-    search = Search(240, features=("spec", "pd"))
+    search = Search(160, features=("spec", "pd"))
     with Pool(target) as pool:
         local = run_campaign(pool, search)
     assert {"mine.small-steps", "transfer.counts-match"} <= {

@@ -58,7 +58,8 @@ def test_a_nightly_run_is_fresh_larger_kept_and_repeatable(pytester, monkeypatch
     pytester.makepyfile(SUITE)
 
     def run(*options):
-        printed = pytester.runpytest_subprocess("-q", *options).stdout.str()
+        # Rewriting the asserts of every plugin would take most of the time.
+        printed = pytester.runpytest_subprocess("-q", "--assert=plain", *options).stdout.str()
         notes = {}
         for path in (pytester.path / "drawn", pytester.path / "searches"):
             notes[path.name] = path.read_text().splitlines() if path.exists() else []
