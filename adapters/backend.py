@@ -6,7 +6,7 @@ from typing import get_args
 
 from vllm.v1.core.sched.interface import SchedulerInterface
 
-from pagedcheck.adapters import configs, models
+from pagedcheck.adapters import cache_groups, configs, encoders, models
 from pagedcheck.adapters.connectors import TRANSLATORS
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.connectors.custom import custom_translator
@@ -25,7 +25,8 @@ _PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(4, 8, 1))
 class VllmBackend:
     lacks = MappingProxyType(
         {
-            "cross-attention": "vLLM refuses connectors for encoder-decoder models",
+            **cache_groups.LACKS,
+            **encoders.LACKS,
             "warm-up": "vLLM's warm-up lies in its model runner, which is not run",
         }
     )
@@ -40,7 +41,9 @@ class VllmBackend:
         for drafter in get_args(Drafter):
             with suppress(Unsupported):
                 models.speculative_config(drafter, 1, 1, models.model_config(drafter, 8))
-        for translator in TRANSLATORS.values():
+        for kind, translator in TRANSLATORS.items():
+            if kind in self.lacks:
+                continue
             with suppress(Unsupported):
                 translator.connector_class()
 
@@ -54,8 +57,12 @@ class VllmBackend:
 
     def build(self, layout: Layout, connector: Connector | None) -> VllmEngine:
         config = layout.config
-        if config.has_group("cross-attention"):
-            raise Unsupported(self.lacks["cross-attention"])
+        if layout.encoder_len and config.connector:
+            raise Unsupported("vLLM refuses connectors for encoder-decoder models")
+        if layout.encoder_len and config.drafter not in (None, "ngram", "suffix"):
+            raise Unsupported("vLLM has no drafter with weights for encoder-decoder models")
+        if layout.encoder_len and layout.node.chunked_prefill:
+            raise Unsupported("vLLM does not chunk the prompts of encoder-decoder models")
         translator = self.translators[config.connector.kind] if config.connector else NoConnector
         setup = configs.setup(config, layout.name, translator, self.scheduler_cls)
         return VllmEngine(layout, setup, translator, connector)

@@ -12,6 +12,7 @@ from vllm.config import (
     DeviceConfig,
     KVEventsConfig,
     LoRAConfig,
+    ObservabilityConfig,
     SchedulerConfig,
     VllmConfig,
 )
@@ -20,8 +21,8 @@ from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.structured_output import StructuredOutputManager
 
-from pagedcheck.adapters import models
-from pagedcheck.adapters.cache_groups import kv_cache_config, mamba_cache_mode
+from pagedcheck.adapters import encoders, models
+from pagedcheck.adapters.cache_groups import kv_cache_config, mamba_cache_mode, plan
 from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.spec.config import Config, NodeName
@@ -39,6 +40,8 @@ class Setup(NamedTuple):
     hash_block_size: int
     hash_lookahead: int
     block_hasher: Any
+    row_lengths: tuple[int, ...]
+    planned_blocks: tuple[int, ...]
 
 
 def prepare() -> None:
@@ -57,7 +60,7 @@ def setup(
         if register := getattr(single_type_kv_cache_manager, "register_all_kvcache_specs", None):
             register(vllm_config)
         retention = getattr(vllm_config.cache_config, "prefix_cache_retention_interval", None)
-        cache = kv_cache_config(layout, retention)
+        cache = kv_cache_config(layout, retention, vllm_config.max_concurrent_batches)
         vllm_config.cache_config.num_gpu_blocks = cache.num_blocks
         (_as_hybrid(vllm_config) if layout.recurrent else vllm_config).validate_block_size()
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
@@ -76,7 +79,10 @@ def setup(
         extra = (lookahead,) if lookahead else ()
         hasher = kv_cache_utils.get_request_block_hasher(sizes[1], function, *extra)
     manager = StructuredOutputManager(vllm_config)
-    return Setup(vllm_config, cache, manager, sizes[0], sizes[1], lookahead, hasher)
+    # A real mask would take a tokenizer. Which requests get one is the scheduler's part.
+    manager.grammar_bitmask = lambda *_, **__: None
+    rows, blocks = plan(layout, cache, vllm_config)
+    return Setup(vllm_config, cache, manager, sizes[0], sizes[1], lookahead, hasher, rows, blocks)
 
 
 def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | None) -> Any:
@@ -92,6 +98,15 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
         if node.dynamic_drafts:
             _require(type(speculative), ["num_speculative_tokens_per_batch_size"])
             speculative.num_speculative_tokens_per_batch_size = layout.drafts_by_batch_size
+    optional = encoders.connector_configs() if config.encoder_connector else {}
+    if node.stats:
+        optional["observability_config"] = call(
+            ObservabilityConfig,
+            kv_cache_metrics=True,
+            kv_cache_metrics_sample=1.0,
+            enable_logging_iteration_details=True,
+            per_request_spec_decode_metrics="detailed" if speculative else "none",
+        )
     return VllmConfig(
         model_config=model,
         device_config=DeviceConfig("cpu"),
@@ -102,6 +117,7 @@ def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | Non
         lora_config=LoRAConfig(max_loras=node.max_adapters) if node.max_adapters else None,
         kv_transfer_config=transfer_config,
         kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
+        **optional,
     )
 
 
@@ -134,7 +150,7 @@ def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
         raise Unsupported(f"{scheduler_cls.__name__} is written for use {needs} async scheduling")
     return SchedulerConfig(
         max_model_len=layout.max_model_len,
-        is_encoder_decoder=False,
+        is_encoder_decoder=layout.encoder_len > 0,
         max_num_batched_tokens=node.token_budget,
         max_num_seqs=node.max_requests,
         enable_chunked_prefill=node.chunked_prefill,
@@ -155,8 +171,11 @@ def _cache_config(layout: Layout) -> Any:
         _require(CacheConfig, ["prefix_match_unit"])
     if node.retention_interval is not None:
         _require(CacheConfig, ["prefix_cache_retention_interval"])
+    if layout.config.junction_checkpoints:
+        _require(CacheConfig, ["enable_mamba_shared_prefix_checkpoint"])
     return call(
         CacheConfig,
+        enable_mamba_shared_prefix_checkpoint=layout.config.junction_checkpoints,
         block_size=min(group.block_size for group in layout.groups),
         enable_prefix_caching=node.prefix_cache,
         prefix_match_unit=match_unit or None,

@@ -5,22 +5,27 @@ import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 from vllm.distributed import kv_events
 from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
 from vllm.v1.core.sched import interface
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
-from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, ModelRunnerOutput
+from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-from pagedcheck.adapters import requests
+from pagedcheck.adapters import encoders, requests, stats
+from pagedcheck.adapters.cache_groups import own_groups
 from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
+from pagedcheck.adapters.containers import containers_of
 from pagedcheck.adapters.models import first_line
 from pagedcheck.spec.engine import (
     BlocksRemoved,
@@ -37,6 +42,7 @@ from pagedcheck.spec.engine import (
 )
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Container, Report
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables
 
@@ -44,6 +50,8 @@ T = TypeVar("T")
 
 _PLACEHOLDER = -1
 """The worker keeps the real drafts, and tells the scheduler only how many there are."""
+_DRAFT = 1
+"""Where the scheduler must be shown drafts. Our grammars allow any."""
 _ADAPTERS = str(Path(__file__).parent)
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 _VECTOR = torch.zeros(1)
@@ -65,7 +73,8 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
 
 
 class RealPool:
-    def __init__(self, manager: Any) -> None:
+    def __init__(self, manager: Any, groups: slice) -> None:
+        self._groups = groups
         self._manager = manager
         self._blocks = manager.block_pool.blocks
 
@@ -76,14 +85,15 @@ class RealPool:
         return bool(self._blocks[block].ref_cnt <= 0)
 
     def tables(self, request: str) -> Tables:
-        tables: Tables = self._manager.get_block_ids(request)
+        tables: Tables = self._manager.get_block_ids(request)[self._groups]
         return tables
 
     def cached(self) -> list[tuple[int, Hashable, int]]:
         entries = [(b.block_id, b.block_hash) for b in self._blocks if b.block_hash is not None]
         further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
         entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
-        return [(get_group_id(key), get_block_hash(key), block) for block, key in entries]
+        first = self._groups.start
+        return [(get_group_id(key) - first, get_block_hash(key), block) for block, key in entries]
 
 
 class VllmEngine:
@@ -96,10 +106,10 @@ class VllmEngine:
     ) -> None:
         self.setup = setup
         self.layout = layout
-        self.scheduler = scheduler = _make_scheduler(setup)
-        if layout.encoder_budget:
-            _give_encoder(scheduler, layout.encoder_budget)
-        self.pool = RealPool(scheduler.kv_cache_manager)
+        self.scheduler = scheduler = _make_scheduler(setup, layout.node.stats)
+        if layout.encoder_budget or layout.encoder_len:
+            encoders.give_encoder(scheduler, layout)
+        self.pool = RealPool(scheduler.kv_cache_manager, own_groups(layout))
         self.traits = Traits(
             steps_in_flight=_steps_in_flight(layout, setup.vllm_config),
             hash_block_size=setup.hash_block_size,
@@ -107,6 +117,8 @@ class VllmEngine:
             drops_last_hit=layout.lookahead.reads > 0 and _drops_last_hit(setup),
             fails_by_request="failed_recving" in parameters(KVConnectorOutput),
             fixed_rows=getattr(setup.vllm_config, "use_v2_model_runner", True),
+            row_lengths=setup.row_lengths,
+            planned_blocks=setup.planned_blocks,
         )
         self.translator = translator(scheduler.get_kv_connector(), layout, self.traits, simulated)
         self.requests: dict[str, Any] = {}
@@ -115,6 +127,13 @@ class VllmEngine:
         self.throttles = False
         self.event_batches: list[Any] = []
         scheduler.kv_event_publisher.publish = self.event_batches.append
+        self.media_batches: list[Any] = []
+        if layout.config.encoder_connector:
+            scheduler.ec_event_publisher.publish = self.media_batches.append
+        self.report = Report()
+        self.with_grammar: set[str] = set()
+        self.wants_logprobs = False
+        self.replayed = sum(g.window for g in layout.groups if g.kind == "replayed-window")
         wakes = self.traits.steps_in_flight > 1 and hasattr(scheduler, "should_schedule")
         self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
 
@@ -125,7 +144,13 @@ class VllmEngine:
             self.translator.request_params(arrive.request, leg, ticket) if leg != "local" else None
         )
         request = self.requests[arrive.request] = self._request(arrive, params)
+        if arrive.reports_hits and not hasattr(request, "kv_cache_report_mode"):
+            raise Unsupported("this vLLM does not announce hits")
+        if self.layout.config.encoder_connector:
+            self.scheduler.get_ec_connector().expect(arrive)
+        self.wants_logprobs |= arrive.logprobs
         if arrive.grammar:
+            self.with_grammar.add(arrive.request)
             self.grammars[arrive.request] = requests.begin_compiling(request)
         under_test("add_request", self.scheduler.add_request, request)
 
@@ -141,7 +166,7 @@ class VllmEngine:
             Request,
             arrival_time=float(self.num_arrivals),
             block_hasher=self.setup.block_hasher,
-            **requests.arguments(arrive, self.layout.config, transfer_params),
+            **requests.arguments(arrive, self.layout, transfer_params),
         )
         return under_test("add_request", make)
 
@@ -164,14 +189,26 @@ class VllmEngine:
         return bool(under_test("has_requests", self._has_work))
 
     def schedule(self) -> Step:
-        return self.translate(
-            under_test("schedule", self.scheduler.schedule, *[True] * self.throttles)
-        )
+        output = under_test("schedule", self.scheduler.schedule, *[True] * self.throttles)
+        masked = self._mask(output) if self.with_grammar and output.num_scheduled_tokens else None
+        step = self.translate(output)
+        step.masked = masked
+        return step
+
+    def _mask(self, output: Any) -> Sequence[str]:
+        """Under async scheduling a grammar must see the worker's drafts before it can mask them."""
+        names, node = list(output.num_scheduled_tokens), self.layout.node
+        if node.async_steps and self.with_grammar.intersection(output.scheduled_spec_decode_tokens):
+            drafts = DraftTokenIds(names, [[_DRAFT] * node.num_drafts for _ in names])
+            fill = self.scheduler.update_draft_token_ids_in_output
+            under_test("update_draft_token_ids_in_output", fill, drafts, output)
+        mask = under_test("get_grammar_bitmask", self.scheduler.get_grammar_bitmask, output)
+        return mask.structured_output_request_ids if mask else ()
 
     def translate(self, output: Any) -> Step:
         """A `SchedulerOutput`, as the simulated worker gets it."""
         copies = getattr(output, "kv_cache_block_copies", None) or ()
-        return Step(
+        step = Step(
             work=self._work(output) if output.num_scheduled_tokens else [],
             finished=output.finished_req_ids,
             preempted=output.preempted_req_ids or (),
@@ -183,8 +220,13 @@ class VllmEngine:
             if self.layout.node.dynamic_drafts
             else None,
             dropped_media=output.free_encoder_mm_hashes,
+            tiering=self.translator.tiering(output),
             handle=output,
         )
+        if self.layout.config.encoder_connector:
+            loads = output.ec_connector_metadata
+            step.loaded_media, step.awaits_media = loads.items, loads.awaited
+        return step
 
     def _work(self, output: Any) -> list[Work]:
         counts, drafts = output.num_scheduled_tokens, output.scheduled_spec_decode_tokens
@@ -202,6 +244,11 @@ class VllmEngine:
             tokens = list(new.prefill_token_ids or new.prompt_token_ids)
             num_drafts = len(drafts.get(name, ()))
             work.append(Work(name, start, counts[name], num_drafts, new.block_ids, tokens))
+            if self.replayed and new.replay_start:
+                work[-1].replayed = new.replay_start + self.replayed - start
+        if self.layout.config.is_tiered:
+            for each in work:
+                each.blocks = each.blocks and each.blocks[own_groups(self.layout)]
         if encodes := output.scheduled_encoder_inputs:
             for each in work:
                 each.encodes = encodes.get(each.request, ())
@@ -209,11 +256,13 @@ class VllmEngine:
 
     def runner_output(self, step: Step, result: StepResult) -> Any:
         names = [work.request for work in step.work]
+        sampled = [list(result.sampled.get(name, ())) for name in names]
         return call(
             ModelRunnerOutput,
             req_ids=names,
             req_id_to_index={name: index for index, name in enumerate(names)},
-            sampled_token_ids=[list(result.sampled.get(name, ())) for name in names],
+            sampled_token_ids=sampled,
+            logprobs=_logprobs(sampled) if self.wants_logprobs else None,
             pooler_output=[_VECTOR if name in result.pooled else None for name in names]
             if result.pooled
             else None,
@@ -224,15 +273,42 @@ class VllmEngine:
         update, output = self.scheduler.update_from_output, self.runner_output(step, result)
         by_client = under_test("update_from_output", update, step.handle, output)
         outputs = []
-        for batch in by_client.values():
+        for client, batch in by_client.items():
             for item in batch.outputs:
-                outputs.append(Output(item.request_id, item.new_token_ids))
+                outputs.append(Output(item.request_id, item.new_token_ids, client=client))
+                if item.new_logprobs is not None:
+                    outputs[-1].logprobs = item.new_logprobs.logprob_token_ids[:, 0].tolist()
+                if self.layout.node.stats and (prefill := getattr(item, "prefill_stats", None)):
+                    outputs[-1].cached_tokens = prefill.num_cached_tokens
                 if item.finish_reason is not None:
                     failed = item.finish_reason == FinishReason.ERROR
                     outputs[-1].finish = "error" if failed else "done"
                     outputs[-1].ticket = item.kv_transfer_params
                     self.translator.finished(item.request_id, item.kv_transfer_params)
+        if self.layout.node.stats:
+            self._note_stats(step, by_client)
         return outputs
+
+    def _note_stats(self, step: Step, by_client: Mapping[int, Any]) -> None:
+        usable = self.layout.node.num_blocks - 1
+        for client, batch in by_client.items():
+            ended = [(client, name) for name in batch.finished_requests or ()]
+            self.report.ended = [*self.report.ended, *ended]
+            if batch.scheduler_stats is not None:
+                self.report.counts = stats.counts(batch.scheduler_stats, step.handle, usable)
+
+    def take_report(self) -> Report:
+        report, self.report = self.report, Report()
+        events = [event for batch in self.media_batches for event in batch.events]
+        report.media_events = [encoders.media_event(event) for event in events]
+        self.media_batches.clear()
+        return report
+
+    def containers(self) -> list[Container]:
+        return containers_of(self.scheduler, self.requests)
+
+    def reset_media(self) -> None:
+        under_test("reset_encoder_cache", self.scheduler.reset_encoder_cache)
 
     def propose(self, num_drafts: Mapping[str, int]) -> None:
         drafts = DraftTokenIds(list(num_drafts), [[_PLACEHOLDER] * n for n in num_drafts.values()])
@@ -265,7 +341,16 @@ class VllmEngine:
         return [_cache_event(event) for event in on_gpu]
 
 
-def _make_scheduler(setup: Setup) -> Any:
+def _logprobs(sampled: list[list[int]]) -> Any:
+    """A row for each sampled token, which names that token."""
+    tokens = np.array([token for row in sampled for token in row], np.int32).reshape(-1, 1)
+    starts = list(accumulate(map(len, sampled), initial=0))
+    return LogprobsLists(tokens, np.zeros(tokens.shape, np.float32), tokens[:, 0], starts)
+
+
+def _make_scheduler(setup: Setup, keeps_stats: bool) -> Any:
+    switch = "collect_stats" if "collect_stats" in parameters(Scheduler) else "log_stats"
+    options = {switch: True, "include_finished_set": True} if keeps_stats else {}
     scheduler_type = setup.vllm_config.scheduler_config.get_scheduler_cls()
     try:
         return scheduler_type(
@@ -274,18 +359,11 @@ def _make_scheduler(setup: Setup) -> Any:
             structured_output_manager=setup.structured_outputs,
             block_size=setup.block_size,
             hash_block_size=setup.hash_block_size,
+            **options,
         )
     except (ValueError, NotImplementedError, AssertionError) as error:
         # vLLM checks some combinations only here, and a server would not start with them.
         raise Unsupported(f"vLLM refuses the configuration: {first_line(error)}") from error
-
-
-def _give_encoder(scheduler: Any, budget: int) -> None:
-    """vLLM would ask a real model's processor for these sizes. Reading each attribute first makes
-    a renamed one an error, and not a scheduler with no encoder.
-    """
-    scheduler.max_num_encoder_input_tokens += budget
-    scheduler.encoder_cache_manager = type(scheduler.encoder_cache_manager)(cache_size=budget)
 
 
 def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:

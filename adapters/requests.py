@@ -5,35 +5,36 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
+import torch
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from pagedcheck.spec.config import Config
-from pagedcheck.spec.scenario import STOP_TOKEN, Arrive
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Media
 
 _SAMPLING = SamplingParams(stop_token_ids=[STOP_TOKEN], detokenize=False)
 
 
-def arguments(arrive: Arrive, config: Config, transfer_params: object) -> dict[str, Any]:
+def arguments(arrive: Arrive, layout: Layout, transfer_params: object) -> dict[str, Any]:
     """Those of `Request` that follow from the arrival. `transfer_params` is a P/D proxy's."""
-    sampling = copy.copy(_SAMPLING)
+    config, sampling = layout.config, copy.copy(_SAMPLING)
     sampling.max_tokens, sampling.min_tokens = arrive.max_tokens, arrive.min_tokens
     if transfer_params is not None:
         sampling.extra_args = {"kv_transfer_params": transfer_params}
+    if arrive.reports_hits:
+        sampling.extra_args = {**(sampling.extra_args or {}), "kv_cache_report_mode": "full"}
+    if arrive.logprobs:
+        sampling.logprobs = 0
+    if arrive.skips_cache:
+        sampling.skip_reading_prefix_cache = True
     if arrive.grammar:
         sampling.structured_outputs = StructuredOutputsParams(regex=".*")
-    media = [
-        MultiModalFeatureSpec(
-            data=None,
-            modality="image",
-            identifier=item.name,
-            mm_position=PlaceholderRange(item.offset, item.length),
-        )
-        for item in arrive.media
-    ]
+    media = [_feature(item, item.name) for item in arrive.media]
+    if layout.encoder_len:
+        media = [_feature(Media(0, layout.encoder_len), f"input of {arrive.request}")]
     adapter = arrive.adapter and LoRARequest(f"a{arrive.adapter}", arrive.adapter, "adapter")
     return {
         "request_id": arrive.request,
@@ -45,7 +46,16 @@ def arguments(arrive: Arrive, config: Config, transfer_params: object) -> dict[s
         "cache_salt": arrive.salt,
         "priority": arrive.priority,
         "resumable": bool(arrive.turns),
+        "client_index": arrive.client,
     }
+
+
+def _feature(item: Media, identifier: str) -> Any:
+    is_embed = torch.arange(item.length) < item.embeds if item.breaks else None
+    position = PlaceholderRange(item.offset, item.length, is_embed)
+    return MultiModalFeatureSpec(
+        data=None, modality="image", identifier=identifier, mm_position=position
+    )
 
 
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]

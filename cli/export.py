@@ -17,7 +17,7 @@ from jinja2.ext import Extension
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS, CacheGroup, Config, ConnectorConfig, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
-from pagedcheck.spec.features import SIDE_FEATURES, ingredients_of
+from pagedcheck.spec.features import RARE_FEATURES, RIDERS, SIDE_FEATURES, ingredients_of
 from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import first_problem
@@ -50,7 +50,7 @@ _CLAIMS = {
 }
 EXPORTABLE = {f"{family}.{claim}" for family in _CLAIMS for claim in _CLAIMS[family].split()}
 
-_NOT_IN_THE_TEMPLATES = {*SIDE_FEATURES, "stored-decodes"}
+_NOT_IN_THE_TEMPLATES = {*SIDE_FEATURES, *RARE_FEATURES, *RIDERS, "stored-decodes"}
 
 WIDTH = 100
 _PIECE = 66
@@ -121,8 +121,6 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
         return "vLLM's warm-up lies in its model runner, which an exported test does not start"
     if invariant not in EXPORTABLE:
         return f"there is no stand-alone check for {invariant}"
-    if config.has_group("cross-attention"):
-        return "cross-attention is checked on the reference only"
     if beyond := sorted(_NOT_IN_THE_TEMPLATES & ingredients_of(trace.scenario)):
         return f"an exported test can't drive {', '.join(beyond)}"
     if not arrivals:

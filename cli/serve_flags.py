@@ -19,6 +19,7 @@ CONNECTOR_NAMES: dict[ConnectorKind, str] = {
     "mooncake": "MooncakeConnector",
     "offloading": "OffloadingConnector",
     "mooncake-store": "MooncakeStoreConnector",
+    "hisparse": "HiSparseConnector",
 }
 
 
@@ -27,13 +28,16 @@ def serve_commands(config: Config) -> dict[str, str]:
     needs = [f"{g.kind} {g.window}" if g.window else g.kind for g in config.groups]
     needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
     needs += [f"images of up to {config.max_media} tokens"] if config.max_media else []
+    if config.checkpoint_alignment:
+        needs.append(f"checkpoints every {config.checkpoint_alignment} tokens of a chunk")
     comment = f"  # MODEL: {', '.join(needs)}" if needs != ["full"] else ""
     return {name: shlex.join(_flags(Layout(config, name))) + comment for name in config.nodes}
 
 
 def _flags(layout: Layout) -> list[str]:
     config, node, connector = layout.config, layout.node, layout.config.connector
-    is_sparse = node.prefix_cache and (layout.recurrent or config.has_group("sliding-window"))
+    has_window = config.has_group("sliding-window") or config.has_group("draft-window")
+    is_sparse = node.prefix_cache and (layout.recurrent or has_window)
     values: dict[str, object] = {
         "max-model-len": config.max_model_len,
         "block-size": min(group.block_size for group in config.groups),
@@ -59,6 +63,10 @@ def _flags(layout: Layout) -> list[str]:
         "max-async-kv-loads-per-step": node.max_loads_per_step or None,
         "long-prefill-token-threshold-adaptive": node.adaptive_threshold or None,
         "prefix-match-unit": config.match_unit or None,
+        "enable-mamba-shared-prefix-checkpoint": config.junction_checkpoints or None,
+        "ec-transfer-config": {"ec_connector": "ANY_CONNECTOR", "ec_role": "ec_consumer"}
+        if config.encoder_connector
+        else None,
         # A server's default is 0, so keeping every window and state has to be asked for.
         "prefix-cache-retention-interval": str(node.retention_interval) if is_sparse else None,
         "kv-events-config": {"enable_kv_cache_events": True} if node.kv_events else None,

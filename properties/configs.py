@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.choices import Choices
+from pagedcheck.properties.choices import Choices, SeededChoices
+from pagedcheck.properties.rare import with_rare_features
 from pagedcheck.spec.config import (
     ADMISSION_SWITCHES,
     PD_CONNECTORS,
@@ -16,7 +17,7 @@ from pagedcheck.spec.config import (
     Role,
 )
 from pagedcheck.spec.drafters import Drafter, lookahead
-from pagedcheck.spec.features import FEATURES, PREREQUISITES, SIDE_FEATURES
+from pagedcheck.spec.features import FEATURES, PREREQUISITES, RARE_FEATURES, RIDERS, SIDE_FEATURES
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import min_budget
 
@@ -24,17 +25,22 @@ CONNECTORS = ("pd", "connector", "offloading")
 # Nearly every server runs these, and most other features act through them.
 _COMMON_FEATURES = ("prefix-cache", "chunked-prefill", "spec", "async")
 # Each of these changes the model, and so splits the search rather than adding to it.
-_MODEL_FEATURES = ("sliding-window", "chunked-local", "mamba", "cross-attention")
+_MODEL_FEATURES = ("sliding-window", "chunked-local", "mamba")
+_USUAL_FEATURES = tuple(name for name in FEATURES if name not in (*RARE_FEATURES, *RIDERS))
+_SEEDS = 1 << 20
 
 
 def draw_features(
     choose: Choices, allowed: Collection[str], required: Collection[str] = ()
 ) -> frozenset[str]:
     """Swarm testing: one feature left out often uncovers what another would hide."""
-    density = choose.pick((25, 45, 65)) if len(allowed) > 4 else 70
+    # One draw gives the density, and the seed of the rare features.
+    has_rare = any(name not in _USUAL_FEATURES for name in allowed)
+    draw = choose.integer(0, 3 * _SEEDS - 1) if len(allowed) > 4 or has_rare else 0
+    density = (25, 45, 65)[draw // _SEEDS] if len(allowed) > 4 else 70
     side_density = choose.pick((0, 15, 30)) if len(allowed) > 12 else density
     chosen = set()
-    for name in FEATURES:
+    for name in _USUAL_FEATURES:
         percent = side_density if name in SIDE_FEATURES else density
         if name in _COMMON_FEATURES:
             percent = min(density + 20, 85)
@@ -43,15 +49,15 @@ def draw_features(
         if name in allowed and choose.chance(percent):
             chosen.add(name)
     if required:  # These would rule others out.
-        chosen = (chosen - {"cross-attention", "partial-hits", "pooling"}) | set(required)
+        chosen = (chosen - {"partial-hits", "pooling"}) | set(required)
+    if has_rare:
+        chosen = with_rare_features(SeededChoices(f"rare {draw}"), chosen, allowed, required)
     if "pooling" in chosen:
-        chosen -= {"spec", "pd", "streaming", "structured-output"}
+        chosen -= {"spec", "pd", "streaming", "structured-output", "request-options"}
     connectors = [name for name in CONNECTORS if name in chosen]
     if connectors:
         kept = choose.pick([name for name in connectors if name in required] or connectors)
         chosen -= set(connectors) - {kept}
-    if "cross-attention" in chosen:
-        chosen -= {"prefix-cache", "pd", "offloading", "multimodal"}
     if {"mamba", "offloading"} <= chosen:
         # States are offloaded only where they are cached.
         chosen = chosen | {"prefix-cache"} if "prefix-cache" in allowed else chosen - {"mamba"}
@@ -71,7 +77,10 @@ def draw_config(
 ) -> Config:
     """The block size and the drafter are drawn too, unless they are given."""
     size = size or choose.pick((4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8))
-    drafter = (drafter or choose.pick(get_args(Drafter))) if "spec" in features else None
+    drafters = ("dflash", "dspark") if "draft-window" in features else get_args(Drafter)
+    if "reference-window" in features:
+        drafters = ("ngram", "suffix")
+    drafter = (drafter or choose.pick(drafters)) if "spec" in features else None
     groups = _draw_groups(choose, features, size, drafter)
     connector = _draw_connector(choose, features, groups)
     most_drafts = min(4, size - 1) if {"mamba", "prefix-cache"} <= features else 4
@@ -85,7 +94,13 @@ def draw_config(
         connector=connector,
         match_unit=choose.pick((size // 2, 2, 1)) if "partial-hits" in features else 0,
         pooling="pooling" in features,
+        encoder_connector="encoder-cache" in features and choose.chance(75),
+        audits_memory="host-memory" in features,
     )
+    if "mamba-checkpoints" in features:
+        junctions = config.match_unit > 0 and choose.chance(50)
+        alignment = choose.pick((1, 1, 2, 0 if junctions else size))
+        config = replace(config, checkpoint_alignment=alignment, junction_checkpoints=junctions)
     if "multimodal" in features:
         largest = min(choose.integer(1, 3 * size), config.max_model_len)
         config = replace(config, max_media=largest)
@@ -94,7 +109,7 @@ def draw_config(
     config = make_room(config)
     nodes = {name: _loosen(choose, Layout(config, name)) for name in config.nodes}
     config = make_room(replace(config, **nodes))
-    if choose.chance(25):
+    if choose.chance(60 if "encoder-cache" in features else 25):
         return make_room(
             replace(config, **{k: _crowd(choose, n, size) for k, n in config.nodes.items()})
         )
@@ -105,6 +120,13 @@ def make_room(config: Config) -> Config:
     """Raise each budget and pool, and lower each threshold, as far as legality demands."""
     if config.max_media > config.max_model_len:
         config = replace(config, max_media=config.max_model_len)
+    if config.connector is not None and config.is_tiered:
+        host_blocks = max(config.connector.store_blocks, Layout(config, "main").min_host_blocks)
+        config = replace(
+            config,
+            connector=replace(config.connector, store_blocks=host_blocks),
+            main=replace(config.main, admit_whole_prompt=True),
+        )
     for name, node in config.nodes.items():
         threshold = min(node.long_prefill_threshold, config.max_model_len)
         node = replace(
@@ -122,6 +144,17 @@ def make_room(config: Config) -> Config:
 def _draw_groups(
     choose: Choices, features: frozenset[str], size: int, drafter: Drafter | None
 ) -> tuple[CacheGroup, ...]:
+    if "reference-window" in features:
+        return (CacheGroup("reference-window", size, choose.integer(2, 2 * size)),)
+    if "draft-window" in features:
+        return CacheGroup("full", size), CacheGroup(
+            "draft-window", size, choose.integer(2, 3 * size)
+        )
+    if "replayed-window" in features:
+        window = size * choose.integer(1, 2)
+        return CacheGroup("full", size), CacheGroup("replayed-window", size, window)
+    if "ring" in features:
+        return CacheGroup("full", size), CacheGroup("ring", size)
     groups = []
     full_size = size
     if "sliding-window" in features:
@@ -167,6 +200,9 @@ def _draw_connector(
             if role == "kv_consumer"
             else choose.pick(("never", "finished", "always")),
         )
+    if "hisparse" in features:
+        host, hot = choose.pick((1, 16, 48)), choose.integer(1, 3)
+        return ConnectorConfig("hisparse", role="kv_both", store_blocks=host, hot_blocks=hot)
     if "offloading" not in features:
         return None
     if [group.kind for group in groups] == ["full"] and choose.chance(50):
@@ -185,8 +221,9 @@ def _draw_node(
     """A node with no budget and no pool yet."""
     caching, chunked = "prefix-cache" in features, "chunked-prefill" in features
     stages = choose.pick((2, 2, 3)) if "pipeline" in features else 1
+    caches_states = caching and "mamba" in features  # vLLM must then be free to end a chunk.
     retention = None
-    if caching and not features.isdisjoint(("sliding-window", "mamba")):
+    if caching and not features.isdisjoint(("sliding-window", "mamba", "draft-window")):
         retention = choose.pick((None, 0, None, 0, 2 * size))
     node = NodeConfig(
         num_blocks=0,
@@ -203,7 +240,8 @@ def _draw_node(
         retention_interval=retention,
         kv_events="kv-events" in features,
         max_adapters=choose.pick((1, 1, 2)) if "lora" in features else 0,
-        whole_media="multimodal" in features and choose.chance(25),
+        whole_media="multimodal" in features and choose.chance(25) and not caches_states,
+        stats="stats" in features,
         dynamic_drafts="dynamic-drafts" in features,
     )
     return _with_admission_switches(choose, node) if "admission" in features else node

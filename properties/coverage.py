@@ -30,6 +30,14 @@ NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
     "pooling": (("pooled prompt",),),
     "structured-output": (("grammar compiled",),),
     "pause": (("pause",),),
+    "draft-window": (("draft window read",),),
+    "mamba-checkpoints": (("checkpoint inside a chunk",),),
+    "hisparse": (("spilled page",),),
+    "encoder-cache": (("loaded media", "media reset"),),
+    "replayed-window": (("prefix hit",),),
+    "reference-window": (("released window",),),
+    "stats": (("statistics",),),
+    "host-memory": (("memory audit",),),
 }
 _ENOUGH_REFUSALS = 10
 

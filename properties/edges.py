@@ -10,6 +10,7 @@ from pagedcheck.properties.configs import draw_config, draw_features, make_room
 from pagedcheck.properties.histories import History
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.drafters import Drafter
+from pagedcheck.spec.features import RARE_FEATURES
 from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
 
 MAX_OUTPUTS = 8
@@ -35,7 +36,7 @@ class Edge(Struct, frozen=True):
 
 def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenario:
     """The edge fixes the sizes and the first two requests. The usual grammar draws the rest."""
-    features = draw_features(choose, allowed, edge.features)
+    features = draw_features(choose, [f for f in allowed if f not in RARE_FEATURES], edge.features)
     config = _config(choose, edge, features)
     history = History(config, features)
     prompt = tuple(map(text_token, range(edge.prompt_len)))

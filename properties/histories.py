@@ -17,6 +17,7 @@ from pagedcheck.spec.scenario import (
     Media,
     Pause,
     ResetCache,
+    ResetMedia,
     Scenario,
     Speak,
     Tick,
@@ -109,6 +110,16 @@ class History:
             arrive = replace(arrive, adapter=choose.integer(0, 1 + self.config.main.max_adapters))
         if "multimodal" in self.features and choose.chance(85):
             arrive = replace(arrive, media=self._media(choose, len(arrive.prompt), earlier))
+        if "encoder-cache" in self.features and choose.chance(25):
+            arrive = replace(arrive, deferred_lookups=choose.integer(1, 4))
+        if "request-options" in self.features:
+            arrive = replace(
+                arrive,
+                client=choose.integer(0, 2),
+                logprobs=choose.chance(50),
+                skips_cache=choose.chance(15) and not arrive.disaggregated,
+                reports_hits="kv-events" in self.features and choose.chance(40),
+            )
         if "structured-output" in self.features and choose.chance(50):
             return replace(arrive, grammar=True)
         if "streaming" in self.features and choose.chance(65):
@@ -137,6 +148,8 @@ class History:
                 choose.pick((largest, choose.integer(1, largest), 1)), prompt_len - position
             )
             items.append(Media(position, length, choose.integer(0, 1)))
+            if "encoder-cache" in self.features and choose.chance(25):
+                items[-1] = replace(items[-1], breaks=choose.integer(0, length - 1))
             position += length + choose.pick((0, 0, 1, self.unit))
         if choose.chance(50):  # From the end of the prompt, where outputs join them in a block.
             items = [replace(item, offset=prompt_len - item.end) for item in reversed(items)]
@@ -189,6 +202,8 @@ class History:
             kinds += [self.land] * choose.pick((2, 4, 8)) * len(self.config.nodes)
         if "cache-reset" in self.features:
             kinds.append(self.reset_cache)
+        if "encoder-cache" in self.features:
+            kinds.append(lambda _: ResetMedia())
         if "warm-up" in self.features:
             kinds.append(self.warm_up)
         if "streaming" in self.features:

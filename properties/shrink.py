@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import get_args
 
@@ -165,7 +166,9 @@ def _media_in(arrive: Arrive, kept: Sequence[int]) -> tuple[Media, ...]:
         (item, bisect_left(kept, item.offset), bisect_left(kept, item.end)) for item in arrive.media
     )
     return tuple(
-        Media(start, end - start, item.variant) for item, start, end in spans if end > start
+        Media(start, end - start, item.variant, min(item.breaks, end - start - 1))
+        for item, start, end in spans
+        if end > start
     )
 
 
@@ -180,7 +183,22 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     yield _with_config(scenario, match_unit=0)
     yield _with_config(scenario, pooling=False)
     text = _with_arrivals(scenario, lambda arrive: replace(arrive, media=()))
+    text = _with_config(text, encoder_connector=False)
     yield _with_config(_on_all_nodes(text, whole_media=False), max_media=0)
+    yield _with_config(scenario, encoder_connector=False)
+    yield _with_arrivals(
+        scenario, lambda a: replace(a, media=tuple(replace(m, breaks=0) for m in a.media))
+    )
+    yield _with_config(scenario, audits_memory=False)
+    yield _with_config(scenario, checkpoint_alignment=0)
+    yield _with_config(scenario, junction_checkpoints=False)
+    for option in (
+        {"client": 0},
+        {"logprobs": False},
+        {"skips_cache": False},
+        {"reports_hits": False},
+    ):
+        yield _with_arrivals(scenario, partial(replace, **option))
     yield _on_all_nodes(_with_arrivals(scenario, lambda a: replace(a, adapter=0)), max_adapters=0)
     yield _on_all_nodes(
         scenario, **dict.fromkeys(ADMISSION_SWITCHES, 0) | {"adaptive_threshold": False}
@@ -299,6 +317,8 @@ def _lower_sizes(scenario: Scenario) -> Iterator[Scenario]:
             yield _with_config(scenario, **{name: replace(node, **changes)})
     yield from (_with_config(scenario, max_model_len=n) for n in _lower(config.max_model_len, 2))
     yield from (_with_config(scenario, max_media=n) for n in _lower(config.max_media, 1))
+    for alignment in _lower(config.checkpoint_alignment, 1):
+        yield _with_config(scenario, checkpoint_alignment=alignment)
     yield from (_with_config(scenario, groups=groups) for groups in _smaller_groups(config))
 
 

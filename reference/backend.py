@@ -7,10 +7,11 @@ from typing import ParamSpec, TypeVar
 
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
-from pagedcheck.spec.config import STORE_CONNECTORS
+from pagedcheck.spec.config import RARE_KINDS, STORE_CONNECTORS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.engine import Engine, EngineCrash, WarmUpGuard
 from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.features import RIDERS
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Connector
 
@@ -22,7 +23,19 @@ GUARDS: Mapping[str, WarmUpGuard] = {
     "null-block": write_to_null_block,
 }
 LACKS = dict.fromkeys(
-    ("streaming", "pooling", "structured-output", "pause", "admission", "dynamic-drafts"),
+    (
+        "streaming",
+        "pooling",
+        "structured-output",
+        "pause",
+        "admission",
+        "dynamic-drafts",
+        *RARE_KINDS,
+        "mamba-checkpoints",
+        "hisparse",
+        "encoder-cache",
+        *RIDERS,
+    ),
     "it has no rule of its own to state, so only vLLM runs it",
 )
 
@@ -40,6 +53,11 @@ class ReferenceBackend:
             raise Unsupported("the reference offloads only a single group of full attention")
         if config.pooling or layout.node.tunes_admission or layout.node.dynamic_drafts:
             raise Unsupported("the reference has no pooling, admission switches or dynamic drafts")
+        checkpoints = config.checkpoint_alignment or config.junction_checkpoints
+        if checkpoints or config.is_tiered or any(map(config.has_group, RARE_KINDS)):
+            raise Unsupported("the reference does not model this kind of cache")
+        if config.encoder_connector or config.audits_memory or layout.node.stats:
+            raise Unsupported("the reference has no encoder connector, memory audit or statistics")
         if config.max_media and layout.lookahead.reads > 1:
             raise Unsupported(
                 "the reference can't keep a deep lookahead and its media in one chunk"

@@ -12,6 +12,7 @@ from pagedcheck.spec.config import STORE_CONNECTORS
 from pagedcheck.spec.engine import CacheEvent, Leg, Output, Step, StepResult, Traits, Work
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Container, Report
 from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, HandedOver
 
@@ -44,6 +45,8 @@ class ReferenceEngine:
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
         if arrive.turns or arrive.grammar:
             raise Unsupported("the reference has no streaming or structured output")
+        if arrive.has_options or any(item.breaks for item in arrive.media):
+            raise Unsupported("the reference has no request options or partly embedded media")
         max_tokens = 1 if leg == "prefill" else arrive.max_tokens
         request = Request(arrive, self.num_arrivals, list(arrive.prompt), max_tokens)
         self.num_arrivals += 1
@@ -68,6 +71,15 @@ class ReferenceEngine:
     def hold(self, holds: Holding) -> None:
         raise Unsupported("the reference does not pause")
 
+    def reset_media(self) -> None:
+        raise Unsupported("the reference does not reset its encoder cache")
+
+    def take_report(self) -> Report:
+        raise Unsupported("the reference makes no reports")
+
+    def containers(self) -> list[Container]:
+        raise Unsupported("the reference does not list its containers")
+
     def _live(self, name: str) -> Request | None:
         request = self.requests.get(name)
         return None if request is None or request.status is Status.FINISHED else request
@@ -78,6 +90,9 @@ class ReferenceEngine:
     def schedule(self) -> Step:
         step = self.scheduler.schedule()
         step.finished, self.newly_finished = self.newly_finished, set()
+        if self.layout.encoder_len:
+            for work in step.work:
+                work.encodes = (0,) if work.start == 0 else ()
         loading = self.scheduler.loading
         self.receiving.update(other.name for other in loading if other.status is Status.LOADING)
         if self.handoff is not None:

@@ -23,7 +23,9 @@ class Attention:
         self.layout = layout
         self.memory = memory
         self.observer = observer
-        self.groups = [(i, group) for i, group in enumerate(layout.groups) if group.follows_tokens]
+        groups = [(i, group) for i, group in enumerate(layout.groups) if group.follows_tokens]
+        self.groups = [(i, group) for i, group in groups if group.kind != "draft-window"]
+        self.draft_windows = [(i, group) for i, group in groups if group.kind == "draft-window"]
         self.draft_is_stale = False
 
     def write(self, part: Pass, skip_drafts: bool) -> None:
@@ -34,10 +36,27 @@ class Attention:
         self.write_target(part, stamps)
         if self.layout.lookahead.has_kv:
             self._write_drafts(part, skip_drafts)
+            for index, group in self.draft_windows:
+                self._write_draft_window(part, index, group.block_size, skip_drafts)
 
     def write_target(self, part: Pass, stamps: list[int]) -> None:
+        replayed = part.row.replayed_until - part.start
         for index, group in self.groups:
-            self._store(part, index, group.block_size, part.start, stamps, draft=False)
+            if replayed > 0 and group.is_cached:
+                start = part.start + replayed
+                self._store(part, index, group.block_size, start, stamps[replayed:], draft=False)
+            else:
+                self._store(part, index, group.block_size, part.start, stamps, draft=False)
+
+    def _write_draft_window(self, part: Pass, group: int, size: int, skip_drafts: bool) -> None:
+        """Its KV is a projection of the target's, so it is stamped alike. Null blocks take none."""
+        end = self._draft_end(part, skip_drafts)
+        stamps = part.row.story.stamps[part.start : part.good_end]
+        stamps += [GUESSED] * (end - part.good_end)
+        self._store(part, group, size, part.start, stamps, draft=False)
+        part.row.must_verify = (
+            True  # It is read only when drafts are made, so nothing carries over.
+        )
 
     def _write_drafts(self, part: Pass, skip_drafts: bool) -> None:
         row, ahead = part.row, self.layout.lookahead
@@ -97,12 +116,24 @@ class Attention:
         """Verify all that the pass attends to. False: it read a failed load, and is excused."""
         row = part.row
         for index, group in self.groups:
-            wrong = self._first_wrong(row, index, group.first_read(part.start), part.good_end, 0)
+            first = group.first_read(part.start)
+            wrong = None
+            if group.kind == "replayed-window":
+                first = max(first, row.admitted_at)
+            elif gap := group.gap(part.start, row.story.prompt_len):
+                wrong = self._first_wrong(row, index, 0, row.story.prompt_len, 0)
+                first = gap.stop * group.block_size
+            wrong = wrong or self._first_wrong(row, index, first, part.good_end, 0)
             if wrong is not None:
                 if wrong[2] == FAILED and failure_excused:
                     return False
                 self._report(row, index, wrong, draft=False)
                 raise EpisodeOver
+        for index, group in self.draft_windows if part.samples else ():
+            first = group.first_read(part.good_end)
+            self.observer.saw("draft window read")
+            if wrong := self._first_wrong(row, index, first, part.good_end, 0):
+                self._report(row, index, wrong, draft=True)
         if self.layout.lookahead.has_kv and not self.draft_is_stale:
             depth = self.layout.lookahead.depth
             wrong = self._first_wrong(row, DRAFT_GROUP, 0, row.draft_final, depth, draft=True)

@@ -9,7 +9,16 @@ from pagedcheck.simulator.ledger import Launch, Ledger
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.engine import Output, StepResult
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Pause, ResetCache, Speak, WarmUp
+from pagedcheck.spec.scenario import (
+    Abort,
+    Arrive,
+    Event,
+    Pause,
+    ResetCache,
+    ResetMedia,
+    Speak,
+    WarmUp,
+)
 from pagedcheck.spec.transfers import (
     Allocated,
     Claimed,
@@ -90,6 +99,8 @@ class Journal:
                 what = f"prompt {_tokens(event.prompt)}, max_tokens {event.max_tokens}"
                 what += "".join(f", {m.name} at {m.offset}-{m.end - 1}" for m in event.media)
                 what += f", adapter {event.adapter}" * bool(event.adapter)
+                what += ", skips the cache" * event.skips_cache
+                what += ", reports its hits" * event.reports_hits
                 what += "".join(f", later {_tokens(turn)}" for turn in event.turns)
                 self.begin(node, "arrive").append(Line(event.request, what))
             case Abort():
@@ -98,6 +109,8 @@ class Journal:
             case ResetCache():
                 what = "preempting running requests" if event.preempt else ""
                 self.begin(node, "reset cache").append(Line(what=what))
+            case ResetMedia():
+                self.begin(node, "reset media").append(Line(what="if no request is live"))
             case Speak():
                 self.begin(node, "speak").append(Line(event.request, "its next turn, or its end"))
             case Pause():

@@ -10,8 +10,9 @@ from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.session import Session
 from pagedcheck.simulator.story import Story
-from pagedcheck.spec.engine import Leg, Step, Work
+from pagedcheck.spec.engine import Leg, Step, StepResult, Work
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Report
 from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Tables
 
@@ -82,6 +83,8 @@ class Launch(Struct):
     step: Step
     jobs: list[Job]
     has_run: bool = False
+    result: StepResult | None = None
+    report: Report | None = None
 
 
 class Ledger:
@@ -199,7 +202,7 @@ class Ledger:
             for table, whole in zip(tenant.tables, work.blocks, strict=True):
                 table += whole[len(table) :]
         else:
-            tenant.hit = tenant.hit if tenant.external else work.start
+            tenant.hit = tenant.hit if tenant.external else work.start + work.replayed
             tenant.tables = [list(table) for table in work.blocks]
         tenant.settled, tenant.running = work.start, True
         tenant.num_admissions += 1

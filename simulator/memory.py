@@ -47,7 +47,9 @@ class Memory:
 
     def __init__(self, layout: Layout) -> None:
         self.blocks = [Block() for _ in range(layout.node.num_blocks)]
-        self._slots = [1 if group.kind == "mamba" else group.block_size for group in layout.groups]
+        self._slots = [group.block_size if group.follows_tokens else 1 for group in layout.groups]
+        if layout.config.is_tiered:  # Its resident pages and hot regions share the pool.
+            self._slots += [layout.groups[0].block_size, 1]
         self.log: list[tuple[int, str, Block]] | None = None
         """Set to a list to keep each write, with what the block held before it."""
 

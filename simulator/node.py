@@ -32,6 +32,7 @@ class Node:
         self.journal = journal
         connector = layout.config.connector
         self.has_connector = connector is not None
+        self.has_reports = layout.node.stats or layout.config.encoder_connector
         self.simulated = None
         if connector is not None and connector.kind == "simulated":
             self.simulated = SimulatedConnector(layout, connector)
@@ -111,6 +112,13 @@ class Node:
             for hook in self.checks.on_reset:
                 hook()
 
+    def reset_media(self) -> None:
+        if self.layout.config.max_media and not self.ledger.num_unfinished:
+            self.take_focus()
+            self.engine.reset_media()
+            for hook in self.checks.on_media_reset:
+                hook()
+
     # The engine loop
 
     def tick(self, force: bool = False) -> None:
@@ -160,13 +168,15 @@ class Node:
         self.take_focus()
         if self.journal is not None:
             self.journal.running(self.layout, launch)
-        result = self._run(launch)
+        result = launch.result = self._run(launch)
         self.ledger.queue.popleft()
         while self.aborts_mid_step:
             self.abort(self.aborts_mid_step.pop(0))
         if self.journal is not None:
             self.journal.ran(result)
         outputs = self.engine.update(launch.step, result)
+        if self.has_reports:
+            launch.report = self.engine.take_report()
         if self.journal is not None:
             self.journal.emitted(outputs)
         self._settle(launch, result, outputs)

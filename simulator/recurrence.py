@@ -15,6 +15,7 @@ from pagedcheck.spec.layout import NULL_BLOCK, Layout
 
 class Recurrence:
     def __init__(self, layout: Layout, memory: Memory, observer: Observer) -> None:
+        self.layout = layout
         self.memory = memory
         self.observer = observer
         self.groups = [
@@ -56,6 +57,8 @@ class Recurrence:
         states += [REJECTED] * (part.end - part.good_end)
         for index, size in self.groups:
             entry = rules.state_index(part.end, size)
+            if self.layout.config.checkpoint_alignment:
+                self._save_checkpoint(part, index, size)
             for offset, stamp in enumerate(states):
                 self._store(part, index, entry + offset, stamp)
             row.state_entry[index], row.state_offset[index] = entry, part.accepted
@@ -65,6 +68,20 @@ class Recurrence:
                 self._store(part, index, home, states[boundary - part.real_end])
                 if home == entry:
                     row.state_offset[index] = 0
+
+    def _save_checkpoint(self, part: Pass, group: int, size: int) -> None:
+        """Some kernels also save the state that a resend of a chunk's tokens would resume from.
+        It goes to the entry before the running one, if the table has a block there.
+        """
+        layout, entry = self.layout, rules.state_index(part.end, size) - 1
+        position = rules.reusable_prefix(part.end, layout.lookahead.depth, layout.hit_alignment)
+        is_prefill = part.real_end == part.end and part.start % layout.hash_block_size == 0
+        if not is_prefill or position <= part.start or entry < part.start // size:
+            return
+        is_aligned = (position - part.start) % layout.config.checkpoint_alignment == 0
+        if is_aligned and part.row.tables[group][entry] != NULL_BLOCK:
+            self.observer.saw("checkpoint inside a chunk")
+            self._store(part, group, entry, part.row.story.stamps[position - 1])
 
     def _store(self, part: Pass, group: int, entry: int, stamp: int) -> None:
         block = self.memory.open(part.row.tables[group][entry], group, part.writer)

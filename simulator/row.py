@@ -15,6 +15,8 @@ class Row:
         self.hit = job.hit
         self.resumes_session = job.resumes_session
         self.admitted_at = work.start
+        self.replayed_until = work.start + work.replayed
+        """Before this position it writes only the window that it is rebuilding."""
         self.has_drafts = False
         self.must_verify = True
         self.draft_final = work.start

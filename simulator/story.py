@@ -52,6 +52,10 @@ class Stamps:
             stamps.append(stamp)
         return stamps
 
+    def of_request(self, name: str) -> int:
+        """The stamp of what belongs to one request alone."""
+        return self._ids.setdefault(((None, 0), f"scratch of {name}"), len(self._ids))
+
     def describe(self, stamp: int) -> str:
         if stamp < 0:
             return _NOT_A_PREFIX[stamp]

@@ -6,7 +6,9 @@ from pagedcheck.simulator.memory import Block, Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.recurrence import Recurrence
 from pagedcheck.simulator.row import Pass, Row
+from pagedcheck.simulator.scratch import Scratch
 from pagedcheck.simulator.story import CORRUPT_TOKEN, FAILED
+from pagedcheck.simulator.tiers import Tiers
 from pagedcheck.spec.engine import StepResult
 from pagedcheck.spec.layout import Layout
 
@@ -20,6 +22,9 @@ class Worker:
         self.memory = Memory(layout)
         self.attention = Attention(layout, self.memory, observer)
         self.recurrence = Recurrence(layout, self.memory, observer) if layout.recurrent else None
+        has_scratch = any(group.fixed_blocks for group in layout.groups)
+        self.scratch = Scratch(layout, self.memory, observer) if has_scratch else None
+        self.tiers = Tiers(layout, self.memory, observer) if layout.config.is_tiered else None
         self.rows: dict[str, Row] = {}
         self.failure_excused_until = 0
         """The last step that was scheduled before the scheduler heard of a failed sync load."""
@@ -53,11 +58,16 @@ class Worker:
                 self.recurrence.read(part)
             for part in parts:
                 self.recurrence.write(part)
+        if self.scratch is not None:
+            for job, part in zip(launch.jobs, parts, strict=True):
+                self.scratch.run(part, job.work)
+        result = StepResult()
+        if self.tiers is not None:
+            result.jobs = self.tiers.run(launch.step, parts)
         # Within an attention layer every write precedes every read.
         for part in parts:
             self.attention.write(part, launch.step.skip_drafts)
 
-        result = StepResult()
         for job, part in zip(launch.jobs, parts, strict=True):
             row = part.row
             if row.must_verify:

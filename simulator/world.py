@@ -27,6 +27,7 @@ from pagedcheck.spec.scenario import (
     Land,
     Pause,
     ResetCache,
+    ResetMedia,
     Scenario,
     Speak,
     Tick,
@@ -136,6 +137,8 @@ class World:
                 node.abort(event.request)
             case ResetCache():
                 node.reset_cache(event.preempt)
+            case ResetMedia():
+                node.reset_media()
             case Speak():
                 node.speak(event.request)
             case Pause():

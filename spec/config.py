@@ -8,15 +8,27 @@ from msgspec import Struct, structs
 from pagedcheck.spec import rules
 from pagedcheck.spec.drafters import Drafter
 
-GroupKind = Literal["full", "sliding-window", "chunked-local", "mamba", "cross-attention"]
+GroupKind = Literal[
+    "full",
+    "sliding-window",
+    "chunked-local",
+    "mamba",
+    "cross-attention",
+    "reference-window",
+    "draft-window",
+    "replayed-window",
+    "ring",
+]
 ConnectorKind = Literal[
-    "simulated", "nixl-pull", "nixl-push", "mooncake", "offloading", "mooncake-store"
+    "simulated", "nixl-pull", "nixl-push", "mooncake", "offloading", "mooncake-store", "hisparse"
 ]
 Role = Literal["kv_consumer", "kv_producer", "kv_both"]
 NodeName = Literal["main", "prefill"]
 
 PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
 STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
+RARE_KINDS: tuple[GroupKind, ...] = ("reference-window", "draft-window", "replayed-window", "ring")
+"""Each belongs to a few model families, and is a feature of the same name."""
 ADMISSION_SWITCHES = (
     "watermark",
     "cache_aware_window",
@@ -60,11 +72,23 @@ class CacheGroup(Data, frozen=True):
     @property
     def follows_tokens(self) -> bool:
         """Whether the table has one slot for each of the request's tokens."""
-        return self.kind not in ("mamba", "cross-attention")
+        return self.kind not in ("mamba", "cross-attention", "ring")
+
+    @property
+    def fixed_blocks(self) -> int:
+        """The length of a table that is given whole at admission, or 0 for one that grows."""
+        if self.kind == "cross-attention":
+            return rules.blocks_for(self.window, self.block_size)
+        return 1 if self.kind == "ring" else 0
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether a prefix hit brings blocks of this group."""
+        return self.kind not in ("cross-attention", "ring", "replayed-window")
 
     def first_read(self, position: int) -> int:
         """The first position whose KV or state is needed to compute `position`."""
-        if self.kind == "sliding-window":
+        if self.kind in ("sliding-window", "draft-window", "replayed-window"):
             return rules.window_start(position, self.window)
         if self.kind == "chunked-local":
             return rules.local_chunk_start(position, self.window)
@@ -75,6 +99,13 @@ class CacheGroup(Data, frozen=True):
     def first_block(self, position: int) -> int:
         """The first table entry needed to compute `position`. Earlier ones may be released."""
         return self.first_read(position) // self.block_size
+
+    def gap(self, position: int, prompt_len: int) -> range:
+        """The entries between a prompt and a reference window, which `position` does not need."""
+        if self.kind != "reference-window":
+            return range(0)
+        start = rules.window_start(position, self.window)
+        return range(rules.blocks_for(prompt_len, self.block_size), start // self.block_size)
 
     def entries_to_resume(self, tokens: int) -> range:
         """The table entries that a request needs in order to go on after `tokens` tokens."""
@@ -105,6 +136,8 @@ class NodeConfig(Data, frozen=True):
     """Multimodal: never end a chunk inside an item."""
     dynamic_drafts: bool = False
     """Make one draft fewer for each request in the batch after the first."""
+    stats: bool = False
+    """It reports its statistics with each output, and tells each client what has ended."""
     # The admission switches. 0 turns each off.
     watermark: int = 0
     """The percentage of the pool that admissions leave free."""
@@ -132,7 +165,9 @@ class ConnectorConfig(Data, frozen=True):
     host_buffer: bool = False
     """NIXL: the prefill node stages KV in host memory."""
     store_blocks: int = 0
-    """Offloading: the capacity of the CPU tier."""
+    """Offloading and HiSparse: the capacity of the CPU tier."""
+    hot_blocks: int = 0
+    """HiSparse: the GPU blocks that a request needs in order to read pages from the host."""
     stores_decodes: bool = False
     """Offloading: store the blocks of output tokens too."""
     sync_loads: bool = False
@@ -157,6 +192,18 @@ class Config(Data, frozen=True):
     """Multimodal: the tokens of the model's largest item. 0: a text model."""
     pooling: bool = False
     """The model emits one vector for a prompt, and no tokens."""
+    checkpoint_alignment: int = 0
+    """Mamba: its kernels can save a state a multiple of this many tokens into a chunk. 0: never."""
+    junction_checkpoints: bool = False
+    """Partial hits: also cache the state at the point where two prompts part."""
+    encoder_connector: bool = False
+    """Multimodal: items of odd variants are loaded and not encoded, and the cache sends events."""
+    audits_memory: bool = False
+    """When all has ended, walk the scheduler's own containers. That costs as much as ten steps."""
+
+    @property
+    def is_tiered(self) -> bool:
+        return self.connector is not None and self.connector.kind == "hisparse"
 
     @property
     def max_prompt_len(self) -> int:

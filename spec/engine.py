@@ -8,8 +8,9 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Container, Report
 from pagedcheck.spec.scenario import Arrive, Holding
-from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables, Transfer
+from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables, Tiering, Transfer
 
 Leg = Literal["local", "prefill", "decode"]
 """The part of a request that a node serves: all of it, or one half of a P/D request."""
@@ -29,6 +30,8 @@ class Work(Struct):
     """Every token known so far. Set only when the request is admitted or resumed."""
     encodes: Sequence[int] = ()
     """Which of its media items to run the encoder on."""
+    replayed: int = 0
+    """On admission: the tokens after `start` that it hit, and runs only to rebuild a window."""
 
 
 class Step(Struct):
@@ -44,6 +47,13 @@ class Step(Struct):
     """How many drafts to make for the next step, if not K."""
     dropped_media: Collection[str] = ()
     """Encoder outputs to free before anything is encoded."""
+    loaded_media: Sequence[tuple[str, int]] = ()
+    """Encoder outputs that a connector brings, each as a request and the index of its item."""
+    awaits_media: Collection[str] = ()
+    """Requests whose media, by the connector's last word, are still on their way."""
+    masked: Collection[str] | None = None
+    """The requests whose grammars constrain this step's sampling, if the engine says."""
+    tiering: Tiering | None = None
     handle: object = None
     """The engine's own record of the step, returned to it in `update`."""
 
@@ -66,6 +76,11 @@ class Output(Struct):
     finish: Literal["done", "error"] | None = None
     ticket: object = None
     """P/D: what the proxy passes from the prefill node to the decode node."""
+    client: int = 0
+    logprobs: Sequence[int] | None = None
+    """The tokens that its logprobs are for."""
+    cached_tokens: int | None = None
+    """With a request's first output: how much of its prompt it says was not computed."""
 
 
 class BlocksStored(Struct):
@@ -102,6 +117,10 @@ class Traits(Struct, frozen=True):
     """It understands a load failure that names a request instead of blocks."""
     fixed_rows: bool = True
     """Its worker has exactly `max_requests` rows, and frees one only when told to."""
+    row_lengths: tuple[int, ...] = ()
+    """For each group, the entries of a row in the worker's block table. Empty: it does not say."""
+    planned_blocks: tuple[int, ...] = ()
+    """For each group, the blocks that its startup check sets aside for one request."""
 
 
 class Pool(Protocol):
@@ -149,12 +168,20 @@ class Engine(Protocol):
 
     def reset_cache(self, preempt: bool) -> bool: ...
 
+    def reset_media(self) -> None: ...
+
     def hashes(self, request: str) -> Sequence[Hashable]:
         """The request's block hashes, as connectors see them."""
 
     def take_connector_calls(self) -> list[ConnectorCall]: ...
 
     def take_cache_events(self) -> list[CacheEvent]: ...
+
+    def take_report(self) -> Report:
+        """What came with the last `update`."""
+
+    def containers(self) -> list[Container]:
+        """All that the scheduler and its managers keep in host memory."""
 
 
 class WorkerTables(Struct):

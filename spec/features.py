@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from pagedcheck.spec.config import PD_CONNECTORS, STORE_CONNECTORS
+from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, STORE_CONNECTORS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.scenario import Abort, Pause, ResetCache, Scenario, WarmUp
+from pagedcheck.spec.scenario import Abort, Pause, ResetCache, ResetMedia, Scenario, WarmUp
 
 SIDE_FEATURES = (
     "streaming",
@@ -18,6 +18,10 @@ SIDE_FEATURES = (
     "dynamic-drafts",
 )
 """Each adds a path of its own through the scheduler, and most episodes go without any."""
+RARE_FEATURES = ("cross-attention", *RARE_KINDS, "mamba-checkpoints", "hisparse", "encoder-cache")
+"""Unusual models and modes. An episode has at most one, and most have none."""
+RIDERS = ("stats", "request-options", "host-memory")
+"""These go with any other feature, and change little of what an episode does."""
 FEATURES = (
     "prefix-cache",
     "chunked-prefill",
@@ -33,11 +37,12 @@ FEATURES = (
     "chunked-local",
     "mamba",
     "partial-hits",
-    "cross-attention",
     "kv-events",
     "cache-reset",
     "warm-up",
     *SIDE_FEATURES,
+    *RARE_FEATURES,
+    *RIDERS,
 )
 
 # A feature works only beside one member of each of its sets.
@@ -47,6 +52,10 @@ PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
     "kv-events": (("prefix-cache",),),
     "cache-reset": (("prefix-cache",),),
     "dynamic-drafts": (("spec",),),
+    "draft-window": (("spec",),),
+    "replayed-window": (("prefix-cache",),),
+    "mamba-checkpoints": (("mamba",), ("prefix-cache",)),
+    "encoder-cache": (("multimodal",),),
 }
 
 
@@ -96,6 +105,15 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "pause": Pause in event_types,
         "admission": any(node.tunes_admission for node in nodes),
         "dynamic-drafts": any(node.dynamic_drafts for node in nodes),
+        **{kind: config.has_group(kind) for kind in RARE_KINDS},
+        "mamba-checkpoints": config.checkpoint_alignment > 0 or config.junction_checkpoints,
+        "hisparse": connector == "hisparse",
+        "encoder-cache": config.encoder_connector
+        or ResetMedia in event_types
+        or (config.max_media > 0 and any(m.breaks for arrive in arrivals for m in arrive.media)),
+        "stats": any(node.stats for node in nodes),
+        "request-options": any(arrive.has_options for arrive in arrivals),
+        "host-memory": config.audits_memory,
     }
     return tuple(name for name in FEATURES if used[name])
 
@@ -107,12 +125,16 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
     scenario that shows a fault has at least the ingredients of its shrunk form.
     """
     config, connector = scenario.config, scenario.config.connector
-    nodes = config.nodes.values()
+    nodes, arrivals = config.nodes.values(), scenario.arrivals
     ahead = lookahead(config.drafter, max(node.num_drafts for node in nodes))
     finer = {
         "abort": any(isinstance(event, Abort) for event in scenario.events),
         "prefill-threshold": any(node.long_prefill_threshold for node in nodes),
         "whole-media": any(node.whole_media for node in nodes),
+        "encoder-connector": config.encoder_connector,
+        "chunk-checkpoints": config.checkpoint_alignment > 0,
+        "skipped-cache": any(arrive.skips_cache for arrive in arrivals),
+        "reported-hits": any(arrive.reports_hits for arrive in arrivals),
         "draft-slots": ahead.slots > 0,
         "draft-lookahead": ahead.depth > 0,
         "deep-lookahead": ahead.depth > 1,

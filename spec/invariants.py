@@ -23,6 +23,7 @@ CATALOGUE: dict[str, str] = {
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
     "content.encoder-output": "The worker has the encoder's output for all media that it runs.",
+    "content.scratch": "A ring, or a request's cross-attention KV, holds what that request put there.",
     "content.warm-up": "A dummy run changes no block but the null block, and no block table.",
     "ownership.exclusive": (
         "A block that one request still needs enters another table only through a cache hit."
@@ -31,6 +32,10 @@ CATALOGUE: dict[str, str] = {
     "ownership.load-is-alone": "No queued step reads or writes a block that an async load fills.",
     "holding.bounded": "A request holds no more blocks than its cache groups need.",
     "holding.idle-is-empty": "When the engine is idle every block is free, exactly once.",
+    "holding.host-memory": (
+        "When the engine is idle the scheduler keeps nothing for ended requests, and nothing larger"
+        " than its pool accounts for."
+    ),
     "step.within-budget": "A step stays within the token and encoder budgets, and a pause.",
     "step.drafts-fit": (
         "A request has at most K drafts, each with a row of its own after one real token. Padding"
@@ -38,6 +43,12 @@ CATALOGUE: dict[str, str] = {
     ),
     "step.within-context": "No scheduled position lies past the context limit.",
     "step.slots-reserved": "The tables cover every scheduled position and the drafter's slots.",
+    "step.within-plan": (
+        "The worker's table rows, as sized at startup, hold every table, and the blocks set aside"
+        " for one request are enough for its last token."
+    ),
+    "step.whole-media": "Where media may not be split, no chunk ends inside an item.",
+    "step.masks-grammars": "A step masks each request that samples under a grammar, and no other.",
     "step.rows-available": "The worker never holds more requests than it has rows for.",
     "step.adapters-fit": "A step needs no more LoRA adapters than the worker holds at once.",
     "step.continues": (
@@ -49,10 +60,16 @@ CATALOGUE: dict[str, str] = {
     "output.stops-on-time": (
         "A request ends exactly at its stop token, its max_tokens or the context limit."
     ),
+    "output.delivered": (
+        "An output goes to its request's client, with the logprobs of exactly its tokens. Each"
+        " client is told once of each of its requests that ends."
+    ),
+    "stats.match-books": "The statistics that the scheduler reports equal the simulator's counts.",
     "progress.finishes": "Once arrivals stop and all transfers land, every request ends.",
     "progress.preemption-frees": "No request is preempted for memory that can't be released yet.",
     "progress.call-returns": "Every call into the scheduler returns.",
     "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
+    "reuse.opt-out": "A request that skips the prefix cache takes nothing from it.",
     "reuse.stores-in-full": (
         "A store with room saves every hashed prompt block, also one that is hashed late or at"
         " finish."
@@ -60,7 +77,9 @@ CATALOGUE: dict[str, str] = {
     "events.well-formed": (
         "A stored event gives each hash its tokens, its lookahead tokens and flat extra keys."
     ),
-    "events.mirror-cache": "A subscriber that applies the KV events ends up with the cache's keys.",
+    "events.mirror-cache": (
+        "A subscriber that applies the KV or encoder events ends up with the cache's keys."
+    ),
     "connector.claim-fits": "A connector claims no more tokens than the request can take.",
     "crash.no-exception": "The scheduler raises nothing on a legal history.",
     "crash.process-survives": "The scheduler does not kill its process.",

@@ -32,6 +32,8 @@ class Layout:
         self.hit_alignment = config.match_unit or self.scheduler_block_size
         self.encoder_budget = max(node.token_budget, config.max_media) if config.max_media else 0
         """The media tokens that a step may encode, and that the worker may keep."""
+        self.encoder_len = sum(g.window for g in self.groups if g.kind == "cross-attention")
+        """The length of every input of an encoder-decoder model."""
 
     @property
     def role(self) -> Role | None:
@@ -54,16 +56,17 @@ class Layout:
         whole_context = rules.blocks_for(self.max_model_len, size)
         copy_on_write = 1 if self.config.match_unit else 0
         match group.kind:
-            case "full":
+            case "full" | "reference-window":
                 return whole_context + copy_on_write
-            case "cross-attention":
-                return rules.blocks_for(group.window, size)
+            case "cross-attention" | "ring":
+                return group.fixed_blocks
             case "mamba" if not node.prefix_cache:
                 return 1 + node.num_drafts
             case "mamba":
                 # The state that the oldest step reads, one written by each step in flight, one
                 # kept to resume from, and one for each draft.
-                return 2 + node.steps_in_flight + node.num_drafts + copy_on_write
+                checkpoints = node.steps_in_flight if self.config.checkpoint_alignment else 0
+                return 2 + node.steps_in_flight + node.num_drafts + copy_on_write + checkpoints
             case _:
                 ahead = node.steps_in_flight * node.token_budget + self.lookahead.slots
                 ahead += self.lookahead.provisional
@@ -72,4 +75,13 @@ class Layout:
     @property
     def min_blocks(self) -> int:
         """The smallest pool in which any request can finish alone."""
-        return 1 + sum(self.max_blocks_held(group) for group in self.groups)
+        blocks = sum(self.max_blocks_held(group) for group in self.groups)
+        if self.config.is_tiered:  # A resident page beside each block, and a hot region.
+            assert self.config.connector is not None
+            return 1 + 2 * blocks + self.config.connector.hot_blocks
+        return 1 + blocks
+
+    @property
+    def min_host_blocks(self) -> int:
+        """The smallest host pool that vLLM accepts for HiSparse."""
+        return rules.blocks_for(self.max_model_len, self.groups[0].block_size) + 2

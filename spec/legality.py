@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pagedcheck.spec.config import PD_CONNECTORS, Config
+from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, Config
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive, Land, Scenario, Tick
@@ -21,6 +21,7 @@ MAX_STEPS_IN_FLIGHT = 8
 MAX_TOKEN = 999_999
 MAX_ADAPTERS = 8
 MAX_TURNS = 100
+MAX_CLIENTS = 8
 
 Claims = Iterator[tuple[bool, str]]
 
@@ -50,6 +51,7 @@ def _claims(scenario: Scenario) -> Claims:
     config = scenario.config
     yield from _model(config)
     yield from _connector(config)
+    yield from _rare_models(config)
     for name in config.nodes:
         yield from _node(Layout(config, name))
     yield from _events(scenario)
@@ -61,7 +63,7 @@ def _model(config: Config) -> Claims:
     yield _within("the number of groups", len(groups), 1, MAX_GROUPS)
     for group in groups:
         yield _within("block_size", group.block_size, 1, MAX_BLOCK_SIZE)
-        if group.kind in ("full", "mamba"):
+        if group.kind in ("full", "mamba", "ring"):
             yield group.window == 0, f"a {group.kind} group has no window"
         else:
             yield _within("window", group.window, 2, MAX_MODEL_LEN)
@@ -101,6 +103,44 @@ def _model(config: Config) -> Claims:
         yield all(drafts), "both nodes must run a drafter that has weights"
 
 
+def _rare_models(config: Config) -> Claims:
+    kinds, node, connector = [group.kind for group in config.groups], config.main, config.connector
+    for group in config.groups:
+        if (kind := group.kind) not in RARE_KINDS:
+            continue
+        beside = [] if kind == "reference-window" else ["full"]
+        yield kinds == [*beside, kind], f"the groups of such a model are {[*beside, kind]}"
+        yield group.block_size == config.groups[0].block_size, f"{kind} needs equal block sizes"
+        movable = kind == "ring" and connector is not None and connector.kind == "simulated"
+        yield connector is None or movable, f"this connector is not modelled with {kind}"
+        if kind == "reference-window":
+            yield not node.prefix_cache, "a reference window rules out prefix_cache"
+        elif kind == "draft-window":
+            yield config.drafter in ("dflash", "dspark"), "a draft window needs dflash or dspark"
+        elif kind == "replayed-window":
+            whole = group.block_size > 1 and group.window % group.block_size == 0
+            yield whole, "a replayed window must be whole blocks of two tokens or more"
+            yield config.drafter is None, "a drafter is not modelled with a replayed window"
+    yield _within("checkpoint_alignment", config.checkpoint_alignment, 0, MAX_BLOCK_SIZE)
+    if config.checkpoint_alignment:
+        yield "mamba" in kinds and node.prefix_cache, "checkpoints are for cached mamba states"
+    if config.junction_checkpoints:
+        yield config.match_unit > 0, "junction_checkpoints needs match_unit"
+    if config.encoder_connector:
+        yield config.max_media > 0, "encoder_connector needs max_media"
+    if connector is not None and config.is_tiered:
+        yield kinds == ["full"], "hisparse is modelled for one full group only"
+        yield connector.role == "kv_both", "hisparse needs the role kv_both"
+        yield node.pipeline_stages == 1, "hisparse refuses a pipeline"
+        yield node.admit_whole_prompt, "hisparse needs admit_whole_prompt"
+        yield not node.kv_events, "kv_events is not modelled with hisparse"
+        yield _within("hot_blocks", connector.hot_blocks, 1, MAX_BLOCKS)
+        fewest = Layout(config, "main").min_host_blocks
+        yield _within("store_blocks", connector.store_blocks, fewest, MAX_BLOCKS)
+        slots = connector.store_blocks * config.groups[0].block_size
+        yield _within("store_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
+
+
 def _connector(config: Config) -> Claims:
     connector = config.connector
     is_pd = connector is not None and connector.kind in PD_CONNECTORS
@@ -122,8 +162,9 @@ def _connector(config: Config) -> Claims:
         if config.has_group("mamba"):
             yield config.main.prefix_cache, "offloading mamba states needs prefix_cache"
     else:
-        yield connector.store_blocks == 0, "store_blocks is for offloading"
+        yield config.is_tiered or not connector.store_blocks, "store_blocks is for offloading"
         yield not connector.stores_decodes, "stores_decodes is for offloading"
+    yield config.is_tiered or not connector.hot_blocks, "hot_blocks is for hisparse"
     if kind == "mooncake-store":
         kinds = [group.kind for group in config.groups]
         yield kinds == ["full"], "mooncake-store is modelled for one full group only"
@@ -160,7 +201,7 @@ def _node(layout: Layout) -> Claims:
         smallest = config.groups[0].block_size
         yield node.num_drafts < smallest, "cached mamba blocks must be longer than num_drafts"
     if node.retention_interval is not None:
-        sparse = layout.recurrent or config.has_group("sliding-window")
+        sparse = layout.recurrent or any(map(config.has_group, ("sliding-window", "draft-window")))
         yield sparse and node.prefix_cache, "retention_interval is for cached windows or states"
         yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
         aligned = node.retention_interval % layout.scheduler_block_size == 0
@@ -202,11 +243,16 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
     yield _within("external_tokens", arrive.external_tokens, 0, MAX_MODEL_LEN)
     yield _within("deferred_lookups", arrive.deferred_lookups, 0, 10)
     yield _within("adapter", arrive.adapter, 0, MAX_ADAPTERS if config.main.max_adapters else 0)
+    yield _within("client", arrive.client, 0, MAX_CLIENTS)
+    if arrive.has_options:
+        yield not config.pooling, "a pooling request takes no options"
+    yield not (arrive.skips_cache and arrive.disaggregated), "a P/D request can't skip the cache"
     free_from = 0
     for item in arrive.media:
         yield _within("the length of a media item", item.length, 1, config.max_media)
         yield _within("its offset", item.offset, free_from, len(arrive.prompt) - item.length)
         yield _within("its variant", item.variant, 0, MAX_TOKEN)
+        yield _within("its breaks", item.breaks, 0, item.length - 1)
         free_from = item.end
     yield _within("the number of turns", len(arrive.turns), 0, MAX_TURNS)
     for turn in arrive.turns:
@@ -215,4 +261,6 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
     if arrive.turns:
         is_plain = not (config.pooling or arrive.disaggregated or arrive.grammar)
         yield is_plain, "a streaming session can't pool, have a grammar or be disaggregated"
+        is_rare = config.is_tiered or any(map(config.has_group, RARE_KINDS))
+        yield not is_rare, "a streaming session is not modelled on this kind of cache"
     yield not (config.pooling and arrive.grammar), "a pooling request has no grammar"

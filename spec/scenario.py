@@ -23,6 +23,12 @@ class Media(Data, frozen=True):
     offset: int
     length: int
     variant: int = 0
+    breaks: int = 0
+    """How many of its last positions are plain tokens, which take nothing from the encoder."""
+
+    @property
+    def embeds(self) -> int:
+        return self.length - self.breaks
 
     @property
     def end(self) -> int:
@@ -30,10 +36,11 @@ class Media(Data, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"image{self.length}v{self.variant}"
+        return f"image{self.length}v{self.variant}" + (f"b{self.breaks}" if self.breaks else "")
 
     def overlaps(self, start: int, end: int) -> bool:
-        return self.offset < end and start < self.end
+        """Whether these positions read its embeddings."""
+        return self.offset < end and start < self.offset + self.embeds
 
 
 class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
@@ -58,7 +65,7 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     external_tokens: int = 0
     """Simulated connector: how many of its tokens are held outside."""
     deferred_lookups: int = 0
-    """Simulated connector: how often the lookup answers "ask again" first."""
+    """Simulated and encoder connectors: how often the lookup answers "ask again" first."""
     load_failure: Literal["none", "request", "first-block", "last-block"] = "none"
     """What fails in its first load."""
     adapter: int = 0
@@ -68,6 +75,17 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """Streaming: its further input. Each turn has the same limits and stop as the first."""
     grammar: bool = False
     """Structured output: it waits for a grammar, whose compiling lands as a transfer does."""
+    client: int = 0
+    """The front end that it comes from."""
+    logprobs: bool = False
+    skips_cache: bool = False
+    """It takes nothing from the prefix cache, as one that wants its prompt's logprobs."""
+    reports_hits: bool = False
+    """KV events announce the blocks that it hits as well."""
+
+    @property
+    def has_options(self) -> bool:
+        return bool(self.client or self.logprobs or self.skips_cache or self.reports_hits)
 
 
 class Speak(Data, frozen=True, tag="speak", tag_field="event"):
@@ -100,6 +118,10 @@ class ResetCache(Data, frozen=True, tag="reset-cache", tag_field="event"):
     node: NodeName = "main"
 
 
+class ResetMedia(Data, frozen=True, tag="reset-media", tag_field="event"):
+    """The encoder cache is emptied, if no request is live. vLLM warns against it otherwise."""
+
+
 class WarmUp(Data, frozen=True, tag="warm-up", tag_field="event"):
     """The worker makes a dummy run between steps, as it does when expert parallelism rescales."""
 
@@ -119,7 +141,7 @@ class Pause(Data, frozen=True, tag="pause", tag_field="event"):
     node: NodeName = "main"
 
 
-Event = Arrive | Tick | Land | Abort | ResetCache | WarmUp | Speak | Pause
+Event = Arrive | Tick | Land | Abort | ResetCache | ResetMedia | WarmUp | Speak | Pause
 
 
 class Scenario(Data, frozen=True):

@@ -1,6 +1,6 @@
 """What a connector asks its worker to do, and what passes between scheduler and connector."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -72,6 +72,27 @@ class Flush(Struct):
 
 
 Transfer = Offer | Pull | HostCopy | Fetch | Send | Load | Store | Flush
+
+
+class Spill(Struct):
+    """Copy a resident page to the host, once this step has run."""
+
+    job: int
+    resident: int
+    host: int
+
+
+class Tiering(Struct):
+    """HiSparse: what a step says of the sparse layers, whose KV lives in a host pool."""
+
+    host_blocks: Mapping[str, Sequence[int]]
+    """For each request, as `Work.blocks`: its whole table on admission, and then what is new."""
+    hot_blocks: Mapping[str, Sequence[int]]
+    residency: Mapping[str, Mapping[int, int]]
+    """For each request, the pages whose GPU blocks have changed. Null: read it from the host."""
+    spills: Sequence[Spill]
+    all_resident: bool
+    """The kernels need not look at the host at all."""
 
 
 class Claimed(Struct):

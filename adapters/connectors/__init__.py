@@ -1,6 +1,7 @@
 """One translator for each connector, from its scheduler-side metadata to spec transfers."""
 
 from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.adapters.connectors.hisparse import HiSparse
 from pagedcheck.adapters.connectors.mooncake import Mooncake
 from pagedcheck.adapters.connectors.mooncake_store import MooncakeStore
 from pagedcheck.adapters.connectors.nixl import NixlPull, NixlPush
@@ -15,4 +16,5 @@ TRANSLATORS: dict[ConnectorKind, type[Translator]] = {
     "mooncake": Mooncake,
     "offloading": Offloading,
     "mooncake-store": MooncakeStore,
+    "hisparse": HiSparse,
 }

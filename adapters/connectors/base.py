@@ -21,6 +21,7 @@ from pagedcheck.spec.transfers import (
     Connector,
     ConnectorCall,
     HandedOver,
+    Tiering,
     Transfer,
 )
 
@@ -51,6 +52,10 @@ class NoConnector:
     def transfers(self, metadata: Any) -> Sequence[Transfer]:
         """What a step's metadata asks of the worker."""
         return ()
+
+    def tiering(self, output: Any) -> Tiering | None:
+        """What a `SchedulerOutput` says of a host tier."""
+        return None
 
     def connector_output(self, result: StepResult) -> Any:
         return None

@@ -9,10 +9,12 @@ from pagedcheck.simulator.checks.events import EventSubscriber
 from pagedcheck.simulator.checks.handover import Handover
 from pagedcheck.simulator.checks.hashes import Hashes
 from pagedcheck.simulator.checks.holding import Holding
+from pagedcheck.simulator.checks.host_memory import HostMemory
 from pagedcheck.simulator.checks.limits import StepLimits
 from pagedcheck.simulator.checks.output import Outputs
 from pagedcheck.simulator.checks.ownership import Ownership
 from pagedcheck.simulator.checks.reuse import Reuse
+from pagedcheck.simulator.checks.stats import Statistics
 from pagedcheck.simulator.checks.stores import Stores
 
 # A malformed step is reported as such before anything tries to follow its tables.
@@ -27,4 +29,6 @@ BUILT_IN: tuple[type[Check], ...] = (
     Reuse,
     Stores,
     EventSubscriber,
+    Statistics,
+    HostMemory,
 )

@@ -43,6 +43,9 @@ class Check:
     def on_reset(self) -> None:
         """The prefix cache was emptied."""
 
+    def on_media_reset(self) -> None:
+        """The encoder cache was emptied."""
+
     def on_idle(self) -> None:
         """Every request and transfer has ended."""
 
@@ -65,4 +68,5 @@ class Checks:
         self.on_linger = having("on_linger")
         self.on_release = having("on_release")
         self.on_reset = having("on_reset")
+        self.on_media_reset = having("on_media_reset")
         self.on_idle = having("on_idle")

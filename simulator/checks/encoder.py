@@ -4,6 +4,7 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
 from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Report
 
 
 class EncoderCache(Check):
@@ -13,6 +14,8 @@ class EncoderCache(Check):
         super().__init__(ledger, engine)
         self.outputs: dict[str, int] = {}
         """The length of each."""
+        self.announced: set[str] = set()
+        """What a subscriber to the encoder's events believes is cached."""
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -25,12 +28,21 @@ class EncoderCache(Check):
         items = [job.story.arrive.media[i] for job in launch.jobs for i in job.work.encodes]
         for item in items:
             self.observer.saw("encoded media")
-            self.outputs[item.name] = item.length
+            self.outputs[item.name] = item.embeds
+        for request, index in launch.step.loaded_media:
+            self.observer.saw("loaded media")
+            item = self.ledger.tenants[request].story.arrive.media[index]
+            self.outputs[item.name] = item.embeds
         for job in launch.jobs:
             self._check_reads(job)
+            if self.layout.node.whole_media:
+                self._check_end(job)
+            if job.work.request in launch.step.awaits_media:
+                message = f"Request {job.work.request!r} runs while its media are on their way."
+                self.observer.fail("content.encoder-output", "in transit", message)
 
         budget = self.layout.encoder_budget
-        if (encoded := sum(item.length for item in items)) > budget:
+        if (encoded := sum(item.embeds for item in items)) > budget:
             message = f"The step encodes {encoded} media tokens, and the budget is {budget}."
             self.observer.report("step.within-budget", "encoder", message)
         if (kept := sum(self.outputs.values())) > budget:
@@ -40,6 +52,44 @@ class EncoderCache(Check):
                 f"The worker must keep {', '.join(self.outputs)}. That is {kept} media tokens, and"
                 f" its encoder cache holds {budget}.",
             )
+
+    def on_retire(self, launch: Launch) -> None:
+        if launch.report is not None:
+            self._apply(launch.report)
+
+    def _apply(self, report: Report) -> None:
+        for kind, names in report.media_events:
+            if kind == "stored":
+                self.announced.update(names)
+            else:
+                self.announced -= set(names if kind == "removed" else self.announced)
+
+    def on_media_reset(self) -> None:
+        self.observer.saw("media reset")
+        self.outputs.clear()
+        if self.layout.config.encoder_connector:
+            self._apply(self.engine.take_report())
+
+    def on_idle(self) -> None:
+        if self.layout.config.encoder_connector and self.announced != set(self.outputs):
+            self.observer.report(
+                "events.mirror-cache",
+                "encoder",
+                f"By its events the encoder cache has {sorted(self.announced)}, and the worker has"
+                f" {sorted(self.outputs)}.",
+            )
+
+    def _check_end(self, job: Job) -> None:
+        end = job.work.start + job.work.num_tokens
+        for item in job.story.arrive.media:
+            if item.offset < end < min(item.end, job.story.prompt_len):
+                self.observer.report(
+                    "step.whole-media",
+                    "",
+                    f"A chunk of {job.work.request!r} ends after position {end - 1}, inside"
+                    f" {item.name} at {item.offset}-{item.end - 1}. The item's first part is"
+                    " computed without seeing the rest.",
+                )
 
     def _check_reads(self, job: Job) -> None:
         start, end = job.work.start, job.work.start + job.work.num_tokens

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger
+from pagedcheck.spec import rules
 from pagedcheck.spec.engine import BlocksRemoved, BlocksStored, Engine
 from pagedcheck.spec.layout import Layout
 
@@ -17,6 +18,8 @@ class EventSubscriber(Check):
         self.recipes: dict[tuple[int, Hashable], object] = {}
         self.hashes: dict[object, Hashable] = {}
         self.reset_pending = False
+        self.hits_due: list[tuple[str, list[int]]] = []
+        """The requests whose hits the next events must announce, with those tokens."""
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -25,17 +28,35 @@ class EventSubscriber(Check):
     def on_reset(self) -> None:
         self.reset_pending = True  # Events go out with the next step's output.
 
+    def on_launch(self, launch: Launch) -> None:
+        size = self.layout.groups[0].block_size
+        for job in launch.jobs:
+            is_fresh = job.work.tokens is not None and not job.resumes_session
+            hit = rules.round_down(job.hit, size) if is_fresh and not job.tenant.external else 0
+            if hit and job.story.arrive.reports_hits:
+                self.hits_due.append((job.work.request, job.story.tokens[:hit]))
+
+    def _note_announced(self, event: BlocksStored) -> None:
+        if event.group == 0 and event.parent is None:
+            tokens = list(event.tokens)
+            self.hits_due = [due for due in self.hits_due if due[1] != tokens[: len(due[1])]]
+
     def on_retire(self, launch: Launch) -> None:
         self.reset_pending = False
         for event in self.engine.take_cache_events():
             self.observer.saw("KV event")
             if isinstance(event, BlocksStored):
                 self._check_stored(event)
+                if self.hits_due:
+                    self._note_announced(event)
                 self.mirror.update((event.group, block_hash) for block_hash in event.hashes)
             elif isinstance(event, BlocksRemoved):
                 self.mirror.subtract((event.group, block_hash) for block_hash in event.hashes)
             else:
                 self.mirror.clear()
+        if self.hits_due:
+            message = f"Request {self.hits_due[0][0]!r} asks that its hit be announced, in vain."
+            self.observer.report("events.mirror-cache", "missed a hit", message)
 
     def _malformed(self, signature: str, message: str) -> None:
         self.observer.report("events.well-formed", signature, f"A stored event {message}")
@@ -86,6 +107,9 @@ class EventSubscriber(Check):
         if self.reset_pending:
             return
         believed, cached = set(+self.mirror), {entry[:2] for entry in self.engine.pool.cached()}
+        # A hit is announced as a second copy would be, and the two can't be told apart.
+        if any(tenant.story.arrive.reports_hits for tenant in self.ledger.tenants.values()):
+            believed &= cached
         if believed != cached:
             self.observer.report(
                 "events.mirror-cache",

@@ -22,6 +22,7 @@ class Holding(Check):
         if job.resumes_session and any(o.tenant is tenant and o.epoch != job.epoch for o in queued):
             return
         slots = rules.slots_for_step(tenant.end, 0, layout.lookahead.slots, layout.max_model_len)
+        slots = max(slots, tenant.hit)  # A chunk may end inside the hit that it replays.
         for index, group in enumerate(layout.groups):
             table = job.tables[index]
             if len(table) == job.old_lengths[index]:
@@ -37,6 +38,7 @@ class Holding(Check):
                         max(tenant.settled - 1 - layout.lookahead.provisional, 0)
                     )
                     allowed = rules.blocks_for(slots, group.block_size) - first
+                    allowed -= len(group.gap(tenant.settled - 1, tenant.story.prompt_len))
                 if held < len(real):
                     self.observer.saw("released window")
             if held > allowed:

@@ -10,6 +10,7 @@ class StepLimits(Check):
     def __init__(self, ledger: Ledger, engine: Engine) -> None:
         super().__init__(ledger, engine)
         self.rows: set[str] = set()
+        self.row_lengths = engine.traits.row_lengths
 
     def on_launch(self, launch: Launch) -> None:
         step, node, total = launch.step, self.layout.node, 0
@@ -35,6 +36,19 @@ class StepLimits(Check):
         if launch.jobs and self.ledger.holds == "everything":
             message = f"The step runs {launch.jobs[0].work.request!r}, and the engine is paused."
             self.observer.fail("step.within-budget", "paused", message)
+
+    def on_idle(self) -> None:
+        last = self.layout.max_model_len - 1
+        planned = self.engine.traits.planned_blocks
+        for group, blocks in zip(self.layout.groups, planned, strict=False):
+            needed = group.fixed_blocks or last // group.block_size + 1 - group.first_block(last)
+            if blocks < needed:
+                self.observer.report(
+                    "step.within-plan",
+                    "blocks",
+                    f"The startup check sets {blocks} {group.kind} blocks aside for a request, and"
+                    f" its last position needs {needed}.",
+                )
 
     def _check_adapters(self, launch: Launch) -> None:
         adapters = sorted({job.story.arrive.adapter for job in launch.jobs} - {0})
@@ -72,6 +86,8 @@ class StepLimits(Check):
         slots = rules.slots_for_step(
             work.start, work.num_tokens, layout.lookahead.slots, layout.max_model_len
         )
+        if work.blocks is not None:
+            self._check_row_lengths(job)
         for group, table in zip(layout.groups, job.tables, strict=True):
             if group.follows_tokens:
                 needed = rules.blocks_for(slots, group.block_size)
@@ -79,7 +95,7 @@ class StepLimits(Check):
                 end = work.start + work.num_tokens
                 needed = rules.blocks_for(end, group.block_size) + work.num_drafts
             else:
-                needed = rules.blocks_for(group.window, group.block_size)
+                needed = group.fixed_blocks
             if len(table) < needed:
                 self.observer.fail(
                     "step.slots-reserved",
@@ -88,6 +104,12 @@ class StepLimits(Check):
                     f" slots, the drafter's included, and its table is {table}.",
                     table,
                 )
+
+    def _check_row_lengths(self, job: Job) -> None:
+        for table, length in zip(job.tables, self.row_lengths, strict=False):
+            if len(table) > length:
+                message = f"The table {table} of {job.work.request!r} overruns a row of {length}."
+                self.observer.report("step.within-plan", "row", message, table)
 
     def _check_admission(self, job: Job) -> None:
         work, tenant = job.work, job.tenant
@@ -107,5 +129,8 @@ class StepLimits(Check):
             self.observer.saw("chunked prompt")
         if tenant.hit:
             self.observer.saw("prefix hit")
+            if tenant.story.arrive.skips_cache:
+                message = f"Request {tenant.name!r} skips the cache, and hits {tenant.hit} tokens."
+                self.observer.report("reuse.opt-out", "", message)
         if tenant.hit % self.layout.scheduler_block_size:
             self.observer.saw("partial hit")

@@ -1,7 +1,7 @@
 """The `output` family: batching must not change what a request emits."""
 
 from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.ledger import Tenant
+from pagedcheck.simulator.ledger import Launch, Tenant
 from pagedcheck.simulator.story import CORRUPT_TOKEN
 from pagedcheck.spec.engine import Output
 
@@ -22,6 +22,13 @@ class Outputs(Check):
                 f"After {tenant.emitted} output tokens, {name!r} emits {tokens}. Alone it would"
                 f" emit {expected}.{source}",
             )
+        arrive = story.arrive
+        if output.client != arrive.client:
+            message = f"An output for {name!r} of client {arrive.client} goes to {output.client}."
+            self.observer.report("output.delivered", "client", message)
+        if tokens and output.logprobs != (tokens if arrive.logprobs else None):
+            message = f"Request {name!r} emits {tokens}, with logprobs for {output.logprobs}."
+            self.observer.report("output.delivered", "logprobs", message)
         total, fed = tenant.emitted + len(tokens), tenant.grammar_tokens
         # What follows a request's last tokens no longer matters to its grammar.
         if fed is not None and not output.finish:
@@ -46,3 +53,14 @@ class Outputs(Check):
                 f" {story.prompt_len}, max_tokens {story.arrive.max_tokens} and a context of"
                 f" {self.layout.max_model_len} it should end after {story.num_outputs}.",
             )
+
+    def on_retire(self, launch: Launch) -> None:
+        if (masked := launch.step.masked) is None:
+            return
+        assert launch.result is not None
+        bound = {job.work.request for job in launch.jobs if job.story.arrive.grammar}
+        # A pass on a failed load samples by the worker's count, and is thrown away.
+        sampling = () if self.ledger.sync_load_failed else launch.result.sampled
+        if wrong := sorted(bound.intersection(sampling).difference(masked) or set(masked) - bound):
+            what = "samples without its mask" if wrong[0] in bound else "is masked for no grammar"
+            self.observer.report("step.masks-grammars", "", f"Request {wrong[0]!r} {what}.")

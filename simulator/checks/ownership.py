@@ -57,7 +57,10 @@ class Ownership(Check):
     def _needs(self, tenant: Tenant, place: Place) -> bool:
         # By the scheduler's optimistic count. If it releases too early for a rollback or a queued
         # step, the read itself goes wrong and the `content` family says so.
-        return place[1] >= self.layout.groups[place[0]].first_block(tenant.end)
+        group, entry = self.layout.groups[place[0]], place[1]
+        if entry < group.first_block(tenant.end):
+            return False
+        return entry not in group.gap(tenant.end, tenant.story.prompt_len)
 
     def _enter(self, tenant: Tenant, old_lengths: list[int]) -> None:
         for index, (group, table) in enumerate(zip(self.layout.groups, tenant.tables, strict=True)):
@@ -69,7 +72,7 @@ class Ownership(Check):
                     continue
                 holders = self.holders[block]
                 if holders and holders.get(tenant) != place:
-                    is_hit = entry * group.block_size < tenant.hit
+                    is_hit = group.is_cached and entry * group.block_size < tenant.hit
                     self._check_sharing(tenant, block, place, is_hit)
                 holders[tenant] = place
                 if self.is_free(block):
@@ -92,7 +95,9 @@ class Ownership(Check):
 
     def _needed_blocks(self, tenant: Tenant) -> Iterator[int]:
         for group, table in zip(self.layout.groups, tenant.tables, strict=False):
-            yield from filter(None, table[group.first_block(tenant.end) :])
+            gap = group.gap(tenant.end, tenant.story.prompt_len)
+            kept = table[: gap.start] + table[gap.stop :] if gap else table
+            yield from filter(None, kept[group.first_block(tenant.end) :])
 
     def _fail_freed(self, tenant: Tenant, block: int) -> None:
         use = _use(tenant)
@@ -129,7 +134,7 @@ class Ownership(Check):
         filled = {
             block
             for group, table in zip(self.layout.groups, tenant.tables, strict=True)
-            if group.kind != "cross-attention"
+            if not group.fixed_blocks
             for block in table[
                 tenant.hit // group.block_size : rules.blocks_for(tenant.end, group.block_size)
             ]

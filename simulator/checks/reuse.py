@@ -19,6 +19,8 @@ class _Promise:
     content: int
     """The stamp of a prefix and its lookahead."""
     stands: bool = True
+    shortest: int = 0
+    """A draft window is kept only as far back as a prompt of this length or more reads."""
 
 
 class Reuse(Check):
@@ -28,6 +30,7 @@ class Reuse(Check):
         self.alignment = self.layout.hit_alignment
         # Windows and states may be cached sparsely, so only a prompt's checkpoint is promised.
         self.is_dense = [group.kind for group in self.layout.groups] == ["full"]
+        self.replayed = sum(g.window for g in self.layout.groups if g.kind == "replayed-window")
         self.promises: dict[int, _Promise] = {}
         self.pledges: dict[tuple[Tenant, int], _Promise] = {}
         """Promises that take effect when a step is retired."""
@@ -36,7 +39,8 @@ class Reuse(Check):
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.prefix_cache
+        # We do not see when a host tier gives its blocks out again.
+        return layout.node.prefix_cache and not layout.config.is_tiered
 
     def on_reset(self) -> None:
         self.promises.clear()
@@ -74,7 +78,8 @@ class Reuse(Check):
 
     def _note_reassigned(self, tenant: Tenant, old_lengths: list[int]) -> None:
         for group, table, old in zip(self.layout.groups, tenant.tables, old_lengths, strict=True):
-            for block in table[max(old, tenant.hit // group.block_size) :]:
+            hit = tenant.hit // group.block_size if group.is_cached else 0
+            for block in table[max(old, hit) :]:
                 self._void(block)
 
     def _void(self, block: int) -> None:
@@ -84,7 +89,7 @@ class Reuse(Check):
 
     def _is_promised(self, tenant: Tenant, tokens: int) -> bool:
         promise = self.promises.get(tenant.story.stamps[tokens + self.depth - 1])
-        return promise is not None and promise.stands
+        return promise is not None and promise.stands and tenant.known >= promise.shortest
 
     def _check_hit(self, job: Job) -> None:
         tenant, step = job.tenant, self.alignment
@@ -96,13 +101,15 @@ class Reuse(Check):
             due -= step if self.engine.traits.drops_last_hit else 0
         else:
             due = limit if limit and self._is_promised(tenant, limit) else 0
-        if due > 0:
-            self.observer.saw("promised hit")
-        if job.work.start < due:
+        # A hit that would be replayed whole saves nothing.
+        if tenant.story.arrive.skips_cache or due <= self.replayed:
+            return
+        self.observer.saw("promised hit")
+        if tenant.hit < due:
             self.observer.report(
                 "reuse.hits-in-full",
                 "prefix" if self.is_dense else "checkpoint",
-                f"Request {tenant.name!r} hits {job.work.start} of its {tenant.known} tokens. An"
+                f"Request {tenant.name!r} hits {tenant.hit} of its {tenant.known} tokens. An"
                 f" earlier request computed the first {due} with the same lookahead, and none of"
                 " those blocks has been reused since.",
             )
@@ -138,8 +145,14 @@ class Reuse(Check):
                 table[entry]
                 for group, table in zip(self.layout.groups, tenant.tables, strict=True)
                 for entry in group.entries_to_resume(tokens)
+                if group.is_cached
             ]
-            self.pledges[tenant, step] = self._rest_on(tenant, tokens, blocks)
+            if self.layout.config.checkpoint_alignment:  # It may lie in any of the chunk's entries.
+                first = job.work.start // self.layout.scheduler_block_size
+                blocks += [block for table in tenant.tables for block in table[first:]]
+            promise = self.pledges[tenant, step] = self._rest_on(tenant, tokens, blocks)
+            if self.layout.config.has_group("draft-window"):
+                promise.shortest = tenant.story.prompt_len
 
     def _rest_on(self, tenant: Tenant, tokens: int, blocks: list[int]) -> _Promise:
         promise = _Promise(tenant.story.stamps[tokens + self.depth - 1])

@@ -1,0 +1,117 @@
+"""What a scheduler reports to its front ends, which route and scale by it, against our books."""
+
+from collections import Counter
+
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.spec.engine import Engine, Output
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.reports import Count
+from pagedcheck.spec.transfers import Allocated, ConnectorCall
+
+_TOTALS: tuple[Count, ...] = ("preemptions", "tokens looked up", "tokens hit", "tokens loaded")
+
+
+class Statistics(Check):
+    def __init__(self, ledger: Ledger, engine: Engine) -> None:
+        super().__init__(ledger, engine)
+        # These are compared at the end, since it is the engine's choice which report has them.
+        self.totals: Counter[Count] = Counter()
+        self.reported: dict[Count, int] = {}
+        self.announced: Counter[tuple[int, str]] = Counter()
+        self.emitting: set[str] = set()
+        self.cached_tokens: dict[str, int] = {}
+
+    @classmethod
+    def applies_to(cls, layout: Layout) -> bool:
+        return layout.node.stats
+
+    def on_connector_call(self, tenant: Tenant, call: ConnectorCall) -> None:
+        if isinstance(call, Allocated) and call.external:
+            self.totals["tokens loaded"] += call.external
+            self._count_lookup(tenant)
+
+    def on_launch(self, launch: Launch) -> None:
+        self.totals["preemptions"] += len(launch.step.preempted)
+        for job in launch.jobs:
+            if job.work.tokens is not None and not (job.tenant.external or job.resumes_session):
+                self._count_lookup(job.tenant)
+
+    def _count_lookup(self, tenant: Tenant) -> None:
+        self.cached_tokens.setdefault(tenant.name, tenant.hit + tenant.external)
+        if self.layout.node.prefix_cache and not tenant.story.arrive.skips_cache:
+            self.totals["tokens looked up"] += tenant.known
+            self.totals["tokens hit"] += tenant.hit
+
+    def on_output(self, tenant: Tenant, output: Output) -> None:
+        if output.tokens:
+            self.emitting.add(tenant.name)
+        is_first_run = tenant.num_admissions == 1 and tenant.running
+        if output.cached_tokens is not None and is_first_run and not self._may_start_over(tenant):
+            cached = self.cached_tokens[tenant.name]
+            self._compare("cached prompt tokens", output.cached_tokens, cached)
+
+    def _may_start_over(self, tenant: Tenant) -> bool:
+        """After a failed load, a turn, or the load of a lone token that must be computed anyway,
+        it is the scheduler's choice whether the request is looked up again.
+        """
+        lone_token = tenant.story.prompt_len == 1 and self.layout.config.connector is not None
+        return lone_token or tenant.session is not None or self.ledger.may_be_wound_back(tenant)
+
+    def on_retire(self, launch: Launch) -> None:
+        assert launch.report is not None
+        counts = launch.report.counts
+        self.observer.saw("statistics")
+        self.announced.update(launch.report.ended)
+        for name, ours in self._books(launch).items():
+            if name in counts:
+                self._compare(name, counts[name], ours)
+        for name in _TOTALS:
+            if name in counts:
+                self.reported[name] = self.reported.get(name, 0) + counts[name]
+        self.emitting.clear()
+
+    def _books(self, launch: Launch) -> dict[Count, int]:
+        result, jobs = launch.result, launch.jobs
+        assert result is not None
+        live = [tenant for tenant in self.ledger.tenants.values() if not tenant.finished]
+        running = sum(tenant.running for tenant in live)
+        encoded = [
+            self.layout.encoder_len or job.story.arrive.media[index].embeds
+            for job in jobs
+            for index in job.work.encodes
+        ]
+        verified = [job.work.request for job in jobs if job.work.num_drafts]
+        accepted = [len(result.sampled[name]) - 1 for name in verified if name in self.emitting]
+        return {
+            "running requests": running,
+            "waiting requests": len(live) - running,
+            "queued requests": len(live) - running,
+            "loading requests": sum(t.loading and t.name not in result.loaded for t in live),
+            "used blocks": self.layout.node.num_blocks - 1 - self.engine.pool.num_free(),
+            "scheduled requests": len(jobs),
+            "scheduled tokens": sum(job.work.num_tokens for job in jobs),
+            "encoded items": len(encoded),
+            "encoded tokens": sum(encoded),
+            "verifications": len(accepted),
+            "accepted drafts": sum(accepted),
+        }
+
+    def on_idle(self) -> None:
+        tenants = self.ledger.tenants.values()
+        if not any(map(self._may_start_over, tenants)):
+            for name, reported in self.reported.items():
+                self._compare(name, reported, self.totals[name])
+        ended = Counter((tenant.story.arrive.client, tenant.name) for tenant in tenants)
+        for client, request in sorted((ended - self.announced) + (self.announced - ended)):
+            self.observer.report(
+                "output.delivered",
+                "end",
+                f"Client {client} is told {self.announced[client, request]} times that {request!r}"
+                f" has ended, and should be told {ended[client, request]} times.",
+            )
+
+    def _compare(self, name: str, reported: int, ours: int) -> None:
+        if reported != ours:
+            message = f"The scheduler reports {reported} {name}. By what it did there are {ours}."
+            self.observer.report("stats.match-books", name, message)
