@@ -3,7 +3,6 @@
 import sysconfig
 import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -123,7 +122,7 @@ class VllmEngine:
         self.translator = translator(scheduler.get_kv_connector(), layout, self.traits, simulated)
         self.requests: dict[str, Any] = {}
         self.num_arrivals = 0
-        self.grammars: dict[str, Future[requests.Grammar]] = {}
+        self.grammars: dict[str, Callable[[], Sequence[int]]] = {}
         self.throttles = False
         self.event_batches: list[Any] = []
         scheduler.kv_event_publisher.publish = self.event_batches.append
@@ -151,7 +150,7 @@ class VllmEngine:
         self.wants_logprobs |= arrive.logprobs
         if arrive.grammar:
             self.with_grammar.add(arrive.request)
-            self.grammars[arrive.request] = requests.begin_compiling(request)
+            self.grammars[arrive.request] = requests.begin_compiling(request, arrive)
         under_test("add_request", self.scheduler.add_request, request)
 
     def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
@@ -171,8 +170,7 @@ class VllmEngine:
         return under_test("add_request", make)
 
     def compile_grammar(self, request: str) -> Sequence[int]:
-        self.grammars.pop(request).set_result(grammar := requests.Grammar())
-        return grammar.tokens
+        return self.grammars.pop(request)()
 
     def hold(self, holds: Holding) -> None:
         self.throttles = holds == "prefills"
@@ -257,6 +255,7 @@ class VllmEngine:
     def runner_output(self, step: Step, result: StepResult) -> Any:
         names = [work.request for work in step.work]
         sampled = [list(result.sampled.get(name, ())) for name in names]
+        drafts = [work.num_drafts for work in step.work] if self.layout.node.stats else None
         return call(
             ModelRunnerOutput,
             req_ids=names,
@@ -267,6 +266,8 @@ class VllmEngine:
             if result.pooled
             else None,
             kv_connector_output=self.translator.connector_output(result),
+            num_drafted_tokens_per_req=drafts,
+            num_verified_tokens_per_req=drafts,
         )
 
     def update(self, step: Step, result: StepResult) -> list[Output]:
@@ -314,11 +315,10 @@ class VllmEngine:
         drafts = DraftTokenIds(list(num_drafts), [[_PLACEHOLDER] * n for n in num_drafts.values()])
         under_test("update_draft_token_ids", self.scheduler.update_draft_token_ids, drafts)
 
-    def reset_cache(self, preempt: bool) -> bool:
+    def reset_cache(self, preempt: bool, connector: bool = False) -> bool:
+        reset = self.scheduler.reset_prefix_cache
         try:
-            return bool(
-                under_test("reset_prefix_cache", self.scheduler.reset_prefix_cache, preempt)
-            )
+            return bool(under_test("reset_prefix_cache", reset, preempt, *[True] * connector))
         except EngineCrash as crash:
             # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
             if preempt and type(crash.error) is RuntimeError:

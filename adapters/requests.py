@@ -1,8 +1,9 @@
 """vLLM's `Request` for an arrival, as its front end would make it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.pooling_params import PoolingParams
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Media
@@ -59,14 +61,15 @@ def _feature(item: Media, identifier: str) -> Any:
 
 
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
-    """Allows any text, and remembers what it is fed. Compiling a real one takes a tokenizer."""
+    """Allows any text or none, and remembers what it is fed. Compiling a real one takes a tokenizer."""
 
-    def __init__(self) -> None:
+    def __init__(self, allows: bool) -> None:
+        self.allows = allows
         self.tokens: list[int] = []
 
     def accept_tokens(self, request_id: str, tokens: Sequence[int]) -> bool:
         self.tokens += tokens
-        return True
+        return self.allows
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         return tokens
@@ -84,6 +87,24 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self.tokens.clear()
 
 
-def begin_compiling(request: Any) -> "Future[Grammar]":
+def begin_compiling(request: Any, arrive: Arrive) -> Callable[[], Sequence[int]]:
+    """Returns what ends the compiling, and gives the list of the tokens that the grammar is fed."""
+    if arrive.grammar_failure == "compiling" and not _survives_a_bad_grammar():
+        raise Unsupported("this vLLM leaves it to its front end to reject a bad grammar")
     request.structured_output_request.grammar = future = Future[Grammar]()
-    return future
+
+    def end() -> Sequence[int]:
+        grammar = Grammar(allows=arrive.grammar_failure == "none")
+        if arrive.grammar_failure == "compiling":
+            future.set_exception(ValueError("The grammar does not compile."))
+        else:
+            future.set_result(grammar)
+        return grammar.tokens
+
+    return end
+
+
+@cache
+def _survives_a_bad_grammar() -> bool:
+    """Whether the scheduler is handed the error as a value, for it to fail that one request."""
+    return "Exception" in str(StructuredOutputRequest.grammar.fget.__annotations__["return"])

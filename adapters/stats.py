@@ -20,6 +20,8 @@ def counts(stats: Any, output: Any, usable_blocks: int) -> dict[Count, int]:
         "verifications": drafts.num_drafts if drafts else 0,
         "accepted drafts": drafts.num_accepted_tokens if drafts else 0,
     }
+    if hasattr(drafts, "num_verified_tokens"):
+        found["verified drafts"] = drafts.num_verified_tokens
     if hasattr(stats, "num_preempted_reqs"):
         found["preemptions"] = stats.num_preempted_reqs
     if stages := getattr(stats, "num_kv_fetch_reqs_by_stage", None):

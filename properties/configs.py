@@ -109,7 +109,9 @@ def draw_config(
     config = make_room(config)
     nodes = {name: _loosen(choose, Layout(config, name)) for name in config.nodes}
     config = make_room(replace(config, **nodes))
-    if choose.chance(60 if "encoder-cache" in features else 25):
+    if "encoder-cache" in features and choose.chance(70):
+        return make_room(replace(config, main=_interleave(choose, config.main, size)))
+    if choose.chance(25):
         return make_room(
             replace(config, **{k: _crowd(choose, n, size) for k, n in config.nodes.items()})
         )
@@ -297,6 +299,19 @@ def _crowd(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
         long_prefill_threshold=share,
         token_budget=max(node.token_budget, choose.integer(share + 1, 3 * share)),
         admit_whole_prompt=choose.chance(50),
+    )
+
+
+def _interleave(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
+    """A crowd whose prompts all advance by small chunks, so that victims are caught mid-prompt."""
+    share = choose.integer(1, size)
+    return replace(
+        node,
+        num_blocks=0,
+        max_requests=max(node.max_requests, 3),
+        long_prefill_threshold=share,
+        token_budget=share * choose.integer(2, 4) + node.num_drafts,
+        admit_whole_prompt=not node.chunked_prefill,
     )
 
 

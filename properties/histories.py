@@ -12,6 +12,7 @@ from pagedcheck.spec.scenario import (
     Abort,
     Arrive,
     Event,
+    GrammarFailure,
     Holding,
     Land,
     Media,
@@ -41,6 +42,8 @@ class History:
         # The workload's temper, in percent. Rare states need a whole episode that leans one way.
         self.long_prompts, self.long_outputs, self.sharing = 65, 40, 70
         self.ever_more_urgent = False
+        self.is_gallery = False
+        """Prompts are long runs of small images, so that most chunks encode one."""
 
     @property
     def has_landings(self) -> bool:
@@ -63,6 +66,8 @@ class History:
                 return earlier.prompt
             text = [*earlier.prompt, *earlier.samples]  # The next turn, or a sibling.
         length = self._near_edge(choose, limit if choose.chance(self.long_prompts) else short)
+        if self.is_gallery:
+            length = max(length, limit - length)
         text = text[:length] + [text_token(position) for position in range(len(text), length)]
         if choose.chance(55):
             position = self._near_edge(choose, length) - 1 if choose.chance(65) else 0
@@ -121,7 +126,9 @@ class History:
                 reports_hits="kv-events" in self.features and choose.chance(40),
             )
         if "structured-output" in self.features and choose.chance(50):
-            return replace(arrive, grammar=True)
+            fails = "request-options" in self.features and choose.chance(40)
+            failure: GrammarFailure = choose.pick(("compiling", "token")) if fails else "none"
+            return replace(arrive, grammar=True, grammar_failure=failure)
         if "streaming" in self.features and choose.chance(65):
             # The next turn replaces the last sampled token, so it should differ from that.
             longest = min(self.unit + 1, self.config.max_prompt_len)
@@ -141,6 +148,10 @@ class History:
                 index = choose.integer(0, len(items) - 1)
                 items[index] = replace(items[index], variant=items[index].variant + 1)
             return tuple(items)
+        if self.is_gallery:
+            length = choose.integer(1, min(self.config.max_media, self.unit))
+            offsets = range(0, prompt_len - length + 1, length)
+            return tuple(Media(offset, length, choose.integer(0, 15)) for offset in offsets)
         largest, items = choose.pick((self.config.max_media, self.config.max_media, 1)), []
         position = choose.pick((0, self._near_edge(choose, prompt_len) - 1))
         while position < prompt_len and (not items or choose.chance(75)):
@@ -166,7 +177,9 @@ class History:
         return choose.pick(tuple(self.config.nodes))
 
     def tick(self, choose: Choices) -> Tick:
-        return Tick(choose.pick((1, 1, 1, 2, 3, 6)), self._node(choose))
+        return Tick(
+            choose.pick((1, 2) if self.is_gallery else (1, 1, 1, 2, 3, 6)), self._node(choose)
+        )
 
     def land(self, choose: Choices) -> Land:
         return Land(choose.integer(0, 3) if choose.chance(55) else None)
@@ -177,7 +190,11 @@ class History:
         return Abort(_name(max(len(self.arrivals) - back, 0)), mid_step=choose.chance(30))
 
     def reset_cache(self, choose: Choices) -> ResetCache:
-        return ResetCache(choose.chance(60), self._node(choose))
+        reset = ResetCache(choose.chance(60), self._node(choose))
+        kind = self.config.connector and self.config.connector.kind
+        if "store-reset" in self.features and kind in (None, "simulated", "offloading"):
+            return replace(reset, connector=True)
+        return reset
 
     def speak(self, choose: Choices) -> Speak:
         sessions = [arrive.request for arrive in self.arrivals if arrive.turns]
@@ -194,6 +211,9 @@ class History:
         self.long_outputs = choose.pick((40, 15, 90))
         self.sharing = choose.pick((70, 25, 90))
         self.ever_more_urgent = "priority" in self.features and choose.chance(50)
+        if "encoder-cache" in self.features and choose.chance(60):
+            self.is_gallery, self.long_prompts, self.sharing = True, 95, 25
+            self.ever_more_urgent = "priority" in self.features
         # Each episode has its own mix of events too, from crowded to sparse.
         kinds: list[Callable[[Choices], Event]] = [self.arrive] * choose.pick((3, 5, 8))
         kinds += [self.tick] * 8 * len(self.config.nodes)
@@ -212,7 +232,7 @@ class History:
             kinds += [self.pause] * 2
         count = choose.integer(8, 40) * len(self.config.nodes)
         # A steady load has each request well under way when the next comes.
-        steady = choose.pick((0, 0, 0, count // 5))
+        steady = count // 5 if self.is_gallery else choose.pick((0, 0, 0, count // 5))
         opening: list[Callable[[Choices], Event]] = [self.arrive, self.tick]
         opening = opening * steady or opening[:1]
         rest = (choose.pick(kinds) for _ in range(count - 2 * steady))

@@ -23,6 +23,8 @@ class _Setting(NamedTuple):
     seldom_with: tuple[str, ...] = ()
 
 
+_ADD_ONS = ("encoder-cache",)
+"""These rule little out, so they get twice the share."""
 _CACHING = ("prefix-cache", "chunked-prefill")
 _SETTINGS = {
     "cross-attention": _Setting(
@@ -35,7 +37,12 @@ _SETTINGS = {
     "ring": _Setting((*_OTHER_MODELS, "pd", "offloading"), _CACHING),
     "mamba-checkpoints": _Setting(("pooling",), ("partial-hits",)),
     "hisparse": _Setting((*_OTHER_MODELS, *_CONNECTORS, "pipeline", "kv-events"), _CACHING),
-    "encoder-cache": _Setting(("pd",), ("chunked-prefill", "priority")),
+    "encoder-cache": _Setting(
+        ("pd",),
+        ("chunked-prefill", "priority"),
+        # These loosen the pool or hold requests back, and the cache's hard cases need a crowd.
+        ("sliding-window", "chunked-local", "mamba", "admission", "pause", "lora"),
+    ),
 }
 
 
@@ -44,12 +51,16 @@ def with_rare_features(
 ) -> set[str]:
     is_wide = len(allowed) > 12
     rare = [name for name in RARE_FEATURES if name in (required or allowed)]
+    rare += [name for name in rare if name in _ADD_ONS]
     percent = 100 if required else RARE_PERCENT * len(rare) if is_wide else 70
     if rare and choose.chance(percent):
         setting = _SETTINGS[name := choose.pick(rare)]
-        liked = [other for other in setting.thrives_on if other in allowed and choose.chance(75)]
+        liked = [other for other in setting.thrives_on if other in allowed and choose.chance(85)]
         shunned = [other for other in setting.seldom_with if is_wide and choose.chance(90)]
         needed = [options[0] for options in PREREQUISITES.get(name, ()) if options[0] in allowed]
         chosen = chosen.union([name], liked, needed).difference(setting.rules_out, shunned)
     percent = RIDER_PERCENT if is_wide else 70
-    return chosen | {name for name in RIDERS if choose.chance(percent) and name in allowed}
+    riders = {name for name in RIDERS if choose.chance(percent)}
+    if {"offloading", "cache-reset"} <= chosen and choose.chance(50):
+        riders.add("store-reset")  # Few episodes have a store to reset.
+    return chosen | riders.intersection(allowed)

@@ -22,7 +22,17 @@ from pagedcheck.spec.config import (
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import ingredients_of
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Media, Scenario, Speak, Tick, text_token
+from pagedcheck.spec.scenario import (
+    Abort,
+    Arrive,
+    Event,
+    Media,
+    ResetCache,
+    Scenario,
+    Speak,
+    Tick,
+    text_token,
+)
 
 Move = Callable[[Scenario], Iterator[Scenario]]
 
@@ -204,7 +214,13 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
         scenario, **dict.fromkeys(ADMISSION_SWITCHES, 0) | {"adaptive_threshold": False}
     )
     yield _with_arrivals(scenario, lambda arrive: replace(arrive, turns=()))
-    yield _with_arrivals(scenario, lambda arrive: replace(arrive, grammar=False))
+    yield _with_arrivals(
+        scenario, lambda arrive: replace(arrive, grammar=False, grammar_failure="none")
+    )
+    yield _with_arrivals(scenario, lambda arrive: replace(arrive, grammar_failure="none"))
+    yield _with_events(
+        scenario, lambda e: replace(e, connector=False) if isinstance(e, ResetCache) else e
+    )
     dense = _with_config(_on_all_nodes(scenario, retention_interval=None), match_unit=0)
     for i, group in enumerate(config.groups):
         rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)

@@ -239,7 +239,9 @@ class ReferenceEngine:
     def is_transferring(self, request: Request) -> bool:
         return request.name in self.receiving or request.name in self.sending
 
-    def reset_cache(self, preempt: bool) -> bool:
+    def reset_cache(self, preempt: bool, connector: bool = False) -> bool:
+        if connector:
+            raise Unsupported("the reference does not reset its connector")
         while preempt and self.scheduler.running:
             self.scheduler.preempt(self.scheduler.running[-1], drop_output=True)
         return self.blocks.pool.reset()

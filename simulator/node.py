@@ -100,9 +100,14 @@ class Node:
         self._read_connector_calls()
         self._let_go(tenant)
 
-    def reset_cache(self, preempt: bool) -> None:
+    def reset_cache(self, preempt: bool, connector: bool) -> None:
         self.take_focus()
-        succeeded = self.engine.reset_cache(preempt)
+        # As after an update of the weights, for which a caller first lets the engine run dry.
+        connector = connector and self.is_asleep and not self.courier.network.in_flight
+        succeeded = self.engine.reset_cache(preempt, connector)
+        if connector and succeeded:
+            self.observer.saw("store reset")
+            self.courier.store.clear()
         if preempt:
             for tenant in self.ledger.tenants.values():
                 if tenant.running:

@@ -15,7 +15,7 @@ class Row:
         self.hit = job.hit
         self.resumes_session = job.resumes_session
         self.admitted_at = work.start
-        self.replayed_until = work.start + work.replayed
+        self.replayed_until = work.start + work.replayed if work.replayed else 0
         """Before this position it writes only the window that it is rebuilding."""
         self.has_drafts = False
         self.must_verify = True
@@ -32,7 +32,7 @@ class Row:
 
     def origin(self, position: int) -> str:
         """How the request came by the KV of this position."""
-        if position >= self.admitted_at:
+        if position >= max(self.admitted_at, self.replayed_until):
             return "computed"
         if self.resumes_session and position >= self.hit:
             return "kept"

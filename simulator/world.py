@@ -136,7 +136,7 @@ class World:
             case Abort():
                 node.abort(event.request)
             case ResetCache():
-                node.reset_cache(event.preempt)
+                node.reset_cache(event.preempt, event.connector)
             case ResetMedia():
                 node.reset_media()
             case Speak():

@@ -20,7 +20,7 @@ SIDE_FEATURES = (
 """Each adds a path of its own through the scheduler, and most episodes go without any."""
 RARE_FEATURES = ("cross-attention", *RARE_KINDS, "mamba-checkpoints", "hisparse", "encoder-cache")
 """Unusual models and modes. An episode has at most one, and most have none."""
-RIDERS = ("stats", "request-options", "host-memory")
+RIDERS = ("stats", "request-options", "host-memory", "store-reset")
 """These go with any other feature, and change little of what an episode does."""
 FEATURES = (
     "prefix-cache",
@@ -56,6 +56,7 @@ PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
     "replayed-window": (("prefix-cache",),),
     "mamba-checkpoints": (("mamba",), ("prefix-cache",)),
     "encoder-cache": (("multimodal",),),
+    "store-reset": (("cache-reset",), ("prefix-cache",)),
 }
 
 
@@ -113,6 +114,8 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         or (config.max_media > 0 and any(m.breaks for arrive in arrivals for m in arrive.media)),
         "stats": any(node.stats for node in nodes),
         "request-options": any(arrive.has_options for arrive in arrivals),
+        "store-reset": ResetCache in event_types
+        and any(isinstance(event, ResetCache) and event.connector for event in scenario.events),
         "host-memory": config.audits_memory,
     }
     return tuple(name for name in FEATURES if used[name])
@@ -133,6 +136,7 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
         "whole-media": any(node.whole_media for node in nodes),
         "encoder-connector": config.encoder_connector,
         "chunk-checkpoints": config.checkpoint_alignment > 0,
+        "failed-grammar": any(arrive.grammar_failure != "none" for arrive in arrivals),
         "skipped-cache": any(arrive.skips_cache for arrive in arrivals),
         "reported-hits": any(arrive.reports_hits for arrive in arrivals),
         "draft-slots": ahead.slots > 0,

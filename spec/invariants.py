@@ -23,7 +23,7 @@ CATALOGUE: dict[str, str] = {
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
     "content.encoder-output": "The worker has the encoder's output for all media that it runs.",
-    "content.scratch": "A ring, or a request's cross-attention KV, holds what that request put there.",
+    "content.scratch": "A request's ring or cross-attention KV holds what that request put there.",
     "content.warm-up": "A dummy run changes no block but the null block, and no block table.",
     "ownership.exclusive": (
         "A block that one request still needs enters another table only through a cache hit."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, Config
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive, Land, Scenario, Tick
+from pagedcheck.spec.scenario import Arrive, Land, ResetCache, Scenario, Tick
 
 # Far above any shrunk trace, and low enough that a hostile one can't exhaust a machine.
 MAX_EVENTS = 10_000
@@ -222,6 +222,9 @@ def _events(scenario: Scenario) -> Claims:
         elif isinstance(event, Tick):
             yield _within("times", event.times, 1, MAX_TICKS)
             ticks += event.times
+        elif isinstance(event, ResetCache) and event.connector:
+            kind = config.connector and config.connector.kind
+            yield kind in (None, "simulated", "offloading"), f"a reset of {kind} is not modelled"
         elif isinstance(event, Land) and event.pick is not None:
             yield _within("pick", event.pick, 0, MAX_EVENTS)
     yield _within("the number of ticks", ticks, 0, MAX_TICKS)
@@ -244,6 +247,7 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
     yield _within("deferred_lookups", arrive.deferred_lookups, 0, 10)
     yield _within("adapter", arrive.adapter, 0, MAX_ADAPTERS if config.main.max_adapters else 0)
     yield _within("client", arrive.client, 0, MAX_CLIENTS)
+    yield arrive.grammar or arrive.grammar_failure == "none", "grammar_failure needs a grammar"
     if arrive.has_options:
         yield not config.pooling, "a pooling request takes no options"
     yield not (arrive.skips_cache and arrive.disaggregated), "a P/D request can't skip the cache"

@@ -18,6 +18,7 @@ Count = Literal[
     "encoded items",
     "encoded tokens",
     "verifications",
+    "verified drafts",
     "accepted drafts",
     # Since the last report.
     "preemptions",

@@ -43,6 +43,9 @@ class Media(Data, frozen=True):
         return self.offset < end and start < self.offset + self.embeds
 
 
+GrammarFailure = Literal["none", "compiling", "token"]
+
+
 class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """A request arrives."""
 
@@ -75,6 +78,8 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """Streaming: its further input. Each turn has the same limits and stop as the first."""
     grammar: bool = False
     """Structured output: it waits for a grammar, whose compiling lands as a transfer does."""
+    grammar_failure: GrammarFailure = "none"
+    """Its grammar does not compile, or rejects the first token. The request then fails."""
     client: int = 0
     """The front end that it comes from."""
     logprobs: bool = False
@@ -85,7 +90,8 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
 
     @property
     def has_options(self) -> bool:
-        return bool(self.client or self.logprobs or self.skips_cache or self.reports_hits)
+        options = self.client or self.logprobs or self.skips_cache or self.reports_hits
+        return bool(options) or self.grammar_failure != "none"
 
 
 class Speak(Data, frozen=True, tag="speak", tag_field="event"):
@@ -116,6 +122,8 @@ class Abort(Data, frozen=True, tag="abort", tag_field="event"):
 class ResetCache(Data, frozen=True, tag="reset-cache", tag_field="event"):
     preempt: bool = False
     node: NodeName = "main"
+    connector: bool = False
+    """If no request or transfer is live, the connector's store is emptied too."""
 
 
 class ResetMedia(Data, frozen=True, tag="reset-media", tag_field="event"):

@@ -143,9 +143,9 @@ class ShadowedEngine(ReferenceEngine):
             if request in self.shadows:
                 self.shadows[request].take("abort")
 
-    def reset_cache(self, preempt: bool) -> bool:
+    def reset_cache(self, preempt: bool, connector: bool = False) -> bool:
         with self._compared():
-            succeeded = super().reset_cache(preempt)
+            succeeded = super().reset_cache(preempt, connector)
             self._follow_preemptions()
         return succeeded
 

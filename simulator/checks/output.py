@@ -37,7 +37,10 @@ class Outputs(Check):
                 message = f"Request {name!r} has emitted {emitted}, and its grammar has seen {fed}."
                 self.observer.fail("output.same-as-alone", "grammar", message)
         if output.finish == "error":
-            is_right = self.ledger.may_be_wound_back(tenant)
+            is_right = self.ledger.may_be_wound_back(tenant) or arrive.grammar_failure != "none"
+        elif arrive.grammar_failure != "none" and tokens:
+            message = f"Request {name!r} emits {tokens} without an error, against its grammar."
+            self.observer.fail("output.stops-on-time", "failed grammar", message)
         elif output.finish == "done":
             # The proxy discards what a prefill node samples, so it need not sample.
             is_right = total == story.num_outputs or (tenant.leg == "prefill" and total == 0)

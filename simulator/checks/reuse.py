@@ -58,6 +58,10 @@ class Reuse(Check):
         for job in launch.jobs:
             if job.work.blocks is not None:
                 self._note_reassigned(job.tenant, job.old_lengths)
+            if job.resumes_session and self.layout.config.match_unit:
+                # A block keeps a partial hash for its prompt's end, and that end has moved on.
+                for block in job.tables[0]:
+                    self._void(block)
         for source, target in launch.step.copies:
             self._void(target)
             # A copy may take a cached state along with it.

@@ -81,8 +81,8 @@ class Statistics(Check):
             for job in jobs
             for index in job.work.encodes
         ]
-        verified = [job.work.request for job in jobs if job.work.num_drafts]
-        accepted = [len(result.sampled[name]) - 1 for name in verified if name in self.emitting]
+        verified = [j.work for j in jobs if j.work.num_drafts and j.work.request in self.emitting]
+        accepted = [len(result.sampled[work.request]) - 1 for work in verified]
         return {
             "running requests": running,
             "waiting requests": len(live) - running,
@@ -94,6 +94,7 @@ class Statistics(Check):
             "encoded items": len(encoded),
             "encoded tokens": sum(encoded),
             "verifications": len(accepted),
+            "verified drafts": sum(work.num_drafts for work in verified),
             "accepted drafts": sum(accepted),
         }
 
