@@ -32,6 +32,7 @@ class Node:
         self.journal = journal
         connector = layout.config.connector
         self.has_connector = connector is not None
+        self.has_reports = layout.node.stats or layout.config.encoder_connector
         self.simulated = None
         if connector is not None and connector.kind == "simulated":
             self.simulated = SimulatedConnector(layout, connector)
@@ -99,9 +100,14 @@ class Node:
         self._read_connector_calls()
         self._let_go(tenant)
 
-    def reset_cache(self, preempt: bool) -> None:
+    def reset_cache(self, preempt: bool, connector: bool) -> None:
         self.take_focus()
-        succeeded = self.engine.reset_cache(preempt)
+        # As after an update of the weights, for which a caller first lets the engine run dry.
+        connector = connector and self.is_asleep and not self.courier.network.in_flight
+        succeeded = self.engine.reset_cache(preempt, connector)
+        if connector and succeeded:
+            self.observer.saw("store reset")
+            self.courier.store.clear()
         if preempt:
             for tenant in self.ledger.tenants.values():
                 if tenant.running:
@@ -109,6 +115,13 @@ class Node:
         if succeeded:
             self.observer.saw("cache reset")
             for hook in self.checks.on_reset:
+                hook()
+
+    def reset_media(self) -> None:
+        if self.layout.config.max_media and not self.ledger.num_unfinished:
+            self.take_focus()
+            self.engine.reset_media()
+            for hook in self.checks.on_media_reset:
                 hook()
 
     # The engine loop
@@ -160,13 +173,15 @@ class Node:
         self.take_focus()
         if self.journal is not None:
             self.journal.running(self.layout, launch)
-        result = self._run(launch)
+        result = launch.result = self._run(launch)
         self.ledger.queue.popleft()
         while self.aborts_mid_step:
             self.abort(self.aborts_mid_step.pop(0))
         if self.journal is not None:
             self.journal.ran(result)
         outputs = self.engine.update(launch.step, result)
+        if self.has_reports:
+            launch.report = self.engine.take_report()
         if self.journal is not None:
             self.journal.emitted(outputs)
         self._settle(launch, result, outputs)

@@ -27,6 +27,7 @@ from pagedcheck.spec.scenario import (
     Land,
     Pause,
     ResetCache,
+    ResetMedia,
     Scenario,
     Speak,
     Tick,
@@ -135,7 +136,9 @@ class World:
             case Abort():
                 node.abort(event.request)
             case ResetCache():
-                node.reset_cache(event.preempt)
+                node.reset_cache(event.preempt, event.connector)
+            case ResetMedia():
+                node.reset_media()
             case Speak():
                 node.speak(event.request)
             case Pause():
