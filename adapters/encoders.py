@@ -67,7 +67,7 @@ def media_event(event: Any) -> MediaEvent:
 
 class Loads(ECConnectorMetadata):  # type: ignore[misc]
     def __init__(self) -> None:
-        self.items: list[tuple[str, int]] = []
+        self.items: dict[str, tuple[str, int]] = {}
         self.awaited: set[str] = set()
 
 
@@ -97,11 +97,15 @@ class MediaStore(ECConnectorBase):  # type: ignore[misc]
         return name not in self.loads.awaited
 
     def update_state_after_alloc(self, request: Any, index: int) -> None:
-        if request.mm_features[index].identifier in self.held:
-            self.loads.items.append((request.request_id, index))
+        if (identifier := request.mm_features[index].identifier) in self.held:
+            self.loads.items[identifier] = request.request_id, index
 
     def build_connector_meta(self, scheduler_output: Any) -> Loads:
         loads, self.loads = self.loads, Loads()
+        # A victim's item may be evicted in the pass that took it on. vLLM's Mooncake connector
+        # gives up such a load too.
+        for identifier in scheduler_output.free_encoder_mm_hashes:
+            loads.items.pop(identifier, None)
         return loads
 
     def _worker_half(self, *arguments: Any, **options: Any) -> None:

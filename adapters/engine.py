@@ -223,7 +223,7 @@ class VllmEngine:
         )
         if self.layout.config.encoder_connector:
             loads = output.ec_connector_metadata
-            step.loaded_media, step.awaits_media = loads.items, loads.awaited
+            step.loaded_media, step.awaits_media = list(loads.items.values()), loads.awaited
         return step
 
     def _work(self, output: Any) -> list[Work]:

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from faults import VLLM_FAULTS
 
 from pagedcheck.properties.campaign import Search, run_campaign
 from pagedcheck.properties.machine import find_violation
@@ -43,8 +44,9 @@ def test_the_state_machine_catches_a_twin_unless_it_is_known():
     assert find_violation(twin.backend, (), (), 50, 0, known=[finding.cause]) is None
 
 
-def test_every_invariant_has_a_twin():
-    assert {twin.breaks for twin in TWINS.values()} == set(CATALOGUE)
+def test_every_invariant_has_a_twin_or_a_fault_in_vllm():
+    faults = {symptom.split()[0] for _, symptom in VLLM_FAULTS}
+    assert {twin.breaks for twin in TWINS.values()} | faults == set(CATALOGUE)
 
 
 def test_the_docs_list_every_invariant(root):

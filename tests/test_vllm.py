@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+from faults import VLLM_FAULTS
+
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions
 from pagedcheck.properties.campaign import Search, run_campaign
@@ -87,12 +89,21 @@ def test_faults_in_the_features_that_only_vllm_runs_are_caught(root, tmp_path, m
     from edits import SIDE_FAULTS, edited_copy
 
     edit = [change for changes in SIDE_FAULTS.values() for change in changes]
+    edit += VLLM_FAULTS.values()
     tree = Tree("edited", edited_copy(find_tree("0.35.0").root, edit, tmp_path))
     with Pool(Target(tree)) as pool:
         for feature, symptom in SIDE_FAULTS:
             plan = Plan(0, ("chunked-prefill", "async", feature))
             batch = pool.submit(Runner.search, plan, range(300)).result()
             assert symptom in {" ".join(w.cause.symptom).strip() for w in batch.witnesses}, feature
+        for features, symptom in VLLM_FAULTS:
+            plan = Plan(0, ("chunked-prefill", *features.split()))
+            batches = (
+                pool.submit(Runner.search, plan, range(i, i + 10)).result()
+                for i in range(0, 300, 10)
+            )
+            found = (" ".join(w.cause.symptom).strip() for b in batches for w in b.witnesses)
+            assert symptom in found, features
 
 
 def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path):
