@@ -43,7 +43,9 @@ LACKS = {
 }
 
 
-def kv_cache_config(layout: Layout, retention_interval: int | None, steps_in_flight: int) -> Any:
+def kv_cache_config(
+    layout: Layout, retention_interval: int | None, steps_in_flight: int = 1
+) -> Any:
     config = layout.config
     used: list[str] = [group.kind for group in layout.groups]
     used += ["mamba-checkpoints"] * bool(config.checkpoint_alignment or config.junction_checkpoints)

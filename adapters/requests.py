@@ -14,6 +14,7 @@ from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Media
 
@@ -61,7 +62,7 @@ def _feature(item: Media, identifier: str) -> Any:
 
 
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
-    """Allows any text or none, and remembers what it is fed. Compiling a real one takes a tokenizer."""
+    """Allows any text or none, and remembers what it is fed. A real one takes a tokenizer."""
 
     def __init__(self, allows: bool) -> None:
         self.allows = allows

@@ -79,7 +79,7 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
     nodes = config.nodes.values()
     connector = config.connector.kind if config.connector else None
     event_types = set(map(type, scenario.events))
-    used = {
+    used: dict[str, bool] = {
         "prefix-cache": any(node.prefix_cache for node in nodes),
         "chunked-prefill": any(node.chunked_prefill for node in nodes),
         "priority": any(node.priority for node in nodes),
@@ -106,7 +106,7 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "pause": Pause in event_types,
         "admission": any(node.tunes_admission for node in nodes),
         "dynamic-drafts": any(node.dynamic_drafts for node in nodes),
-        **{kind: config.has_group(kind) for kind in RARE_KINDS},
+        **{str(kind): config.has_group(kind) for kind in RARE_KINDS},
         "mamba-checkpoints": config.checkpoint_alignment > 0 or config.junction_checkpoints,
         "hisparse": connector == "hisparse",
         "encoder-cache": config.encoder_connector

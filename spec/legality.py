@@ -201,7 +201,9 @@ def _node(layout: Layout) -> Claims:
         smallest = config.groups[0].block_size
         yield node.num_drafts < smallest, "cached mamba blocks must be longer than num_drafts"
     if node.retention_interval is not None:
-        sparse = layout.recurrent or any(map(config.has_group, ("sliding-window", "draft-window")))
+        sparse = layout.recurrent or any(
+            g.kind in ("sliding-window", "draft-window") for g in config.groups
+        )
         yield sparse and node.prefix_cache, "retention_interval is for cached windows or states"
         yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
         aligned = node.retention_interval % layout.scheduler_block_size == 0

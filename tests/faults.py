@@ -1,4 +1,6 @@
-"""Edits of vLLM 0.35.0 that break the invariants for which the reference can have no twin."""
+"""Edits of vLLM 0.35.0, which show that the checks of what only vLLM runs can fail."""
+
+# ruff: noqa: E501
 
 SCHEDULER = "core/sched/scheduler.py"
 GROUPS = "core/single_type_kv_cache_manager.py"
@@ -8,9 +10,9 @@ VLLM_FAULTS = {
     ("ring", "content.scratch ring"): (
         GROUPS, r"new_blocks = self\.block_pool\.get_new_blocks\(1\)\n", "new_blocks = [self._null_block]\n"),
     ("host-memory", "holding.host-memory ended request"): (
-        GROUPS, r"self\.num_cached_block\.pop\(request_id, None\)", r"\g<0>; self.__dict__.setdefault('gone', set()).add(request_id)"),
+        GROUPS, r"self\.num_cached_block\.pop\(request_id, None\)", r"\g<0>; vars(self).setdefault('gone', set()).add(request_id)"),
     ("reference-window", "step.within-plan row"): (
-        GROUPS, r"return cdiv\(max_len, block_size \* kv_shard_count\)", "return cdiv(max_len, block_size) - (cls is RSWAManager)"),
+        GROUPS, r"return cdiv\(max_len, block_size \* kv_shard_count\)", r"\g<0> - (cls is RSWAManager)"),
     ("multimodal", "step.whole-media"): (
         SCHEDULER, r"self\.scheduler_config\.disable_chunked_mm_input\n", "False\n"),
     ("structured-output", "step.masks-grammars"): (
@@ -18,11 +20,11 @@ VLLM_FAULTS = {
     ("request-options", "output.delivered logprobs"): (
         SCHEDULER, r"logprobs\.slice_request\(req_index,", "logprobs.slice_request(0,"),
     ("request-options prefix-cache", "reuse.opt-out"): (
-        "request.py", r"if params is not None and params\.skip_reading_prefix_cache:", "if False:"),
+        "request.py", r"params is not None and params\.skip_reading_prefix_cache:", "False:"),
     ("stats", "stats.match-books preemptions"): (
         SCHEDULER, r"self\._num_preempted_reqs \+= 1", "pass"),
     ("hisparse", "content.target-kv no way to the host"): (
-        GROUPS, r"return len\(self\.req_to_blocks\.get\(request_id, \(\)\)\) == self\.blocks_per_request", "return True"),
+        GROUPS, r"return len\(.*\) == self\.blocks_per_request", "return True"),
     ("draft-window spec", "content.draft-kv null block"): (
         GROUPS, r"num_tokens_main_model - self\.tail_tokens, 0", "num_tokens_main_model - 1, 0"),
 }  # fmt: skip
