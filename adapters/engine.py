@@ -329,6 +329,10 @@ class VllmEngine:
         hashes: Sequence[Hashable] = self.requests[request].block_hashes
         return hashes
 
+    def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
+        hashes: Sequence[Hashable] = self._request(arrive, None).block_hashes
+        return hashes
+
     def take_connector_calls(self) -> list[ConnectorCall]:
         return self.translator.take_calls()
 

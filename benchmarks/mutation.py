@@ -1,6 +1,6 @@
 """The mutation score: how many machine-made mutants of vLLM 0.35.0 does the default gate catch?
 
-python benchmarks/mutation.py --seed N [--size 60] [--log FILE] [--only TEXT]
+python benchmarks/mutation.py --seed N [--size 60] [--episodes N] [--log FILE] [--only TEXT]
 
 Each mutant is written to a scratch copy, and the gate stops at its first new finding. A result goes
 to the log at once, so the same command goes on where a killed one stopped. `survivors.py` says
@@ -73,14 +73,16 @@ class ForkedPool:
         self.workers.shutdown(cancel_futures=True)
 
 
-def judge(mutant: Mutant, base: ForkedPool, release: Path, scratch: Path) -> dict[str, Any]:
+def judge(
+    mutant: Mutant, search: Search, base: ForkedPool, release: Path, scratch: Path
+) -> dict[str, Any]:
     path, source = scratch / CORE / mutant.file, (release / CORE / mutant.file).read_text()
     path.unlink()  # It may be a hard link into the release.
     path.write_text(mutant.apply(source))
     try:
         changed = changed_lines(release, scratch)
         with closing(ForkedPool(path)) as head:
-            seen = Comparison(base, head, Search(GATE_EPISODES), changed, lambda *_: None)
+            seen = Comparison(base, head, search, changed, lambda *_: None)
             with closing(Labeller(seen)) as labeller:
                 seen.run(labeller.has_new)
                 labeller.has_new(is_final=True)
@@ -92,12 +94,12 @@ def judge(mutant: Mutant, base: ForkedPool, release: Path, scratch: Path) -> dic
     facts = {"episodes": seen.coverage.total.episodes, "reached": bool(seen.guide.examples)}
     if new:
         return {"result": "caught", "why": " ".join(new[0].violation.symptom), **facts}
-    if seen.shortfall:
+    if seen.shortfall and search.episodes >= GATE_EPISODES:
         return {"result": "could not check", "why": seen.shortfall, **facts}
     return {"result": "survived", "decisions_differ": seen.decisions_differ, **facts}
 
 
-def run(sample: list[Mutant], release: Path, log: Path) -> None:
+def run(sample: list[Mutant], search: Search, release: Path, log: Path) -> None:
     global runner
     with tempfile.TemporaryDirectory() as folder, log.open("a") as file:
         scratch = edited_copy(release, [], Path(folder).resolve())
@@ -106,7 +108,7 @@ def run(sample: list[Mutant], release: Path, log: Path) -> None:
         with closing(ForkedPool(None)) as base:
             for mutant in sample:
                 start = time.monotonic()
-                row = {"mutant": mutant.name, **judge(mutant, base, release, scratch)}
+                row = {"mutant": mutant.name, **judge(mutant, search, base, release, scratch)}
                 row["seconds"] = round(time.monotonic() - start)
                 print(json.dumps(row), file=file, flush=True)
                 print(*row.values(), sep=" | ", flush=True)
@@ -121,15 +123,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--size", type=int, default=60)
+    parser.add_argument("--episodes", type=int, default=GATE_EPISODES)
     parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by seed.")
     parser.add_argument("--only", action="append", help="Those whose names have this text.")
     options = parser.parse_args()
     release = find_tree("0.35.0", print).root
-    log = options.log or cache_dir() / f"mutation-{options.seed}.log"
+    log = options.log or cache_dir() / f"mutation-{options.seed}-{options.episodes}.log"
     sample = random.Random(options.seed).sample(all_mutants(release / CORE), options.size)
     sample = [m for m in sample if any(text in m.name for text in options.only or [""])]
     if todo := [mutant for mutant in sample if mutant.name not in read_log(log)]:
-        run(todo, release, log)
+        run(todo, Search(options.episodes), release, log)
 
     rows, kinds = read_log(log), Counter[str]()
     for mutant in sample:

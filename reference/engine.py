@@ -252,6 +252,11 @@ class ReferenceEngine:
         live = self._live(request)
         return live.hashes if live is not None else []
 
+    def hashes_of(self, arrive: Arrive) -> list[int]:
+        request = Request(arrive, self.num_arrivals, list(arrive.prompt), arrive.max_tokens)
+        self.hasher.extend(request)
+        return request.hashes
+
     def take_connector_calls(self) -> list[ConnectorCall]:
         calls, self.scheduler.connector_calls = self.scheduler.connector_calls, []
         return calls

@@ -40,6 +40,8 @@ class Tenant:
         self.drafts_in_flight = 0
         self.emitted = 0
         self.num_admissions = 0
+        self.rank = 0
+        """How many admissions the node had made before its latest."""
         self.num_verifications = 0
         self.num_proposals = 0
         self.running = False
@@ -95,6 +97,7 @@ class Ledger:
         self.tenants: dict[str, Tenant] = {}
         self.queue: deque[Launch] = deque()
         self.num_unfinished = 0
+        self._num_admissions = 0
         self.holds: Holding = "nothing"
         self.stored_stamps: set[int] = set()
         """The last stamp of each block that has reached an external store."""
@@ -205,7 +208,10 @@ class Ledger:
             tenant.hit = tenant.hit if tenant.external else work.start + work.replayed
             tenant.tables = [list(table) for table in work.blocks]
         tenant.settled, tenant.running = work.start, True
+        if tenant.num_admissions and not tenant.has_earlier_turn:
+            self.observer.saw("readmission after a load" if tenant.external else "readmission")
         tenant.num_admissions += 1
+        tenant.rank, self._num_admissions = self._num_admissions, self._num_admissions + 1
         return old_lengths
 
     def settle(self, job: Job) -> None:

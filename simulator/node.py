@@ -11,7 +11,7 @@ from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.worker import Worker
-from pagedcheck.spec.engine import Backend, Leg, Output, StepResult
+from pagedcheck.spec.engine import Backend, Leg, Output, Step, StepResult
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Allocated, Claimed
@@ -149,7 +149,7 @@ class Node:
             self.journal.scheduled(self.layout, launch)
         for name in sorted(step.preempted):
             if ledger.tenants[name].running or ledger.tenants[name].has_earlier_turn:
-                self.observer.saw("preemption")
+                self._note_preemption(ledger.tenants[name], step)
                 for on_preempt in self.checks.on_preempt:
                     on_preempt(ledger.tenants[name])
                 self._evict(ledger.tenants[name])
@@ -259,6 +259,18 @@ class Node:
         self.engine.propose(counts)
 
     # Bookkeeping
+
+    def _note_preemption(self, victim: Tenant, step: Step) -> None:
+        """Its kinds are told apart so that the search can seek out the rare ones."""
+        tenants, saw = self.ledger.tenants, self.observer.saw
+        saw("preemption")
+        if victim.tokens_in_flight:
+            saw("preemption under a queued step")
+        if victim.end < victim.story.prompt_len:
+            saw("preemption inside a prompt")
+        runners = (tenants.get(work.request) for work in step.work)
+        if any(other and other.running and other.rank > victim.rank for other in runners):
+            saw("preemption by a newer request")
 
     def _read_connector_calls(self) -> None:
         for call in self.engine.take_connector_calls():

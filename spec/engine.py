@@ -173,6 +173,9 @@ class Engine(Protocol):
     def hashes(self, request: str) -> Sequence[Hashable]:
         """The request's block hashes, as connectors see them."""
 
+    def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
+        """Those that a request would get if it arrived now. It does not."""
+
     def take_connector_calls(self) -> list[ConnectorCall]: ...
 
     def take_cache_events(self) -> list[CacheEvent]: ...

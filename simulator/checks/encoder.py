@@ -33,6 +33,13 @@ class EncoderCache(Check):
             self.observer.saw("loaded media")
             item = self.ledger.tenants[request].story.arrive.media[index]
             self.outputs[item.name] = item.embeds
+        if live := [name for name in launch.step.dropped_media if name in self.outputs]:
+            self.observer.report(
+                "content.encoder-output",
+                "dropped while live",
+                f"The step tells the worker to drop {live[0]}, and also has it encoded and counts"
+                " it as cached. Only a worker that drops before it encodes still has it.",
+            )
         for job in launch.jobs:
             self._check_reads(job)
             if self.layout.node.whole_media:

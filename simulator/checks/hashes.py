@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.story import Story
@@ -21,6 +23,8 @@ class Hashes(Check):
         self.meaning_of: dict[Hashable, tuple[Story, int]] = {}
         """For each hash, a request that has it and the token at which its block ends."""
         self.hash_of: dict[int, Hashable] = {}
+        self.grown: dict[Tenant, None] = {}
+        """Requests with output tokens in a hashed block."""
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -32,6 +36,9 @@ class Hashes(Check):
             hashes, checked = self.engine.hashes(tenant.name), self.num_checked.get(tenant.story, 0)
             if len(hashes) > checked:
                 self.num_checked[tenant.story] = len(hashes)
+                has_outputs = len(hashes) * self.size > tenant.story.prompt_len
+                if has_outputs and tenant.leg == "local" and tenant.session is None:
+                    self.grown[tenant] = None
                 self._check_count(tenant, len(hashes))
                 for index in range(checked, len(hashes)):
                     self._check_meaning(tenant, index, hashes[index])
@@ -40,6 +47,17 @@ class Hashes(Check):
 
     def on_idle(self) -> None:
         self._check_cache()
+        if self.grown and not self.observer.violations:
+            self._check_next_turn(max(self.grown, key=lambda t: len(t.story.arrive.media)))
+
+    def _check_next_turn(self, tenant: Tenant) -> None:
+        """Hashes that grew with the output equal those of a prompt that repeats it. Few episodes
+        happen to send that prompt, so the engine is asked about the request with the most media.
+        """
+        story = tenant.story
+        arrive = replace(story.arrive, prompt=tuple(story.tokens[: tenant.known]))
+        for index, block_hash in enumerate(self.engine.hashes_of(arrive)):
+            self._check_meaning(tenant, index, block_hash)
 
     def _check_count(self, tenant: Tenant, count: int) -> None:
         allowed = rules.num_hashes(tenant.known, self.depth, self.size)
