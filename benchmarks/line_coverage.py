@@ -2,19 +2,23 @@
 
 python benchmarks/line_coverage.py [--vllm V] [--episodes N] [--missed]
 
-It counts the lines inside functions, since the rest run at import.
+It counts the lines inside functions, since the rest run at import. A line is reached once the
+statement that it belongs to starts.
 """
 
 import argparse
+import ast
+from collections import deque
 
 from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
-from pagedcheck.properties.campaign import Budget, Search, batches
+from pagedcheck.properties.batch import Hints
+from pagedcheck.properties.budget import Budget, Search
+from pagedcheck.properties.campaign import batches, prepare
 from pagedcheck.properties.changes import as_ranges, function_lines
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.guide import Guide
+from pagedcheck.properties.line_watch import Line, statements
 from pagedcheck.properties.pool import Pool, default_jobs
-from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 
 FILES = (
@@ -27,6 +31,17 @@ FILES = (
 )
 
 
+class WatchingHints(deque[Hints]):
+    """Each batch watches what is still missed."""
+
+    def __init__(self, hints: deque[Hints], missed: set[Line]) -> None:
+        super().__init__(hints)
+        self.missed = missed
+
+    def popleft(self) -> Hints:
+        return Hints(super().popleft().parents, frozenset(self.missed))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vllm", default="0.35.0")
@@ -37,16 +52,20 @@ def main() -> None:
     lines = {}
     for name in FILES:
         path = tree.root / "vllm" / "v1" / "core" / name
-        code = compile(path.read_bytes(), str(path), "exec")
-        lines[name] = {(str(path), number) for number in function_lines(code)}
-    missed = set().union(*lines.values())
+        source = path.read_bytes()
+        firsts = {statement.lineno for _, statement, _ in statements(ast.parse(source))}
+        lines[name] = [{(str(path), n) for n in each} for each in (function_lines(source), firsts)]
+    missed = set().union(*(every for every, _ in lines.values()))
     with Pool(Target(tree), default_jobs()) as pool:
-        plan = Plan.with_edges(0, Coverage(None, pool.submit(Runner.lacks).result()).features)
-        # Each batch watches only what is still missed.
-        for batch in batches(pool, plan, Budget(Search(options.episodes)).ranges(), missed):
+        _, plan = prepare(pool, search := Search(options.episodes))
+        guide = Guide(search.stream)
+        # The guide is not told of the lines, or it would aim at them.
+        guide.hints = WatchingHints(guide.hints, missed)
+        for batch in batches(pool, plan, Budget(search).ranges(), guide):
             missed -= batch.reached.keys()
-    for name, own in lines.items():
-        print(f"{name}: {1 - len(own & missed) / len(own):.1%} of {len(own)} lines")
+    for name, kinds in lines.items():
+        shares = [f"{1 - len(own & missed) / len(own):.1%} of {len(own):,}" for own in kinds]
+        print(f"{name}: {shares[0]} lines, {shares[1]} statements")
     for path, ranges in as_ranges(missed, tree.root).items() if options.missed else ():
         print(f"{path}: {', '.join(ranges)}")
 

@@ -1,32 +1,25 @@
 """The search's steps a second, against the bare real scheduler's on the same scenarios.
 
-    python benchmarks/speed.py [--vllm 0.35.0] [--episodes 600]
-
-The search's time has everything in it: drawing scenarios, vLLM's config validation, the worker and
-every check. The bare time is that of building each scheduler and repeating the same calls on it,
-with its configs and the workers' outputs made beforehand. Exits with 1 below the target.
+The search's time has everything in it: guiding, drawing scenarios, vLLM's config validation, the
+worker and every check. The bare time is that of building each scheduler and repeating the same
+calls on it, with its configs and the workers' outputs made beforehand.
 """
 
-import argparse
 import copy
 import gc
-import sys
 import time
 from collections import deque
 from types import SimpleNamespace
 from typing import Any
 
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.properties.budget import Budget, Search
 from pagedcheck.properties.coverage import Coverage
+from pagedcheck.properties.guide import Guide
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.target import Target
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.errors import Unsupported
 
-TARGET = 0.5
-ROUND = 50
-"""Episodes. The two sides take turns, so that a busy machine slows both alike."""
 CALLS = (
     "add",
     "abort",
@@ -115,35 +108,21 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
     return tapes
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--vllm", default="0.35.0")
-    parser.add_argument("--episodes", type=int, default=600)
-    options = parser.parse_args()
-    runner = Runner(Target(find_tree(options.vllm, print)))
-    plan = Plan(0, Coverage(None, runner.lacks()).features)
-    runner.search(Plan(1, plan.features), range(200))  # Lazy imports and first calls.
+def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
+    """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
+    plan, guide = Plan.with_edges(0, Coverage(None, runner.lacks()).features), Guide("0")
+    runner.search(Plan(1, plan.features), range(300))  # Lazy imports and first calls.
     gc.freeze()
-
-    steps, seconds = {"search": 0, "bare": 0}, {"search": 0.0, "bare": 0.0}
-    for first in range(0, options.episodes, ROUND):
-        episodes = range(first, first + ROUND)
+    steps, seconds = [0, 0], [0.0, 0.0]
+    for numbers in Budget(Search(episodes)).ranges():
         start = time.process_time()
-        steps["search"] += runner.search(plan, episodes).steps
-        seconds["search"] += time.process_time() - start
-        for index in episodes:
-            tapes = record(runner.backend, plan.episode(index))
-            start = time.process_time()
-            steps["bare"] += sum(tape.replay() for tape in tapes)
-            seconds["bare"] += time.process_time() - start
-
-    rates = {side: steps[side] / seconds[side] for side in steps}
-    for side, rate in rates.items():
-        print(f"{side:7}{rate:7,.0f} steps a second, over {steps[side]:,} steps")
-    ratio = rates["search"] / rates["bare"]
-    print(f"ratio  {ratio:7.2f} (target {TARGET})")
-    sys.exit(ratio < TARGET)
-
-
-if __name__ == "__main__":
-    main()
+        guide.learn(batch := runner.search(plan, numbers, guide.hints.popleft()))
+        seconds[0] += time.process_time() - start
+        steps[0] += batch.steps
+        tapes = [
+            t for scenario in batch.scenarios.values() for t in record(runner.backend, scenario)
+        ]
+        start = time.process_time()
+        steps[1] += sum(tape.replay() for tape in tapes)
+        seconds[1] += time.process_time() - start
+    return steps[0] / seconds[0], steps[1] / seconds[1]
