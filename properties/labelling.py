@@ -54,7 +54,11 @@ class Labeller:
 
     def has_new(self, is_final: bool = False) -> bool:
         """While the search goes on, it judges only the symptoms that head keeps gaining."""
-        symptoms = {w.cause.symptom for w in self.seen.on_head} if is_final else self._lopsided()
+        # More witnesses come cheaper than the search on base that few of them would call for.
+        margin = PLENTY_OF_WITNESSES if self.seen.decisions_differ else ENOUGH_WITNESSES
+        symptoms = self._lopsided(margin)
+        if is_final:
+            symptoms = {witness.cause.symptom for witness in self.seen.on_head}
         if symptoms:
             self._judge_shared(symptoms)
             self._judge_suspects(symptoms)
@@ -69,7 +73,7 @@ class Labeller:
         self.has_new(is_final=True)
         self.gone.finish()
 
-    def _lopsided(self) -> set[Symptom]:
+    def _lopsided(self, margin: int) -> set[Symptom]:
         """A moved bug leaves some episodes as it enters others. One that only enters them may be
         a new bug, whose episodes all happen to have an old one's features. Shrinking tells.
         """
@@ -77,7 +81,7 @@ class Labeller:
             Counter(witness.cause.symptom for witness in witnesses)
             for witnesses in (self.seen.on_head, self.seen.on_base)
         )
-        return {s for s, count in on_head.items() if count > 2 * on_base[s] + ENOUGH_WITNESSES}
+        return {s for s, count in on_head.items() if count > 2 * on_base[s] + margin}
 
     def _unjudged(self, witnesses: list[Witness], symptoms: set[Symptom]) -> list[Witness]:
         chosen = [w for w in witnesses if w.cause.symptom in symptoms and id(w) not in self._judged]
@@ -91,7 +95,7 @@ class Labeller:
         self.old += [known.finding.cause for known in self._known_on_base]
 
     def _judge_suspects(self, symptoms: set[Symptom]) -> None:
-        lopsided = self._lopsided()
+        lopsided = self._lopsided(ENOUGH_WITNESSES)
         self.suspects.add(
             witness
             for witness in self._unjudged(self.seen.on_head, symptoms)
@@ -136,9 +140,10 @@ class Labeller:
             return "existing"
         # A change that alters no decision in any clean episode can't have moved a bug.
         witnesses = self.seen.on_head if if_absent == "new" else self.seen.on_base
-        count = sum(finding.cause.explains(witness.cause) for witness in witnesses)
-        if not self.seen.decisions_differ and count >= ENOUGH_WITNESSES:
+        alike = [w for w in witnesses if w.cause.symptom == finding.cause.symptom]
+        if not self.seen.decisions_differ and len(alike) >= ENOUGH_WITNESSES:
             return if_absent
+        count = sum(finding.cause.explains(witness.cause) for witness in alike)
         # An old bug may be rare enough to hide from the near ones. Only "new" is worth the wait.
         end = REMOTE.stop if if_absent == "new" and count < PLENTY_OF_WITNESSES else NEAR.stop
         for first in range(0, end, 2 * NEIGHBOURS_A_TASK):
