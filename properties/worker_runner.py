@@ -6,7 +6,9 @@ from typing import Any
 from pagedcheck.properties.runner import DEATH, HANG, Runner
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.finding import Cause, Finding
+from pagedcheck.spec.finding import Cause, Finding, Violation
+
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
 class WorkerRunner(Runner):
@@ -15,10 +17,10 @@ class WorkerRunner(Runner):
 
     def play(self, *arguments: Any, **options: Any) -> Outcome | Unsupported:
         outcome = super().play(*arguments, **options)
-        if _breaks(outcome, DEATH):
-            # The OOM killer and an operator's `kill` look the same, but do not follow an episode.
+        if any(v.invariant == DEATH and v.signature.endswith(_FROM_OUTSIDE) for v in _of(outcome)):
+            # The OOM killer or an operator will not strike the same episode again.
             outcome = super().play(*arguments, **options)
-        if self.isolated and _breaks(outcome, DEATH, HANG):
+        if self.isolated and any(v.invariant in (DEATH, HANG) for v in _of(outcome)):
             self.stays_isolated = True
         return outcome
 
@@ -36,7 +38,5 @@ class WorkerRunner(Runner):
         return found and (self.shrink(found.scenario, found.violation.symptom) or found)
 
 
-def _breaks(outcome: Outcome | Unsupported, *invariants: str) -> bool:
-    if isinstance(outcome, Unsupported):
-        return False
-    return any(violation.invariant in invariants for violation in outcome.violations)
+def _of(outcome: Outcome | Unsupported) -> list[Violation]:
+    return [] if isinstance(outcome, Unsupported) else outcome.violations
