@@ -21,7 +21,7 @@ from vllm.v1.request import Request, RequestStatus
 
 from pagedcheck.adapters import encoders, requests, stats
 from pagedcheck.adapters.cache_groups import own_groups
-from pagedcheck.adapters.compat import call, parameters
+from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.containers import containers_of
@@ -255,20 +255,20 @@ class VllmEngine:
     def runner_output(self, step: Step, result: StepResult) -> Any:
         names = [work.request for work in step.work]
         sampled = [list(result.sampled.get(name, ())) for name in names]
-        drafts = [work.num_drafts for work in step.work] if self.layout.node.stats else None
-        return call(
-            ModelRunnerOutput,
+        output = ModelRunnerOutput(
             req_ids=names,
-            req_id_to_index={name: index for index, name in enumerate(names)},
+            req_id_to_index=dict(zip(names, range(len(names)), strict=True)),
             sampled_token_ids=sampled,
-            logprobs=_logprobs(sampled) if self.wants_logprobs else None,
-            pooler_output=[_VECTOR if name in result.pooled else None for name in names]
-            if result.pooled
-            else None,
             kv_connector_output=self.translator.connector_output(result),
-            num_drafted_tokens_per_req=drafts,
-            num_verified_tokens_per_req=drafts,
         )
+        if self.wants_logprobs:
+            output.logprobs = _logprobs(sampled)
+        if result.pooled:
+            output.pooler_output = [_VECTOR if name in result.pooled else None for name in names]
+        if self.layout.node.stats:
+            drafts = [work.num_drafts for work in step.work]
+            output.num_drafted_tokens_per_req = output.num_verified_tokens_per_req = drafts
+        return output
 
     def update(self, step: Step, result: StepResult) -> list[Output]:
         update, output = self.scheduler.update_from_output, self.runner_output(step, result)

@@ -175,6 +175,11 @@ def speculative_config(drafter: Drafter, num_drafts: int, stages: int, model: An
 
 
 def parallel_config(stages: int) -> Any:
+    return copy.copy(_parallel_template(stages))
+
+
+@cache
+def _parallel_template(stages: int) -> Any:
     # Naming the executor stops vLLM from counting GPUs. None is ever started.
     return ParallelConfig(pipeline_parallel_size=stages, distributed_executor_backend="mp")
 

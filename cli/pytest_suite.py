@@ -18,7 +18,6 @@ from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.worker_runner import WorkerRunner
 from pagedcheck.simulator.checks.custom import Invariant
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import parse_features
@@ -84,7 +83,7 @@ def _hypothesis(pool: Pool, search: Search, folder: Path, database: Path | None)
     features = Coverage(search.features, pool.submit(Runner.lacks).result()).features
     causes = [entry.finding.cause for entry in still_open(pool, search.known)]
     found = pool.submit(
-        WorkerRunner.hypothesis, features, search.episodes, search.seed, causes, database
+        Runner.hypothesis, features, search.episodes, search.seed, causes, database
     ).result()
     if found is None:
         return Report(pool.target.title)

@@ -29,3 +29,11 @@ class SeededChoices(Choices):
 
     def integer(self, low: int, high: int) -> int:
         return low + int(self._random() * (high - low + 1))
+
+    # As inherited, but for one call fewer. An episode makes hundreds of choices.
+
+    def pick(self, options: Sequence[T]) -> T:
+        return options[int(self._random() * len(options))]
+
+    def chance(self, percent: int) -> bool:
+        return int(self._random() * 100) >= 100 - percent

@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from pagedcheck.properties.batch import Witness
 from pagedcheck.properties.causes import Causes, distinct
 from pagedcheck.properties.comparison import Comparison
+from pagedcheck.properties.isolation import HANG
 from pagedcheck.properties.known import Known, still_open
 from pagedcheck.properties.neighbours import NEAR, REMOTE
 from pagedcheck.properties.pool import Pool
-from pagedcheck.properties.runner import HANG, Runner, tries_for
+from pagedcheck.properties.runner import Runner, tries_for
 from pagedcheck.properties.shrink import shrink
 from pagedcheck.spec.finding import Cause, Finding, Status, Symptom
 from pagedcheck.spec.scenario import Scenario

@@ -1,17 +1,18 @@
 """The work that is done next to the code under test: episodes, batches of them, and shrinking."""
 
 import os
-import pickle
 import signal
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, repeat
+from pathlib import Path
 
 from pagedcheck.adapters.loader import cannot_follow, load_backend
 from pagedcheck.adapters.plugins import resolve
 from pagedcheck.properties.batch import Batch, Hints
 from pagedcheck.properties.conformance import Agreement, compare
 from pagedcheck.properties.exhaustive import Exploration, Scope, explore
+from pagedcheck.properties.isolation import DEATH, HANG, in_child
 from pagedcheck.properties.line_watch import LineWatch
 from pagedcheck.properties.neighbours import neighbours
 from pagedcheck.properties.plan import Plan
@@ -31,7 +32,6 @@ from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
 from pagedcheck.spec.scenario import Scenario
 
-HANG, DEATH = "progress.call-returns", "crash.process-survives"
 BLOCKED_SECONDS = 30
 """A call that sleeps, or spins outside Python, escapes the watchdog. This ends its process."""
 SHRINK_TRIES = 800
@@ -51,7 +51,9 @@ class Runner:
         self.disposable = False
         """Set in a worker, which may be killed."""
         self.isolated = False
-        """Set once the code under test has killed a worker: each episode then gets a process."""
+        """Set for a task whose last worker died: each episode then gets a process."""
+        self._is_lethal = False
+        """The code under test has been seen to end or block its process, and will do so again."""
 
     def lacks(self) -> Mapping[str, str]:
         return dict(self.backend.lacks)
@@ -60,9 +62,14 @@ class Runner:
         self, scenario: Scenario, record: bool = False, hasty: bool = False
     ) -> Outcome | Unsupported:
         """`hasty` calls a slow step a hang much sooner, for use while a hang is being shrunk."""
-        if self.isolated:
-            return self._play_in_child(scenario, record, hasty)
-        return self._play(scenario, record, hasty)
+        if not (self.isolated or self._is_lethal):
+            return self._play(scenario, record, hasty)
+        reply = in_child(lambda: (self._play(scenario, record, hasty), self.lines.hits))
+        if isinstance(reply, Violation):
+            self._is_lethal = True
+            return Outcome([reply])
+        self.lines.hits |= reply[1]
+        return reply[0]
 
     def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
         if self.disposable:
@@ -80,34 +87,6 @@ class Runner:
         finally:
             if self.disposable:
                 signal.alarm(0)
-
-    def _play_in_child(
-        self, scenario: Scenario, record: bool, hasty: bool
-    ) -> Outcome | Unsupported:
-        reader, writer = os.pipe()
-        if (child := os.fork()) == 0:
-            try:
-                try:
-                    reply: object = [self._play(scenario, record, hasty), self.lines.hits]
-                except Exception as error:
-                    reply = error
-                with os.fdopen(writer, "wb") as pipe:
-                    pickle.dump(reply, pipe)
-            finally:
-                os._exit(0)
-        os.close(writer)
-        with os.fdopen(reader, "rb") as pipe:
-            data = pipe.read()
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if data:
-            if isinstance(reply := pickle.loads(data), Exception):
-                raise reply
-            self.lines.hits |= reply[1]
-            return reply[0]  # type: ignore[no-any-return]
-        if code == -signal.SIGALRM:
-            return Outcome([Violation(HANG, "", "A call into the scheduler blocks for ever.")])
-        how = f"signal {signal.Signals(-code).name}" if code < 0 else "an exit"
-        return Outcome([Violation(DEATH, how, f"The scheduler ends its process with {how}.")])
 
     def search(self, plan: Plan, episodes: range, hints: Hints = NO_HINTS) -> Batch:
         batch = Batch()
@@ -193,12 +172,17 @@ class Runner:
         return explore(scope, self.backend, [c for c in self.checks if c is not DecisionLog])
 
     def hypothesis(
-        self, features: tuple[str, ...], examples: int, seed: int, known: list[Cause]
+        self,
+        features: tuple[str, ...],
+        examples: int,
+        seed: int,
+        known: list[Cause],
+        database: Path | None = None,
     ) -> Finding | None:
         from pagedcheck.properties.machine import find_violation
 
-        found = find_violation(self.backend, self.checks, features, examples, seed, known)
-        return found and self.shrink(found.scenario, found.violation.symptom)
+        found = find_violation(self.backend, self.checks, features, examples, seed, known, database)
+        return found and (self.shrink(found.scenario, found.violation.symptom) or found)
 
 
 def count_hangs(batch: Batch) -> int:

@@ -16,8 +16,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, Protocol
 
+from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
-from pagedcheck.properties.worker_runner import WorkerRunner
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 MAX_DEATHS = 3
@@ -36,7 +36,7 @@ def _load(target: Target) -> Served:
         from pagedcheck.properties.kernel_runner import KernelRunner
 
         return KernelRunner(target)
-    return WorkerRunner(target)
+    return Runner(target)
 
 
 class Task(NamedTuple):
@@ -91,9 +91,7 @@ def _work(runner: Served, connection: Connection) -> None:
     runner.disposable = True
     while True:
         task: Task = connection.recv()
-        runner.isolated = task.deaths > 0 or (
-            isinstance(runner, WorkerRunner) and runner.stays_isolated
-        )
+        runner.isolated = task.deaths > 0
         try:
             reply = Reply(task.number, getattr(runner, task.method)(*task.arguments))
         except Exception as error:
@@ -141,6 +139,7 @@ def main() -> None:
         client.send(Reply(0, error=_portable(error)))
         return
     gc.freeze()
+    gc.set_threshold(20_000)  # An episode's objects then mostly die before a collection sees them.
     gc.enable()
     workers: list[_Worker] = []
     try:

@@ -17,8 +17,9 @@ from pagedcheck.adapters.loader import _CachingLoader
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.cli import outputs
 from pagedcheck.cli.report import Report
+from pagedcheck.properties.isolation import DEATH
 from pagedcheck.properties.pool import Pool
-from pagedcheck.properties.runner import DEATH, Runner
+from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.trace import Trace, dumps, write_whole

@@ -6,10 +6,11 @@ import pytest
 from faults import VLLM_FAULTS
 
 from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.isolation import DEATH, HANG
 from pagedcheck.properties.machine import find_violation
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool
-from pagedcheck.properties.runner import DEATH, HANG, Runner
+from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.twins import TWINS
 from pagedcheck.spec.invariants import CATALOGUE
@@ -24,7 +25,7 @@ def test_the_search_catches(name):
     witnesses = (w for i in range(3000) for w in runner.search(plan, range(i, i + 1)).witnesses)
     witness = next(w for w in witnesses if w.cause.symptom[0] == twin.breaks)
 
-    finding = runner.shrink(plan.episode(witness.episode), witness.cause.symptom)
+    finding = runner.shrink(witness.scenario, witness.cause.symptom)
     assert len(finding.scenario.events) <= 10
     assert Runner(Target()).violations(finding.scenario) == []
 
