@@ -62,6 +62,13 @@ class ReferenceBackend:
             raise Unsupported(
                 "the reference can't keep a deep lookahead and its media in one chunk"
             )
+        if layout.node.whole_media:
+            has_own_cuts = layout.recurrent and (layout.node.prefix_cache or config.prefill)
+            if (
+                has_own_cuts
+                or layout.node.token_budget - layout.lookahead.inputs < config.max_media
+            ):
+                raise Unsupported("the reference can't keep media whole in this configuration")
         depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
         if len(depths) > 1:
             self.refuse_unequal_peers()

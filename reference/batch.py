@@ -99,7 +99,18 @@ class Batch:
             most = most if self.layout.lookahead.reads <= 1 else 0
             for mamba in self.blocks.mambas:
                 tokens = mamba.chunk_end(request, start, start + tokens, most) - start
+        if self.layout.node.whole_media:
+            tokens = self._keep_media_whole(request, start, tokens)
         return self.leave_lookahead(request, start, self._fit_media(request, start, tokens))
+
+    def _keep_media_whole(self, request: Request, start: int, tokens: int) -> int:
+        """Stop in front of an item, or, if it comes first, pass the threshold to finish it."""
+        for item in request.arrive.media:
+            if tokens and item.offset < start + tokens < item.end:
+                if start < item.offset:
+                    return item.offset - start
+                return item.end - start if item.end - start <= self.room else 0
+        return tokens
 
     def _fit_media(self, request: Request, start: int, tokens: int) -> int:
         """End the chunk before the first item that the encoder has no room for in this step."""

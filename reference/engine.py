@@ -92,7 +92,7 @@ class ReferenceEngine:
         step.finished, self.newly_finished = self.newly_finished, set()
         if self.layout.encoder_len:
             for work in step.work:
-                work.encodes = (0,) if work.start == 0 else ()
+                work.encodes = () if work.tokens is None else (0,)
         loading = self.scheduler.loading
         self.receiving.update(other.name for other in loading if other.status is Status.LOADING)
         if self.handoff is not None:
