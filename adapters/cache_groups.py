@@ -49,8 +49,9 @@ def kv_cache_config(
     config = layout.config
     used: list[str] = [group.kind for group in layout.groups]
     used += ["mamba-checkpoints"] * bool(config.checkpoint_alignment or config.junction_checkpoints)
-    for feature in LACKS.keys() & {*used, *["hisparse"] * config.is_tiered}:
-        raise Unsupported(f"{feature}: {LACKS[feature]}")
+    used += ["hisparse"] * config.is_tiered
+    if missing := [feature for feature in used if feature in LACKS]:
+        raise Unsupported(f"{missing[0]}: {LACKS[missing[0]]}")
     names = [f"layer.{index}" for index in range(len(layout.groups))]
     groups = [
         interface.KVCacheGroup.from_layers({name: _layer(layout, group, steps_in_flight)})

@@ -199,7 +199,7 @@ class Config(Data, frozen=True):
     encoder_connector: bool = False
     """Multimodal: items of odd variants are loaded and not encoded, and the cache sends events."""
     audits_memory: bool = False
-    """When all has ended, walk the scheduler's own containers. That costs as much as ten steps."""
+    """When all has ended, walk the scheduler's own containers."""
 
     @property
     def is_tiered(self) -> bool:
