@@ -54,6 +54,7 @@ _DRAFT = 1
 _ADAPTERS = str(Path(__file__).parent)
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 _VECTOR = torch.zeros(1)
+_TAKES_INDEX = "req_id_to_index" in parameters(ModelRunnerOutput)
 
 
 def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
@@ -255,11 +256,12 @@ class VllmEngine:
     def runner_output(self, step: Step, result: StepResult) -> Any:
         names = [work.request for work in step.work]
         sampled = [list(result.sampled.get(name, ())) for name in names]
+        index = {"req_id_to_index": {n: i for i, n in enumerate(names)}} if _TAKES_INDEX else {}
         output = ModelRunnerOutput(
             req_ids=names,
-            req_id_to_index=dict(zip(names, range(len(names)), strict=True)),
             sampled_token_ids=sampled,
             kv_connector_output=self.translator.connector_output(result),
+            **index,
         )
         if self.wants_logprobs:
             output.logprobs = _logprobs(sampled)
