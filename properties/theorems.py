@@ -12,7 +12,7 @@ from pagedcheck.reference.twins import TWINS
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.proofs import arithmetic
-from pagedcheck.spec.proofs.theorem import Theorem, prove
+from pagedcheck.spec.proofs.theorem import Proof, Theorem, prove
 
 
 def _backend(target: Target) -> ReferenceBackend:
@@ -41,15 +41,19 @@ def decide(target: Target, name: str) -> tuple[Checked, Finding | None]:
     if proof.result != "refuted" or name not in induction.INVARIANTS:
         return proof.as_checked(theorem), None
     # A failed induction may start from a state that no history reaches, and so refutes nothing.
-    transition, proof.counterexample = proof.detail.partition(":")[0], {}
-    derived = derive_finding(_backend(target), name)
-    if derived is None:
-        proof.result = "unknown"
-        proof.detail = (
-            f"the induction fails at {transition}, and no history of up to {MAX_STEPS} transitions"
+    finding = None
+    if derived := derive_finding(_backend(target), name):
+        finding, history = derived
+        detail = "after " + ", ".join(move.transition for move in history.moves)
+    else:
+        detail = (
+            f"the induction fails at {proof.case}, and no history of up to {MAX_STEPS} transitions"
             " was found that replays as a violation"
         )
-        return proof.as_checked(theorem), None
-    finding, history = derived
-    proof.detail = "after " + ", ".join(move.transition for move in history.moves)
-    return proof.as_checked(theorem), finding
+    verdict = Proof(
+        "refuted" if finding else "unknown",
+        detail=detail,
+        assumptions=proof.assumptions,
+        paths=proof.paths,
+    )
+    return verdict.as_checked(theorem), finding

@@ -100,6 +100,7 @@ def test_a_failed_induction_alone_refutes_nothing(monkeypatch):
     target = Target(logs_decisions=True)  # Not the cached one.
     theorem, finding = decide(target, "transfer.clipped-covers-computed")
     assert (theorem.result, finding) == ("unknown", None)
+    assert re.match(f"the induction fails at ({'|'.join(System.TRANSITIONS)}), ", theorem.detail)
 
 
 def test_the_trace_from_the_unclipped_twin_fails_on_0_24_and_passes_on_0_25(cli, vllm):

@@ -43,6 +43,8 @@ class Proof:
     """What an attempt came to."""
 
     result: Result = "proved"
+    case: str = ""
+    """The name of the case that was not proved."""
     detail: str = ""
     assumptions: dict[str, None] = field(default_factory=dict)
     counterexample: Mapping[str, int] = field(default_factory=dict)
@@ -55,7 +57,8 @@ class Proof:
             "paths": self.paths,
             "counterexample": dict(self.counterexample) or None,
         }
-        return Checked(theorem.name, self.result, self.detail, fields)
+        detail = f"{self.case}: {self.detail}" if self.case else self.detail
+        return Checked(theorem.name, self.result, detail, fields)
 
 
 def collects(theorems: list[Theorem]) -> Callable[..., Callable[[Claim], Claim]]:
@@ -97,7 +100,7 @@ def prove(theorem: Theorem) -> Proof:
         except TooManyPaths:
             result, detail = "unknown", "it has too many paths, or a loop with no bound"
         if result != "proved":
-            proof.result, proof.detail = result, f"{case.name}: {detail}" if case.name else detail
+            proof.result, proof.case, proof.detail = result, case.name, detail
         if result == "refuted":
             break
     return proof
