@@ -79,6 +79,11 @@ def differs_when_symbolic(n: Natural):
     return isinstance(n, int)
 
 
+def holds_only_when_symbolic(n: Natural):
+    assume(n == 3)
+    return not isinstance(n, int)
+
+
 def fermat(a: Positive, b: Positive, c: Positive):
     return a * a * a + b * b * b != c * c * c
 
@@ -92,6 +97,7 @@ def fermat(a: Positive, b: Positive, c: Positive):
         (loops, "unknown", "a loop with no bound"),
         (wants_a_plain_integer, "unknown", "can't be run: TypeError"),
         (differs_when_symbolic, "unknown", "does not replay"),
+        (holds_only_when_symbolic, "refuted", "false for n=3"),
         (fermat, "unknown", "resource limit"),
     ],
 )

@@ -125,7 +125,12 @@ def _prove_case(case: Case, proof: Proof) -> tuple[Result, str]:
                 return "unknown", f"Z3's counterexample does not replay: {_shown(example)}"
             proof.counterexample = example
             return "refuted", f"{how} for {_shown(example)}"
-        is_satisfiable = is_satisfiable or solve(path.conditions).status == "sat"
+        if not is_satisfiable and (witness := solve(path.conditions, terms)).status == "sat":
+            is_satisfiable = True
+            # Code that tests a type, or catches a `TypeError`, may go another way on symbols.
+            if how := _fails(case, witness.values):
+                proof.counterexample = witness.values
+                return "refuted", f"{how} for {_shown(witness.values)}"
     if not is_satisfiable:
         doubt = doubt or "no values were found that meet its assumptions"
     return ("unknown", doubt) if doubt else ("proved", "")
