@@ -47,21 +47,22 @@ def explore(scope: Scope, backend: Backend, checks: Sequence[type[Check]] = ()) 
     def fresh() -> World:
         return World(scope.config, backend, checks)
 
+    result = Exploration()
     try:
-        return _explore(scope, fresh)
-    except Unsupported as refusal:
-        return Exploration(problem=str(refusal))
+        _explore(scope, fresh, result)
+    except Unsupported as refusal:  # It may come with any event. What was found by then stands.
+        result.problem = str(refusal)
+    return result
 
 
-def _explore(scope: Scope, fresh: Callable[[], World]) -> Exploration:
+def _explore(scope: Scope, fresh: Callable[[], World], result: Exploration) -> None:
     fingerprints = Fingerprints(fresh(), fresh())
-    result = Exploration(transitions=-1)  # The first state is reached by none.
     seen: set[tuple[bytes, int]] = set()
-    findings: dict[Cause, Finding] = {}
+    causes: set[Cause] = set()
     queue: deque[Events] = deque([()])
     while queue:
         events, world = queue.popleft(), fresh()
-        result.transitions += 1
+        result.transitions += bool(events)
         with world.guarded():
             for event in events:
                 world.apply(event)
@@ -72,15 +73,15 @@ def _explore(scope: Scope, fresh: Callable[[], World]) -> Exploration:
                 result.problem = f"more than {scope.max_states:,} states"
                 break
             seen.add(state)
-            result.depth = len(events)
+            result.states, result.depth = len(seen), len(events)
             result.situations.update(world.observer.situations)
             queue += ((*events, event) for event in _possible(scope, world, events))
             world.drain()  # From every state, all must be able to end and leave nothing behind.
         for violation in world.observer.violations.values():
             finding = Finding(Scenario(scope.config, events), violation)
-            findings.setdefault(finding.cause, finding)
-    result.states, result.findings = len(seen), list(findings.values())
-    return result
+            if finding.cause not in causes:
+                causes.add(finding.cause)
+                result.findings.append(finding)
 
 
 def _count_aborts(events: Events) -> int:

@@ -6,6 +6,7 @@ from pagedcheck.properties import exhaustive
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.scopes import built_in
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.scenario import Abort
 
 
@@ -35,6 +36,19 @@ def test_a_fault_that_needs_one_order_is_found_in_it():
     runner = Runner(Target(twin="forgets-an-aborted-load"))
     [finding] = runner.exhaust(scope("connector", 1)).findings
     assert len(finding.scenario.events) == 2 and isinstance(finding.scenario.events[-1], Abort)
+
+
+def test_a_late_refusal_keeps_what_was_found(monkeypatch):
+    possible = exhaustive._possible
+
+    def refusing(scope, world, events):
+        if len(events) == 3:
+            raise Unsupported("not this")
+        return possible(scope, world, events)
+
+    monkeypatch.setattr(exhaustive, "_possible", refusing)
+    result = Runner(Target(twin="forgets-an-aborted-load")).exhaust(scope("connector", 1))
+    assert (result.problem, len(result.findings)) == ("not this", 1)
 
 
 def test_merging_loses_no_behaviour(monkeypatch):
