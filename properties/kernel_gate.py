@@ -47,6 +47,9 @@ def run_kernel_gate(
     effort = max(min(FULL_EFFORT_TESTS / len(tests), 1), EFFORT["quick"])
     before = run_kernel_tests(base, tests, effort, seed, progress)
     after = run_kernel_tests(head, tests, effort, seed, progress)
+    for name, tally in after.tallies.items():
+        if tally.absence and before.tallies[name].cases:  # The kernel may only have been renamed.
+            tally.problem = f"base runs it, and {tally.absence}"
 
     findings = []
     for found in after.findings:

@@ -18,7 +18,9 @@ from pagedcheck.kernels.examples import draw
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.families.distribution import binomial_tail, first_deviation
 from pagedcheck.properties.campaign import Search
-from pagedcheck.properties.kernel_gate import touched_tests
+from pagedcheck.properties.kernel_gate import run_kernel_gate, touched_tests
+from pagedcheck.properties.kernel_runner import Tally
+from pagedcheck.properties.kernel_search import KernelResult
 from pagedcheck.properties.kernel_shrink import shrink_case
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.checked import Checked
@@ -158,6 +160,19 @@ def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path
         report, NeverStarted(base), NeverStarted(elsewhere), Search(1), {}, tmp_path, print
     )
     assert report == Report("gate")
+
+
+@pytest.mark.parametrize("base_has_it", [True, False])
+def test_the_gate_does_not_pass_a_kernel_that_head_has_lost(base_has_it, monkeypatch):
+    def run(tally, *_):
+        return KernelResult("here", {"copy-blocks": tally})
+
+    monkeypatch.setattr("pagedcheck.properties.kernel_gate.run_kernel_tests", run)
+    base = Tally(cases=5) if base_has_it else Tally(absence="it has none")
+    result, _ = run_kernel_gate(
+        base, Tally(absence="it has none"), [TESTS["copy-blocks"]], 0, print
+    )
+    assert bool(result.problem) == base_has_it
 
 
 def test_text_in_a_kernel_finding_stays_text():
