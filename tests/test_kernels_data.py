@@ -132,6 +132,7 @@ def test_the_distribution_test_passes_a_fair_sampler_and_fails_a_biased_one():
 
     assert alarms(target[0]) == 0
     assert alarms([0.3, 0.5, 0.15, 0.05]) == 40
+    assert first_deviation(target, [[]] * 400) == "400 of 400 requests emit no token."
 
 
 def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path):

@@ -56,6 +56,8 @@ def _questions(case: Sampling, random: np.random.Generator) -> list[Question]:
 
 
 def first_deviation(target: Array, outputs: list[list[int]]) -> str | None:
+    if silent := outputs.count([]):  # With no tokens to count, any distribution would fit.
+        return f"{silent} of {len(outputs)} requests emit no token."
     for place, row in enumerate(target):
         tokens = [output[place] for output in outputs if len(output) > place]
         for token, chance in enumerate(row):
