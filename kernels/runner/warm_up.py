@@ -37,6 +37,8 @@ class _Trial(NamedTuple):
     """The blocks with live or cached KV whose bytes the warm-up changed."""
     harmless_passes: int
     """How many dummy passes ran before the first that changed one."""
+    missed_exception: bool
+    """It was to raise, and ended before the pass that would have."""
     steps: list[RealStep]
     crash: str
 
@@ -77,6 +79,8 @@ def _judge(case: Case, trial: _Trial, at_stake: list[int], backend: VllmBackend)
     if not at_stake:
         detail = f"The dummy runs harm nothing even without {_GUARD}, so they don't test it."
         return Checked(case.name, "not-checked", detail, fields)
+    if trial.missed_exception:
+        return Checked(case.name, "not-checked", "The pass that was to raise never ran.", fields)
     detail = f"No live block changes; without the guard, {at_stake} would"
     return Checked(case.name, "agrees", detail, fields)
 
@@ -109,7 +113,8 @@ def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _
             worker.elastic_ep_execute(_WARM_UP)
         harmed = overwritten()
         crash = _serve_on(recorder, scenario.events[-1]) if guarded else ""
-        return _Trial(harmed, harm_by_pass.count(False), recorder.steps, crash)
+        missed = len(harm_by_pass) < raises_after
+        return _Trial(harmed, harm_by_pass.count(False), missed, recorder.steps, crash)
 
 
 def _serve_on(recorder: Recorder, event: Event) -> str:
