@@ -58,7 +58,7 @@ def kernels(
 
         left_out = []
         if only is not None:
-            tests = [named_test(name.strip()) for name in dict.fromkeys(only.split(","))]
+            tests = list(map(named_test, dict.fromkeys(map(str.strip, only.split(",")))))
         else:
             left_out = [t.name for t in TESTS.values() if t.is_optional and profile != Profile.full]
             tests = [test for test in TESTS.values() if test.name not in left_out]

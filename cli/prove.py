@@ -15,7 +15,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.finding import Finding, Symptom
 
 EPISODES = 600
 
@@ -94,7 +94,10 @@ def _search(pool: Pool, features: tuple[str, ...] | None, progress: Progress) ->
 
 def _distinct(findings: list[Finding]) -> list[Finding]:
     """The first of each symptom."""
-    return list({f.violation.symptom: f for f in reversed(findings)}.values())[::-1]
+    firsts: dict[Symptom, Finding] = {}
+    for finding in findings:
+        firsts.setdefault(finding.violation.symptom, finding)
+    return list(firsts.values())
 
 
 def _in_full(theorem: Checked) -> Checked:

@@ -9,11 +9,10 @@ import numpy as np
 
 from pagedcheck.kernels.differential import Array, ints, junk
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, Batch, Request
+from pagedcheck.spec.kernel_cases import PAD_SLOT, PLACEHOLDER, Batch, Request
 
 VOCABULARY = 70
 """More than two words of a packed token mask, and few enough for tokens to repeat."""
-PAD_SLOT = -1
 
 
 class Row(NamedTuple):

@@ -7,7 +7,7 @@ one to either side. Nothing here knows what a rule's edges are.
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any
 
 import z3
 
@@ -22,6 +22,7 @@ from pagedcheck.spec.proofs.theorem import variables_for
 
 BLOCK_SIZES = (16, 32, 64, 128, 256, 512)
 _MOST_BLOCKS = 4
+_DRAFTERS: tuple[Drafter, ...] = ("eagle", "eagle3", "mtp", "multi-module-mtp")
 
 Use = Callable[[Edge, Lookahead], Any]
 
@@ -114,7 +115,7 @@ def _edges_of(rule: str, choose: Choices) -> Iterator[Edge]:
     for offset in (0, -1, 1):
         # The divisors are drawn, not solved for, which keeps every query linear.
         size = choose.pick(BLOCK_SIZES)
-        drafter = choose.pick(get_args(Drafter)[-4:]) if "spec" in features else None
+        drafter = choose.pick(_DRAFTERS) if "spec" in features else None
         drawn: dict[str, Any] = {
             "rule": rule,
             "features": features,

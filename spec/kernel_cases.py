@@ -13,6 +13,8 @@ from pagedcheck.spec.scenario import Event, Scenario
 
 PLACEHOLDER = -1
 """A draft that only pads a request (B5)."""
+PAD_SLOT = -1
+"""The slot of a token whose KV is not written."""
 MAX_TOKENS = 4096
 MAX_ELEMENTS = 20_000_000
 

@@ -8,10 +8,10 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expect, junk
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
+from pagedcheck.kernels.step import Step, padded, stacked
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import Attention
+from pagedcheck.spec.kernel_cases import PAD_SLOT, Attention
 
 WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
 READ_FILES = ("attention/ops/triton_unified_attention.py",)

@@ -15,9 +15,9 @@ from pagedcheck.kernels.differential import (
     junk,
 )
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import PAD_SLOT, VOCABULARY, Step, stacked
+from pagedcheck.kernels.step import VOCABULARY, Step, stacked
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import Batch
+from pagedcheck.spec.kernel_cases import PAD_SLOT, Batch
 
 
 def next_token(batch: Batch, rig: Rig) -> None:

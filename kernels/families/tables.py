@@ -8,9 +8,9 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import JUNK, KernelTest, expect, junk
 from pagedcheck.kernels.rig import Rig, find, has, if_taken, takes
-from pagedcheck.kernels.step import PAD_SLOT, Step, padded, stacked
+from pagedcheck.kernels.step import Step, padded, stacked
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import Batch, Writes
+from pagedcheck.spec.kernel_cases import PAD_SLOT, Batch, Writes
 
 FILES = ("worker/gpu/block_table.py",)
 _FUSED_WRITER = "worker.gpu.buffer_utils:FusedStagedWriter"

@@ -17,9 +17,8 @@ from pagedcheck.kernels.ir.launch import (
 )
 from pagedcheck.kernels.ir.signature import Signature
 from pagedcheck.spec import rules
+from pagedcheck.spec.kernel_cases import PAD_SLOT
 from pagedcheck.spec.layout import NULL_BLOCK
-
-PAD_SLOT = -1
 
 
 def _positive(launch: Launch, name: str, size: Term, text: str) -> Tensor:
