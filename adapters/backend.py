@@ -67,5 +67,8 @@ class VllmBackend:
         setup = configs.setup(config, layout.name, translator, self.scheduler_cls)
         return VllmEngine(layout, setup, translator, connector)
 
+    def forget_configurations(self) -> None:
+        configs.setup.cache_clear()
+
     def warm_up_guard(self, form: str) -> WarmUpGuard:
         raise Unsupported(self.lacks["warm-up"])

@@ -65,7 +65,7 @@ def setup(
         (_as_hybrid(vllm_config) if layout.recurrent else vllm_config).validate_block_size()
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
     except (ValueError, NotImplementedError, AssertionError) as error:
-        raise Unsupported(f"vLLM refuses the configuration: {models.first_line(error)}") from error
+        raise models.refusal(error) from error
     _require_as_asked(layout, vllm_config)
 
     cache.hash_block_size = sizes[1]

@@ -25,7 +25,7 @@ from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.containers import containers_of
-from pagedcheck.adapters.models import first_line
+from pagedcheck.adapters.models import refusal
 from pagedcheck.spec.engine import (
     BlocksRemoved,
     BlocksStored,
@@ -369,7 +369,7 @@ def _make_scheduler(setup: Setup, keeps_stats: bool) -> Any:
         )
     except (ValueError, NotImplementedError, AssertionError) as error:
         # vLLM checks some combinations only here, and a server would not start with them.
-        raise Unsupported(f"vLLM refuses the configuration: {first_line(error)}") from error
+        raise refusal(error) from error
 
 
 def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:

@@ -15,7 +15,7 @@ from vllm.model_executor.models import ModelRegistry
 from pagedcheck.adapters.compat import first_module
 from pagedcheck.adapters.releases import cache_dir, filling
 from pagedcheck.spec.drafters import Drafter
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.errors import ASSERTS, Unsupported
 from pagedcheck.spec.legality import MAX_DRAFTS, MAX_MODEL_LEN, MAX_TOKEN
 
 _SHAPE = {
@@ -182,6 +182,13 @@ def parallel_config(stages: int) -> Any:
 def _parallel_template(stages: int) -> Any:
     # Naming the executor stops vLLM from counting GPUs. None is ever started.
     return ParallelConfig(pipeline_parallel_size=stages, distributed_executor_backend="mp")
+
+
+def refusal(error: Exception) -> Unsupported:
+    # pydantic wraps what a validator raises, and says of which kind that was.
+    is_assertion = isinstance(error, AssertionError) or "type=assertion_error" in str(error)
+    how = ASSERTS if is_assertion else "vLLM refuses the configuration"
+    return Unsupported(f"{how}: {first_line(error)}")
 
 
 def first_line(error: Exception) -> str:

@@ -113,7 +113,7 @@ def gate(
 
     kernel_actions.validate(known_kernels)
     report = gate_scheduler(base, head, search, folder, progress)
-    if not (search.fail_fast and report.new):
+    if not (report.was_interrupted or (search.fail_fast and report.new)):
         kernel_actions.gate(report, base, head, search, known_kernels, folder, progress)
     return report
 
@@ -134,6 +134,10 @@ def gate_scheduler(
         result.seconds,
         num_changed_lines=result.num_changed_lines,
         unreached_lines=result.unreached_lines,
+        remarks=[
+            ("Not checked", f"base runs what head refuses: {r}") for r in result.newly_refused
+        ],
+        was_interrupted=result.was_interrupted,
     )
 
 

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from pagedcheck.properties.campaign import Progress, Search
 
 CHECK_EPISODES = 12000
-GATE_EPISODES = 1600
+GATE_EPISODES = 2400
 
 app = typer.Typer(
     help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"
@@ -117,7 +117,7 @@ def check(
     """Search for violations, and shrink what is found."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions, campaigns
+        from pagedcheck.cli import actions, logged_check
         from pagedcheck.properties.budget import sharded
 
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
@@ -126,7 +126,7 @@ def check(
         target = actions.choose_target(vllm, plugins, progress)
         folder = actions.findings_folder(out)
         with actions.open_pool(target, jobs, ray, progress) as pool:
-            run_check = actions.check if out is None else campaigns.check
+            run_check = actions.check if out is None else logged_check.check
             return run_check(pool, search, folder, progress)
 
     finish(run, as_json, out)
@@ -143,9 +143,10 @@ def merge(
     """Join the results of a sharded check. This needs no vLLM."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions, campaigns
+        from pagedcheck.cli.actions import findings_folder
+        from pagedcheck.cli.merge import merge_logbooks
 
-        return campaigns.merge(folders, actions.findings_folder(out))
+        return merge_logbooks(folders, findings_folder(out))
 
     finish(run, as_json, out)
 

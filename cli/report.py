@@ -184,6 +184,7 @@ class Report:
     """Why the run is not a pass, even if it found nothing."""
     coverage: Coverage | None = None
     seconds: float = 0.0
+    was_interrupted: bool = False
     passed: list[Path] = field(default_factory=list)
     """`replay`: the traces that broke nothing."""
     written: Path | None = None

@@ -62,6 +62,8 @@ class Run(Struct, frozen=True):
 
 class Batch(Tally):
     scenarios: dict[int, Scenario] = {}
+    refused: dict[str, Scenario] = {}
+    """One for each reason."""
     runs: list[Run] = []
     witnesses: list[Witness] = []
     reached: dict[Line, list[int]] = {}
@@ -94,5 +96,6 @@ class Batch(Tally):
 
     def record_refusal(self, scenario: Scenario, refusal: Unsupported) -> None:
         self.refusals[str(refusal)] += 1
+        self.refused.setdefault(str(refusal), scenario)
         for feature in features_of(scenario):
             self.refused_features.setdefault(feature, Counter())[str(refusal)] += 1

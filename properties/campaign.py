@@ -92,7 +92,11 @@ class Campaign:
         self.causes.problem = start.problem
         # The code or the known defects may have changed since, so each is judged anew.
         earlier = [Witness(f.episode or 0, f.cause, f.scenario) for f in start.findings]
-        self.causes.add(witness for witness in earlier + start.unshrunk if self._replay(witness))
+        self.causes.add(
+            Witness(old.episode, Cause(violation.symptom, old.cause.ingredients), old.scenario)
+            for old in earlier + start.unshrunk
+            for violation in pool.submit(Runner.violations, old.scenario).result()
+        )
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(

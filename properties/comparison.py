@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
+from functools import cached_property
 
 from pagedcheck.properties.batch import Batch, Witness
 from pagedcheck.properties.budget import Budget, Search
@@ -12,6 +13,11 @@ from pagedcheck.properties.guide import Guide
 from pagedcheck.properties.line_watch import Line
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner, count_hangs
+from pagedcheck.spec.errors import ASSERTS, Unsupported
+from pagedcheck.spec.scenario import Scenario
+
+REFUSALS_TRIED = 4
+"""On base, for each of head's reasons."""
 
 
 class Comparison:
@@ -29,6 +35,8 @@ class Comparison:
         self.decisions_differ = False
         """In some episode that both trees pass."""
         self.stopped_early = False
+        self._refused: dict[str, list[Scenario]] = {}
+        """By head, for each reason."""
 
     def run(self, has_seen_enough: Callable[[], bool]) -> None:
         hangs = 0
@@ -54,6 +62,8 @@ class Comparison:
     def _compare(self, on_head: Batch, on_base: Batch) -> None:
         self.coverage.total.add(on_head)
         self.base_coverage.total.add(on_base)
+        for reason, scenario in on_head.refused.items():
+            self._refused.setdefault(reason, []).append(scenario)
         clean = on_head.digests.keys() & on_base.digests.keys()
         self.decisions_differ |= any(on_head.digests[i] != on_base.digests[i] for i in clean)
 
@@ -65,12 +75,26 @@ class Comparison:
             (self.on_both if broken(witness) in in_base else self.on_head).append(witness)
         self.on_base += [witness for witness in on_base.witnesses if broken(witness) not in in_head]
 
+    @cached_property
+    def newly_refused(self) -> list[str]:
+        """Head's reasons for refusing scenarios that base runs."""
+        tries = [
+            (reason, self.base.submit(Runner.play, scenario))
+            for reason, scenarios in self._refused.items()
+            for scenario in scenarios[:REFUSALS_TRIED]
+        ]
+        return sorted({why for why, run in tries if not isinstance(run.result(), Unsupported)})
+
     @property
     def shortfall(self) -> str | None:
         """Why this is not a pass, even if nothing is new."""
         if self.stopped_early:
             return "The search stopped early."
-        lacking = self.coverage.lacking
-        if lost := [name for name in lacking if name in self.base_coverage.checked]:
+        lacking, on_base = self.coverage.lacking, self.base_coverage
+        never_drawn = self.coverage.lacks.keys() & set(on_base.features)
+        if lost := [name for name in lacking if name in on_base.checked or name in never_drawn]:
             return f"Base runs {', '.join(lost)}, and head refuses: {lacking[lost[0]]}."
+        # A change may forbid a configuration on purpose, but it would not do so by an assertion.
+        if broken := [reason for reason in self.newly_refused if reason.startswith(ASSERTS)]:
+            return f"Head does not start with a configuration that base runs: {broken[0]}."
         return self.coverage.shortfall

@@ -14,6 +14,7 @@ from pagedcheck.properties.pool import Pool
 class GateResult(Result):
     num_changed_lines: int = 0
     unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+    newly_refused: list[str] = field(default_factory=list)
 
 
 def run_gate(base: Pool, head: Pool, search: Search, progress: Progress) -> GateResult:
@@ -27,6 +28,7 @@ def run_gate(base: Pool, head: Pool, search: Search, progress: Progress) -> Gate
         try:
             comparison.run(lambda: search.fail_fast and labeller.has_new())
             labeller.label()
+            result.newly_refused = comparison.newly_refused
         except KeyboardInterrupt:
             result.problem, result.was_interrupted = "The gate was interrupted.", True
     result.findings = labeller.findings()

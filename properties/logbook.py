@@ -3,6 +3,7 @@
 It is JSON, and data only. Its suffix keeps it apart from the traces beside it.
 """
 
+import hashlib
 from collections import Counter
 from pathlib import Path
 from typing import Any, get_origin
@@ -20,7 +21,7 @@ from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.trace import write_whole
+from pagedcheck.spec.trace import dumps, write_whole
 
 FORMAT = 1
 SUFFIX = ".logbook"
@@ -35,6 +36,8 @@ class Brief(Struct, frozen=True):
     seed: int
     episodes: int | None
     seconds: float | None
+    known: str
+    """A digest of the traces that excuse findings."""
 
 
 class Told(Struct):
@@ -82,12 +85,13 @@ class Logbook(Struct):
 
 def brief_of(search: Search, code: str) -> Brief:
     episodes = search.episodes if search.seconds is None else None
-    return Brief(code, search.features, search.seed, episodes, search.seconds)
+    known = hashlib.sha256("".join(sorted(map(dumps, search.known.values()))).encode()).hexdigest()
+    return Brief(code, search.features, search.seed, episodes, search.seconds, known[:24])
 
 
 def logbook_path(folder: Path, search: Search) -> Path:
     """A run of so many episodes never takes the place of a nightly campaign's corpus."""
-    stem = "episodes" if search.seconds is None else "campaign"
+    stem = f"episodes-seed{search.seed}" if search.seconds is None else "campaign"
     number, total = search.shard
     return folder / f"{stem}{f'-{number}-of-{total}' * (total > 1)}{SUFFIX}"
 

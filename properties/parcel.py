@@ -22,6 +22,7 @@ from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import UsageError
 
 MAX_OWN_BYTES = 100 << 20
+_NOT_THE_USERS = ("tree/", "path/pagedcheck/")
 Files = dict[str, Path]
 """By their names in the archive."""
 
@@ -54,6 +55,12 @@ def digest_of(target: Target) -> str:
 
 def pack(target: Target) -> Parcel:
     plugins, files = _gather(target)
+    own = [path for name, path in files.items() if not name.startswith(_NOT_THE_USERS)]
+    if sum(path.stat().st_size for path in own) > MAX_OWN_BYTES:
+        raise UsageError(
+            f"With {max(own, key=lambda path: path.stat().st_size)}, your classes come to over"
+            f" {MAX_OWN_BYTES >> 20} MB. That is too much to send: install it here and on every node."
+        )
     if target.tree is not None:
         target = target._replace(tree=Tree(target.tree.label, Path("tree")))
     buffer = io.BytesIO()
@@ -114,11 +121,6 @@ def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
             for source in _sources(top, folders):
                 found = _files(source, f"path/{source.name}")
                 files |= found
-                if sum(path.stat().st_size for path in files.values()) > MAX_OWN_BYTES:
-                    raise UsageError(
-                        f"With {source}, your classes come to over {MAX_OWN_BYTES >> 20} MB."
-                        " That is too much to send: install it here and on every node."
-                    )
                 modules += [m for p in found.values() if p.suffix == ".py" for m in _imports(p)]
     return renamed, files
 

@@ -91,6 +91,8 @@ class Runner:
     def search(self, plan: Plan, episodes: range, hints: Hints = NO_HINTS) -> Batch:
         batch = Batch()
         self.lines.watch(hints.watch)
+        if hints.watch:  # What a batch reaches must not depend on which worker has it.
+            self.backend.forget_configurations()
         for index, parent in zip(episodes, chain(hints.parents, repeat(None)), strict=False):
             for redraws in range(MAX_REDRAWS + 1):
                 scenario = plan.episode(index, parent, redraws)

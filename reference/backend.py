@@ -80,6 +80,9 @@ class ReferenceBackend:
     def refuse_unequal_peers(self) -> None:
         raise Unsupported("the reference refuses P/D peers whose hash lookahead differs")
 
+    def forget_configurations(self) -> None:
+        """It keeps none."""
+
     def warm_up_guard(self, form: str) -> WarmUpGuard:
         return self.guards[form]
 

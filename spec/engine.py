@@ -211,6 +211,9 @@ class Backend(Protocol):
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""
 
+    def forget_configurations(self) -> None:
+        """The next `build` sets each up anew."""
+
     def warm_up_guard(self, form: str) -> WarmUpGuard:
         """What shields live KV from a dummy run. May raise `Unsupported`."""
 

@@ -11,3 +11,7 @@ class CouldNotCheck(Exception):
 
 class Unsupported(Exception):
     """The engine lacks a feature of this scenario, or refuses its configuration."""
+
+
+ASSERTS = "vLLM fails an assertion on the configuration"
+"""How that kind of `Unsupported` begins."""

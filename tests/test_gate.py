@@ -1,14 +1,23 @@
 """The gate as a user meets it: a git checkout of vLLM with an edit that is not committed."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import Future
 
 import pytest
 
 from pagedcheck.adapters.releases import find_tree
+from pagedcheck.properties.budget import Search
 from pagedcheck.properties.changes import as_ranges, changed_lines
+from pagedcheck.properties.comparison import Comparison
+from pagedcheck.properties.line_watch import LineWatch
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.spec.errors import ASSERTS, Unsupported
 
 SCHEDULER = "vllm/v1/core/sched/scheduler.py"
 GATE = ("gate", "--base", "main", "--head", ".", "--jobs", 1, "--json")
@@ -91,3 +100,53 @@ def test_changed_lines_are_those_that_a_call_can_run(tmp_path):
         (tmp_path / name / SCHEDULER).write_text(text)
     lines = changed_lines(tmp_path / "base", tmp_path / "head")
     assert as_ranges(lines, tmp_path / "head") == {SCHEDULER: ["4-5", "9"]}
+
+
+def test_a_start_up_that_only_head_fails_is_no_pass():
+    class Picky(ReferenceBackend):
+        def build(self, layout, connector):
+            if layout.config.drafter == "eagle":
+                raise Unsupported(self.reason)
+            return super().build(layout, connector)
+
+    class InProcess:
+        jobs = 1
+
+        def __init__(self, backend):
+            self.runner = Runner(Target())
+            self.runner.backend = backend
+
+        def submit(self, method, *arguments):
+            (future := Future()).set_result(method(self.runner, *arguments))
+            return future
+
+    def compare(reason):
+        Picky.reason = reason
+        pools = InProcess(ReferenceBackend()), InProcess(Picky())
+        seen = Comparison(*pools, Search(80, features=("spec",)), (), print)
+        seen.run(lambda: False)
+        return seen.newly_refused, seen.shortfall
+
+    assert compare("on purpose") == (["on purpose"], None)
+    assert "does not start" in compare(f"{ASSERTS}: k > 0")[1]
+
+
+def test_watched_lines_are_seen_behind_decorators_and_in_late_imports(tmp_path, monkeypatch):
+    source = (
+        "import functools\n"
+        "class A:\n"
+        "    @staticmethod\n"
+        "    @functools.cache\n"
+        "    def f(x):\n"
+        "        if x:\n"
+        "            return 1\n"
+        "        return 2\n"
+    )
+    (path := tmp_path / "late.py").write_text(source)
+    watch = LineWatch()
+    watch.watch({(str(path), number) for number in (7, 8)})
+    spec = importlib.util.spec_from_file_location("vllm.late", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    assert watch.catch_up()
+    assert (module.A.f(0), watch.take(), watch.take()) == (2, {(str(path), 8)}, set())

@@ -63,7 +63,7 @@ def test_shards_add_up_and_a_missing_one_is_no_pass(cli, tmp_path):
     half = cli("merge", "parts/1", "--json")
     assert (half.status, half.json["problem"]) == (3, "Shard 2/2 is missing.")
 
-    logbook = tmp_path / "parts" / "2" / "episodes-2-of-2.logbook"
+    logbook = tmp_path / "parts" / "2" / "episodes-seed0-2-of-2.logbook"
     saved = json.loads(logbook.read_text())
     for damage, complaint in (
         ({"brief": saved["brief"] | {"code": "other"}}, "different code"),
