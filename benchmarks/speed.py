@@ -27,6 +27,7 @@ CALLS = (
     "schedule",
     "propose",
     "reset_cache",
+    "reset_media",
     "speak",
     "hold",
     "compile_grammar",

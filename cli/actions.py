@@ -134,9 +134,7 @@ def gate_scheduler(
         result.seconds,
         num_changed_lines=result.num_changed_lines,
         unreached_lines=result.unreached_lines,
-        remarks=[
-            ("Not checked", f"base runs what head refuses: {r}") for r in result.newly_refused
-        ],
+        remarks=[("Not checked", f"only head refuses: {why}") for why in result.newly_refused],
         was_interrupted=result.was_interrupted,
     )
 

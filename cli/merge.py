@@ -6,12 +6,7 @@ from pathlib import Path
 from pagedcheck.cli.report import Item, Report, save
 from pagedcheck.properties.causes import distinct
 from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.logbook import (
-    SUFFIX,
-    Logbook,
-    Told,
-    read_logbook,
-)
+from pagedcheck.properties.logbook import SUFFIX, Logbook, Told, read_logbook
 from pagedcheck.spec.errors import UsageError
 
 

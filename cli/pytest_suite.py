@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,11 +85,6 @@ def _hypothesis(pool: Pool, search: Search, folder: Path, database: Path | None)
         Runner.hypothesis, features, search.episodes, search.seed, causes, database
     ).result()
     if found is None:
-        return Report(pool.target.title)
-    if any(cause.explains(found.cause) for cause in causes):
-        if database is not None:
-            # It proved to be known only once shrunk. If kept, it would end every search at once.
-            shutil.rmtree(database, ignore_errors=True)
         return Report(pool.target.title)
     return Report(pool.target.title, [actions.explain(pool, found, save(found, folder))])
 

@@ -1,5 +1,6 @@
 """A Hypothesis state machine whose rules are the events of the scenario grammar."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from pagedcheck.properties.strategies import HypothesisChoices, seed_alone
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.engine import Backend
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.finding import Cause, Finding
 from pagedcheck.spec.scenario import Event, Scenario
 
@@ -41,8 +42,10 @@ class SchedulerMachine(RuleBasedStateMachine):
         checks: Sequence[type[Check]],
         features: Sequence[str],
         known: Sequence[Cause],
+        on_run: Callable[[], object],
     ) -> None:
         super().__init__()
+        self.on_run = on_run
         self.backend, self.checks, self.allowed, self.known = backend, checks, features, known
         self.world: World | None = None
         self.events: list[Event] = []
@@ -107,8 +110,12 @@ class SchedulerMachine(RuleBasedStateMachine):
         if self.world is None:
             return
         if not self.world.is_over:
-            with self.world.guarded():
-                self.world.drain()
+            try:
+                with self.world.guarded():
+                    self.world.drain()
+            except Unsupported:
+                return
+        self.on_run()
         scenario = Scenario(self.history.config, tuple(self.events))
         for violation in self.world.outcome().violations:
             finding = Finding(scenario, violation)
@@ -141,13 +148,17 @@ def find_violation(
         verbosity=hypothesis.Verbosity.quiet,
     )
 
+    runs = itertools.count()
+
     @hypothesis.seed(seed)
     def machine() -> SchedulerMachine:
-        return SchedulerMachine(backend, checks, features, known)
+        return SchedulerMachine(backend, checks, features, known, runs.__next__)
 
     try:
         with seed_alone():
             run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
     except Violated as violated:
         return violated.finding
+    if next(runs) == 0:
+        raise CouldNotCheck("The target refused every example of the state machine.")
     return None

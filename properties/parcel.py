@@ -59,7 +59,7 @@ def pack(target: Target) -> Parcel:
     if sum(path.stat().st_size for path in own) > MAX_OWN_BYTES:
         raise UsageError(
             f"With {max(own, key=lambda path: path.stat().st_size)}, your classes come to over"
-            f" {MAX_OWN_BYTES >> 20} MB. That is too much to send: install it here and on every node."
+            f" {MAX_OWN_BYTES >> 20} MB. That is too much to send: install it on every node."
         )
     if target.tree is not None:
         target = target._replace(tree=Tree(target.tree.label, Path("tree")))

@@ -183,8 +183,15 @@ class Runner:
     ) -> Finding | None:
         from pagedcheck.properties.machine import find_violation
 
-        found = find_violation(self.backend, self.checks, features, examples, seed, known, database)
-        return found and (self.shrink(found.scenario, found.violation.symptom) or found)
+        known = list(known)
+        while found := find_violation(
+            self.backend, self.checks, features, examples, seed, known, database
+        ):
+            small = self.shrink(found.scenario, found.violation.symptom) or found
+            if not any(cause.explains(small.cause) for cause in known):
+                return small
+            known.append(found.cause)  # Only shrinking showed that it is known. Search on.
+        return None
 
 
 def count_hangs(batch: Batch) -> int:
