@@ -1,35 +1,29 @@
 """vLLM's real `Scheduler` behind the `Engine` protocol."""
 
-import sysconfig
-import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from msgspec.structs import replace
-from vllm.distributed import kv_events
-from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
 from vllm.v1.core.sched import interface
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
 from vllm.v1.outputs import DraftTokenIds, KVConnectorOutput, LogprobsLists, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
 
-from pagedcheck.adapters import encoders, requests, stats
+from pagedcheck.adapters import cache_events, encoders, requests, stats, steps
+from pagedcheck.adapters.block_pool import RealPool
 from pagedcheck.adapters.cache_groups import own_groups
 from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.configs import Setup
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.containers import containers_of
+from pagedcheck.adapters.crashes import under_test
 from pagedcheck.adapters.models import refusal
 from pagedcheck.spec.engine import (
-    BlocksRemoved,
-    BlocksStored,
-    CacheCleared,
     CacheEvent,
     EngineCrash,
     Leg,
@@ -37,63 +31,19 @@ from pagedcheck.spec.engine import (
     Step,
     StepResult,
     Traits,
-    Work,
 )
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.reports import Container, Report
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Holding
-from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables
-
-T = TypeVar("T")
+from pagedcheck.spec.transfers import Connector, ConnectorCall
 
 _PLACEHOLDER = -1
 """The worker keeps the real drafts, and tells the scheduler only how many there are."""
 _DRAFT = 1
 """Where the scheduler must be shown drafts. Our grammars allow any."""
-_ADAPTERS = str(Path(__file__).parent)
-_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 _VECTOR = torch.zeros(1)
 _TAKES_INDEX = "req_id_to_index" in parameters(ModelRunnerOutput)
-
-
-def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
-    """Call into vLLM. What it raises is its crash; what we raise on the way is our own fault."""
-    try:
-        return function(*arguments)
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        if frames[-1].filename.startswith(_ADAPTERS):
-            raise
-        own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
-        path = own[-1].filename.rpartition("/vllm/")[2]
-        in_connector = any(f.name.startswith("tapped_") for f in frames) or "kv_connector" in path
-        place = f"{path}:{own[-1].lineno}"
-        raise EngineCrash(name, error, place, own[-1].line or "", in_connector) from error
-
-
-class RealPool:
-    def __init__(self, manager: Any, groups: slice) -> None:
-        self._groups = groups
-        self._manager = manager
-        self._blocks = manager.block_pool.blocks
-
-    def num_free(self) -> int:
-        return int(self._manager.block_pool.get_num_free_blocks())
-
-    def is_free(self, block: int) -> bool:
-        return bool(self._blocks[block].ref_cnt <= 0)
-
-    def tables(self, request: str) -> Tables:
-        tables: Tables = self._manager.get_block_ids(request)[self._groups]
-        return tables
-
-    def cached(self) -> list[tuple[int, Hashable, int]]:
-        entries = [(b.block_id, b.block_hash) for b in self._blocks if b.block_hash is not None]
-        further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
-        entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
-        first = self._groups.start
-        return [(get_group_id(key) - first, get_block_hash(key), block) for block, key in entries]
 
 
 class VllmEngine:
@@ -133,7 +83,6 @@ class VllmEngine:
         self.report = Report()
         self.with_grammar: set[str] = set()
         self.wants_logprobs = False
-        self.replayed = sum(g.window for g in layout.groups if g.kind == "replayed-window")
         wakes = self.traits.steps_in_flight > 1 and hasattr(scheduler, "should_schedule")
         self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
 
@@ -206,52 +155,10 @@ class VllmEngine:
 
     def translate(self, output: Any) -> Step:
         """A `SchedulerOutput`, as the simulated worker gets it."""
-        copies = getattr(output, "kv_cache_block_copies", None) or ()
-        step = Step(
-            work=self._work(output) if output.num_scheduled_tokens else [],
-            finished=output.finished_req_ids,
-            preempted=output.preempted_req_ids or (),
-            zero=output.new_block_ids_to_zero or (),
-            copies=[(copy.src_block_id, copy.dst_block_id) for copy in copies],
-            transfers=self.translator.transfers(output.kv_connector_metadata),
-            skip_drafts=getattr(output, "skip_drafts", False),
-            max_drafts=output.num_spec_tokens_to_schedule
-            if self.layout.node.dynamic_drafts
-            else None,
-            dropped_media=output.free_encoder_mm_hashes,
-            tiering=self.translator.tiering(output),
-            handle=output,
-        )
-        if self.layout.config.encoder_connector:
-            loads = output.ec_connector_metadata
-            step.loaded_media, step.awaits_media = list(loads.items.values()), loads.awaited
+        step = steps.translate(output, self.layout, self.requests)
+        step.transfers = self.translator.transfers(output.kv_connector_metadata)
+        step.tiering = self.translator.tiering(output)
         return step
-
-    def _work(self, output: Any) -> list[Work]:
-        counts, drafts = output.num_scheduled_tokens, output.scheduled_spec_decode_tokens
-        work = []
-        cached = output.scheduled_cached_reqs
-        # Older releases list a resumed request as cached, and leave its tokens to the worker.
-        resumed = getattr(cached, "resumed_req_ids", ())
-        for name, start, blocks in zip(
-            cached.req_ids, cached.num_computed_tokens, cached.new_block_ids, strict=True
-        ):
-            tokens = list(self.requests[name].all_token_ids) if name in resumed else None
-            work.append(Work(name, start, counts[name], len(drafts.get(name, ())), blocks, tokens))
-        for new in output.scheduled_new_reqs:
-            name, start = new.req_id, new.num_computed_tokens
-            tokens = list(new.prefill_token_ids or new.prompt_token_ids)
-            num_drafts = len(drafts.get(name, ()))
-            work.append(Work(name, start, counts[name], num_drafts, new.block_ids, tokens))
-            if self.replayed and new.replay_start:
-                work[-1].replayed = new.replay_start + self.replayed - start
-        if self.layout.config.is_tiered:
-            for each in work:
-                each.blocks = each.blocks and each.blocks[own_groups(self.layout)]
-        if encodes := output.scheduled_encoder_inputs:
-            for each in work:
-                each.encodes = encodes.get(each.request, ())
-        return work
 
     def runner_output(self, step: Step, result: StepResult) -> Any:
         names = [work.request for work in step.work]
@@ -281,8 +188,8 @@ class VllmEngine:
                 outputs.append(Output(item.request_id, item.new_token_ids, client=client))
                 if item.new_logprobs is not None:
                     outputs[-1].logprobs = item.new_logprobs.logprob_token_ids[:, 0].tolist()
-                if self.layout.node.stats and (prefill := getattr(item, "prefill_stats", None)):
-                    outputs[-1].cached_tokens = prefill.num_cached_tokens
+                if self.layout.node.stats:
+                    outputs[-1].usage = stats.usage(item)
                 if item.finish_reason is not None:
                     failed = item.finish_reason == FinishReason.ERROR
                     outputs[-1].finish = "error" if failed else "done"
@@ -341,10 +248,7 @@ class VllmEngine:
     def take_cache_events(self) -> list[CacheEvent]:
         events = [event for batch in self.event_batches for event in batch.events]
         self.event_batches.clear()
-        on_gpu = [
-            e for e in events if getattr(e, "medium", kv_events.MEDIUM_GPU) == kv_events.MEDIUM_GPU
-        ]
-        return [_cache_event(event) for event in on_gpu]
+        return cache_events.on_gpu(events)
 
 
 def _logprobs(sampled: list[list[int]]) -> Any:
@@ -386,19 +290,3 @@ def _drops_last_hit(setup: Setup) -> bool:
         speculative, "use_eagle", None
     )
     return not setup.hash_lookahead and drops is not None and bool(drops())
-
-
-def _cache_event(event: Any) -> CacheEvent:
-    if isinstance(event, kv_events.BlockStored):
-        return BlocksStored(
-            group=event.group_idx or 0,
-            hashes=event.block_hashes,
-            parent=event.parent_block_hash,
-            tokens=event.token_ids,
-            block_size=event.block_size,
-            extra_keys=event.extra_keys,
-            lookahead_tokens=getattr(event, "lookahead_token_ids", None),
-        )
-    if isinstance(event, kv_events.BlockRemoved):
-        return BlocksRemoved(event.group_idx or 0, event.block_hashes)
-    return CacheCleared()

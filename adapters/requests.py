@@ -19,6 +19,8 @@ from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Media
 
 _SAMPLING = SamplingParams(stop_token_ids=[STOP_TOKEN], detokenize=False)
+_INPUT = {"pixel_values": None}
+"""The scheduler passes an item's raw input on, or withholds it, and never reads it."""
 
 
 def arguments(arrive: Arrive, layout: Layout, transfer_params: object) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def _feature(item: Media, identifier: str) -> Any:
     is_embed = torch.arange(item.length) < item.embeds if item.breaks else None
     position = PlaceholderRange(item.offset, item.length, is_embed)
     return MultiModalFeatureSpec(
-        data=None, modality="image", identifier=identifier, mm_position=position
+        data=_INPUT, modality="image", identifier=identifier, mm_position=position
     )
 
 

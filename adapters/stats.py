@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm.v1.core.kv_cache_manager import KVCacheManager
 
-from pagedcheck.spec.reports import Count
+from pagedcheck.spec.reports import Count, Usage
 
 _COUNTS_ADMISSIONS = hasattr(KVCacheManager, "record_prefix_cache_stats")
 """Other releases count each lookup, also of a request that then has to wait."""
@@ -37,6 +37,20 @@ def counts(stats: Any, output: Any, usable_blocks: int) -> dict[Count, int]:
     if details := getattr(output, "iteration_details", None):
         found["scheduled requests"] = details.num_prefill_requests + details.num_decode_requests
         found["scheduled tokens"] = details.num_prefill_tokens + details.num_decode_tokens
+        found["decoding requests"] = details.num_decode_requests
+        found["decoding tokens"] = details.num_decode_tokens
         found["encoded items"] = details.num_encoder_inputs
         found["encoded tokens"] = details.num_encoder_output_tokens
+    return found
+
+
+def usage(output: Any) -> Usage:
+    """Of an `EngineCoreOutput`."""
+    found = Usage([event.type.name.lower() for event in output.events or ()])
+    if prefill := getattr(output, "prefill_stats", None):
+        found.cached_tokens = prefill.num_cached_tokens
+        found.stored_tokens = getattr(prefill, "num_cache_creation_tokens", None)
+    if output.finish_reason is not None and hasattr(output, "spec_decode_metrics"):
+        histogram = output.spec_decode_metrics.histogram if output.spec_decode_metrics else ()
+        found.accepted_drafts = sum(drafts * steps for drafts, steps in enumerate(histogram))
     return found

@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Container, Report
+from pagedcheck.spec.reports import Container, Report, Usage
 from pagedcheck.spec.scenario import Arrive, Holding
 from pagedcheck.spec.transfers import Connector, ConnectorCall, Tables, Tiering, Transfer
 
@@ -32,6 +32,22 @@ class Work(Struct):
     """Which of its media items to run the encoder on."""
     replayed: int = 0
     """On admission: the tokens after `start` that it hit, and runs only to rebuild a window."""
+    num_outputs: int | None = None
+    """The scheduler's count of its output tokens, those in flight included."""
+    relayed: Sequence[int] | None = None
+    """The input tokens, for the pipeline stages that did not sample them."""
+
+
+class Notes(Struct):
+    """What a step says of itself, for the engine loop and the worker. None: it does not say."""
+
+    total_tokens: int
+    loads_first: bool | None = None
+    """Its loads must end before its forward pass."""
+    polls_transfers: bool | None = None
+    mask_waits: bool | None = None
+    """Its grammar masks need the output of an earlier step."""
+    mask_needs_drafts: bool | None = None
 
 
 class Step(Struct):
@@ -51,6 +67,9 @@ class Step(Struct):
     """Encoder outputs that a connector brings, each as a request and the index of its item."""
     awaits_media: Collection[str] = ()
     """Requests whose media, by the connector's last word, are still on their way."""
+    media_inputs: Sequence[tuple[str, int, bool]] | None = None
+    """In order: a request, the index of its item, and whether the worker now has its raw input."""
+    notes: Notes | None = None
     masked: Collection[str] | None = None
     """The requests whose grammars constrain this step's sampling, if the engine says."""
     tiering: Tiering | None = None
@@ -79,8 +98,7 @@ class Output(Struct):
     client: int = 0
     logprobs: Sequence[int] | None = None
     """The tokens that its logprobs are for."""
-    cached_tokens: int | None = None
-    """With a request's first output: how much of its prompt it says was not computed."""
+    usage: Usage | None = None
 
 
 class BlocksStored(Struct):
@@ -91,6 +109,9 @@ class BlocksStored(Struct):
     block_size: int
     extra_keys: Sequence[object] | None
     lookahead_tokens: Sequence[Sequence[int]] | None
+    adapter: int | None = None
+    kind: tuple[str, int] | None = None
+    """Of its group, with the sliding window or 0."""
 
 
 class BlocksRemoved(Struct):

@@ -22,7 +22,10 @@ CATALOGUE: dict[str, str] = {
     "content.cached": "A block in the prefix cache holds the KV or state that its hash stands for.",
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
-    "content.encoder-output": "The worker has the encoder's output for all media that it runs.",
+    "content.encoder-output": (
+        "The worker has the encoder's output for all media that it runs, and the input for all"
+        " that it encodes."
+    ),
     "content.scratch": "A request's ring or cross-attention KV holds what that request put there.",
     "content.warm-up": "A dummy run changes no block but the null block, and no block table.",
     "ownership.exclusive": (
@@ -46,6 +49,14 @@ CATALOGUE: dict[str, str] = {
     "step.within-plan": (
         "The worker's table rows, as sized at startup, hold every table, and the blocks set aside"
         " for one request are enough for its last token."
+    ),
+    "step.within-settings": (
+        "A step keeps to the operator's limits: on active requests, on loads, on drafts by batch"
+        " size, on chunking and on admissions during a pause."
+    ),
+    "step.describes-itself": (
+        "What a step says of itself is true: its totals, its relayed tokens, and the flags that"
+        " order loads, polling and grammar masks."
     ),
     "step.whole-media": "Where media may not be split, no chunk ends inside an item.",
     "step.masks-grammars": "A step masks each request that samples under a grammar, and no other.",
@@ -75,7 +86,8 @@ CATALOGUE: dict[str, str] = {
         " finish."
     ),
     "events.well-formed": (
-        "A stored event gives each hash its tokens, its lookahead tokens and flat extra keys."
+        "A stored event gives each hash its own parent, tokens, lookahead, adapter, group and flat"
+        " extra keys."
     ),
     "events.mirror-cache": (
         "A subscriber that applies the KV or encoder events ends up with the cache's keys."

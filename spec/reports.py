@@ -15,6 +15,8 @@ Count = Literal[
     # Of that step.
     "scheduled requests",
     "scheduled tokens",
+    "decoding requests",
+    "decoding tokens",
     "encoded items",
     "encoded tokens",
     "verifications",
@@ -38,6 +40,19 @@ class Report(Struct):
     ended: Sequence[tuple[int, str]] = ()
     """Each client, with a request of which it is told that it has ended."""
     media_events: Sequence[MediaEvent] = ()
+
+
+class Usage(Struct):
+    """What an output says of its own request. None: it does not say."""
+
+    milestones: Sequence[str] = ()
+    """Since its last output: each "queued", "scheduled" and "preempted"."""
+    cached_tokens: int | None = None
+    """With its first output: how much of its prompt was not computed."""
+    stored_tokens: int | None = None
+    """With its first output: how much more of its prompt is now in the prefix cache."""
+    accepted_drafts: int | None = None
+    """With its last output."""
 
 
 class Container(Struct):

@@ -27,4 +27,22 @@ VLLM_FAULTS = {
         GROUPS, r"return len\(.*\) == self\.blocks_per_request", "return True"),
     ("draft-window spec", "content.draft-kv null block"): (
         GROUPS, r"num_tokens_main_model - self\.tail_tokens, 0", "num_tokens_main_model - 1, 0"),
+    ("admission", "step.within-settings active requests"): (
+        SCHEDULER, r"num_running >= self\.max_num_active_reqs", "num_running >= self.max_num_running_reqs"),
+    ("admission connector", "step.within-settings loads started"): (
+        SCHEDULER, r"num_async_kv_loads \+= 1", "pass"),
+    ("spec dynamic-drafts", "step.within-settings drafts"): (
+        SCHEDULER, r"(dynamic_sd_lookup\[\s+)len\(num_scheduled_tokens\)", r"\g<1>1"),
+    ("connector", "step.describes-itself sync load"): (
+        SCHEDULER, r"has_sync_kv_loads = True", "pass"),
+    ("pipeline", "step.describes-itself relayed tokens"): (
+        SCHEDULER, r"new_token_ids\.append\(token_ids\)", "new_token_ids.append(token_ids[1:])"),
+    ("multimodal", "content.encoder-output no input"): (
+        SCHEDULER, r"if input_id in encoding:\n", "computed += 99\n                if False:\n"),
+    ("stats", "stats.match-books scheduled events"): (
+        SCHEDULER, r"EngineCoreEventType\.SCHEDULED,", "EngineCoreEventType.QUEUED,"),
+    ("prefix-cache kv-events", "events.well-formed wrong parent"): (
+        "core/block_pool.py", r"block_hashes\[num_cached_blocks - 1\]", "block_hashes[0]"),
+    ("prefix-cache sliding-window", "reuse.hits-in-full checkpoint"): (
+        GROUPS, r"(if need >= per_segment:\n(?: *#.*\n)* +)return None", r"\1segment_tokens = per_segment = 1 << 20"),
 }  # fmt: skip

@@ -11,15 +11,19 @@ from pagedcheck.simulator.checks.hashes import Hashes
 from pagedcheck.simulator.checks.holding import Holding
 from pagedcheck.simulator.checks.host_memory import HostMemory
 from pagedcheck.simulator.checks.limits import StepLimits
+from pagedcheck.simulator.checks.notes import StepNotes
 from pagedcheck.simulator.checks.output import Outputs
 from pagedcheck.simulator.checks.ownership import Ownership
 from pagedcheck.simulator.checks.reuse import Reuse
+from pagedcheck.simulator.checks.settings import Settings
 from pagedcheck.simulator.checks.stats import Statistics
 from pagedcheck.simulator.checks.stores import Stores
 
 # A malformed step is reported as such before anything tries to follow its tables.
 BUILT_IN: tuple[type[Check], ...] = (
     StepLimits,
+    Settings,
+    StepNotes,
     EncoderCache,
     Handover,
     Ownership,

@@ -14,6 +14,8 @@ class EncoderCache(Check):
         super().__init__(ledger, engine)
         self.outputs: dict[str, int] = {}
         """The length of each."""
+        self.inputs: dict[tuple[str, int], bool] = {}
+        """Whether the worker has the raw input of each request's each item."""
         self.announced: set[str] = set()
         """What a subscriber to the encoder's events believes is cached."""
 
@@ -22,6 +24,9 @@ class EncoderCache(Check):
         return layout.config.max_media > 0
 
     def on_launch(self, launch: Launch) -> None:
+        if launch.step.media_inputs is not None:
+            self.inputs.update(((name, i), has) for name, i, has in launch.step.media_inputs)
+            self._check_inputs(launch)
         for name in launch.step.dropped_media:
             self.observer.saw("dropped media")
             self.outputs.pop(name, None)
@@ -85,6 +90,17 @@ class EncoderCache(Check):
                 f"By its events the encoder cache has {sorted(self.announced)}, and the worker has"
                 f" {sorted(self.outputs)}.",
             )
+
+    def _check_inputs(self, launch: Launch) -> None:
+        for job in launch.jobs:
+            for index in job.work.encodes:
+                if not self.inputs.get((job.work.request, index)):
+                    self.observer.report(
+                        "content.encoder-output",
+                        "no input",
+                        f"The step encodes item {index} of {job.work.request!r}. The worker was"
+                        " never sent its input, or was told to drop it.",
+                    )
 
     def _check_end(self, job: Job) -> None:
         end = job.work.start + job.work.num_tokens

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Hashable
 
 from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.ledger import Launch, Ledger
+from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.simulator.story import Story
 from pagedcheck.spec import rules
+from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.engine import BlocksRemoved, BlocksStored, Engine
 from pagedcheck.spec.layout import Layout
 
@@ -17,6 +19,9 @@ class EventSubscriber(Check):
         self.mirror: Counter[tuple[int, Hashable]] = Counter()
         self.recipes: dict[tuple[int, Hashable], object] = {}
         self.hashes: dict[object, Hashable] = {}
+        self.owners: dict[Hashable, tuple[Story, int]] = {}
+        """For each hash, a request that has it and the token at which its block ends."""
+        self.chains: dict[Story, list[Hashable]] = {}
         self.reset_pending = False
         self.hits_due: list[tuple[str, list[int]]] = []
         """The requests whose hits the next events must announce, with those tokens."""
@@ -31,10 +36,17 @@ class EventSubscriber(Check):
     def on_launch(self, launch: Launch) -> None:
         size = self.layout.groups[0].block_size
         for job in launch.jobs:
+            self._note_hashes(job.tenant)
             is_fresh = job.work.tokens is not None and not job.resumes_session
             hit = rules.round_down(job.hit, size) if is_fresh and not job.tenant.external else 0
             if hit and job.story.arrive.reports_hits:
                 self.hits_due.append((job.work.request, job.story.tokens[:hit]))
+
+    def _note_hashes(self, tenant: Tenant) -> None:
+        chain = self.chains.setdefault(tenant.story, [])
+        for block_hash in self.engine.hashes(tenant.name)[len(chain) :]:
+            chain.append(block_hash)
+            self.owners[block_hash] = tenant.story, len(chain) * self.engine.traits.hash_block_size
 
     def _note_announced(self, event: BlocksStored) -> None:
         if event.group == 0 and event.parent is None:
@@ -67,6 +79,10 @@ class EventSubscriber(Check):
         lookahead = event.lookahead_tokens or [()] * count
         if not count:
             return
+        group = self.layout.groups[event.group]
+        kind = group.kind, group.window * (group.kind == "sliding-window")
+        if group.kind not in RARE_KINDS and event.kind not in (None, kind):
+            self._malformed("group", f"describes group {event.group} as {event.kind}, not {kind}.")
         if len(event.tokens) != count * size:
             self._malformed(
                 "tokens without a hash",
@@ -92,6 +108,28 @@ class EventSubscriber(Check):
                     repr(keys[i]) if keys else "None",
                 )
                 self._check_recipe(size, block_hash, recipe)
+                if block_hash in self.owners:
+                    self._check_truth(event, i, *self.owners[block_hash])
+
+    def _check_truth(self, event: BlocksStored, index: int, story: Story, end: int) -> None:
+        """The event's block against a request that has its hash."""
+        size, traits, arrive = event.block_size, self.engine.traits, story.arrive
+        start, reach = end - size, end + traits.hash_lookahead
+        lookahead = event.lookahead_tokens[index] if event.lookahead_tokens else ()
+        keys = event.extra_keys[index] or () if event.extra_keys else ()
+        names = {key[0] if isinstance(key, tuple | list) else key for key in keys}
+        media = {item.name for item in arrive.media if item.overlaps(start, end)}
+        parent = self.chains[story][start // traits.hash_block_size - 1] if start > 0 else None
+        tokens = [*event.tokens[index * size : (index + 1) * size], *lookahead]
+        for name, is_true in (
+            ("tokens", tokens == story.tokens[start:reach]),
+            ("parent", [event.parent, *event.hashes][index] == parent),
+            ("adapter", event.adapter in (None, arrive.adapter)),
+            ("media", event.adapter is None or media <= names),
+        ):
+            if not is_true:
+                block = f"positions {start}-{end - 1} of {arrive.request!r}"
+                self._malformed(f"wrong {name}", f"has the hash of {block}, and not their {name}.")
 
     def _check_recipe(self, size: int, block_hash: Hashable, recipe: object) -> None:
         """Whatever the hash function is, the event's fields and its hash determine each other."""

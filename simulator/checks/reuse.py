@@ -4,6 +4,8 @@ We promise a hit only on blocks that we saw filled and have not seen handed out 
 eviction policy can make this check fail.
 """
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pagedcheck.simulator.checks.base import Check
@@ -12,6 +14,9 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.transfers import Allocated, ConnectorCall
+
+RETAINED_POINTS = 8
+"""Each point's promise lists all the blocks before it, so only the first few are followed."""
 
 
 @dataclass
@@ -23,16 +28,25 @@ class _Promise:
     """A draft window is kept only as far back as a prompt of this length or more reads."""
 
 
+def _retained_points(layout: Layout) -> range:
+    """The first lengths at which the retention setting keeps what a request needs to resume."""
+    interval = layout.node.retention_interval
+    if interval == 0 or layout.config.has_group("draft-window"):
+        return range(0)
+    spacing = math.lcm(interval or 1, layout.scheduler_block_size)
+    return range(spacing, RETAINED_POINTS * spacing + 1, spacing)
+
+
 class Reuse(Check):
     def __init__(self, ledger: Ledger, engine: Engine) -> None:
         super().__init__(ledger, engine)
         self.depth = engine.traits.hash_lookahead
         self.alignment = self.layout.hit_alignment
-        # Windows and states may be cached sparsely, so only a prompt's checkpoint is promised.
+        # Windows and states are cached sparsely, so only certain points of a prompt are promised.
         self.is_dense = [group.kind for group in self.layout.groups] == ["full"]
-        self.replayed = sum(g.window for g in self.layout.groups if g.kind == "replayed-window")
+        self.retained = _retained_points(self.layout)
         self.promises: dict[int, _Promise] = {}
-        self.pledges: dict[tuple[Tenant, int], _Promise] = {}
+        self.pledges: dict[tuple[Tenant, int], list[_Promise]] = {}
         """Promises that take effect when a step is retired."""
         self.resting_on: dict[int, list[_Promise]] = {}
         self.promised_up_to: dict[tuple[Tenant, int], int] = {}
@@ -70,7 +84,8 @@ class Reuse(Check):
             if job.work.tokens is not None and self._is_plain(job.tenant):
                 self._check_hit(job)
             if not self.is_dense and not self.engine.traits.drops_last_hit:
-                self._pledge_checkpoint(job, launch.number)
+                pledges = [self._pledge(job, tokens) for tokens in self._resume_points(job)]
+                self.pledges[job.tenant, launch.number] = pledges
 
     def _is_plain(self, tenant: Tenant) -> bool:
         """Loads skip checkpoints, failures evict, connectors cut a prefill node's prompts, and a
@@ -104,9 +119,10 @@ class Reuse(Check):
                 due += step
             due -= step if self.engine.traits.drops_last_hit else 0
         else:
-            due = limit if limit and self._is_promised(tenant, limit) else 0
+            points = (p for p in (limit, *reversed(self.retained)) if 0 < p <= limit)
+            due = next((point for point in points if self._is_promised(tenant, point)), 0)
         # A hit that would be replayed whole saves nothing.
-        if tenant.story.arrive.skips_cache or due <= self.replayed:
+        if tenant.story.arrive.skips_cache or due <= self.layout.replayed_window:
             return
         self.observer.saw("promised hit")
         if tenant.hit < due:
@@ -121,13 +137,13 @@ class Reuse(Check):
     def on_retire(self, launch: Launch) -> None:
         for job in launch.jobs:
             tenant = job.tenant
-            pledge = self.pledges.pop((tenant, launch.number), None)
+            pledges = self.pledges.pop((tenant, launch.number), ())
             aborted = tenant.finished and tenant.emitted < tenant.story.num_outputs
             if aborted or job.epoch != tenant.epoch or not self._is_plain(tenant):
                 continue
             if self.is_dense:
                 self._promise_blocks(tenant)
-            elif pledge is not None:
+            for pledge in pledges:
                 self.promises[pledge.content] = pledge
 
     def _promise_blocks(self, tenant: Tenant) -> None:
@@ -139,24 +155,33 @@ class Reuse(Check):
             self.promises[promise.content] = promise
             self.promised_up_to[key] = tokens
 
-    def _pledge_checkpoint(self, job: Job, step: int) -> None:
-        """Note the checkpoint's blocks now: by the time the step is retired they may be gone."""
-        tenant = job.tenant
-        tokens = rules.reusable_prefix(tenant.story.prompt_len, self.depth, self.alignment)
+    def _resume_points(self, job: Job) -> Collection[int]:
+        """Those of its prompt that this step computes."""
+        tenant, start = job.tenant, job.work.start
         # A resumed request has a longer prompt in effect, and a checkpoint of its own.
-        if job.work.start < tokens <= tenant.end and not tenant.emitted:
-            blocks = [
-                table[entry]
-                for group, table in zip(self.layout.groups, tenant.tables, strict=True)
-                for entry in group.entries_to_resume(tokens)
-                if group.is_cached
-            ]
-            if self.layout.config.checkpoint_alignment:  # It may lie in any of the chunk's entries.
-                first = job.work.start // self.layout.scheduler_block_size
-                blocks += [block for table in tenant.tables for block in table[first:]]
-            promise = self.pledges[tenant, step] = self._rest_on(tenant, tokens, blocks)
-            if self.layout.config.has_group("draft-window"):
-                promise.shortest = tenant.story.prompt_len
+        if tenant.emitted:
+            return ()
+        last = rules.reusable_prefix(tenant.story.prompt_len, self.depth, self.alignment)
+        # A state exists only where a chunk ends.
+        retained = (p for p in self.retained if p == tenant.end or not self.layout.recurrent)
+        return {p for p in (*retained, last) if start < p <= min(tenant.end, last)}
+
+    def _pledge(self, job: Job, tokens: int) -> _Promise:
+        """Note the point's blocks now: by the time the step is retired they may be gone."""
+        tenant = job.tenant
+        blocks = [
+            table[entry]
+            for group, table in zip(self.layout.groups, tenant.tables, strict=True)
+            for entry in group.entries_to_resume(tokens)
+            if group.is_cached
+        ]
+        if self.layout.config.checkpoint_alignment:  # It may lie in any of the chunk's entries.
+            first = job.work.start // self.layout.scheduler_block_size
+            blocks += [block for table in tenant.tables for block in table[first:]]
+        promise = self._rest_on(tenant, tokens, blocks)
+        if self.layout.config.has_group("draft-window"):
+            promise.shortest = tenant.story.prompt_len
+        return promise
 
     def _rest_on(self, tenant: Tenant, tokens: int, blocks: list[int]) -> _Promise:
         promise = _Promise(tenant.story.stamps[tokens + self.depth - 1])

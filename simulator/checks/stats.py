@@ -4,9 +4,10 @@ from collections import Counter
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
+from pagedcheck.spec import rules
 from pagedcheck.spec.engine import Engine, Output
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Count
+from pagedcheck.spec.reports import Count, Usage
 from pagedcheck.spec.transfers import Allocated, ConnectorCall
 
 _TOTALS: tuple[Count, ...] = ("preemptions", "tokens looked up", "tokens hit", "tokens loaded")
@@ -21,6 +22,13 @@ class Statistics(Check):
         self.announced: Counter[tuple[int, str]] = Counter()
         self.emitting: set[str] = set()
         self.cached_tokens: dict[str, int] = {}
+        self.admitted_with: dict[str, int] = {}
+        """The tokens that each request had then. It decodes once it is past them."""
+        self.decodes: dict[int, list[int]] = {}
+        """For each queued step, the tokens of each request that decodes in it."""
+        self.milestones: Counter[tuple[str, str]] = Counter()
+        self.accepted: Counter[str] = Counter()
+        self.said_accepted: dict[str, int] = {}
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -33,9 +41,15 @@ class Statistics(Check):
 
     def on_launch(self, launch: Launch) -> None:
         self.totals["preemptions"] += len(launch.step.preempted)
+        decodes = self.decodes[launch.number] = []
         for job in launch.jobs:
-            if job.work.tokens is not None and not (job.tenant.external or job.resumes_session):
-                self._count_lookup(job.tenant)
+            work = job.work
+            if work.tokens is not None:
+                self.admitted_with[work.request] = len(work.tokens)
+                if not (job.tenant.external or job.resumes_session):
+                    self._count_lookup(job.tenant)
+            elif work.start >= self.admitted_with[work.request]:
+                decodes.append(work.num_tokens)
 
     def _count_lookup(self, tenant: Tenant) -> None:
         self.cached_tokens.setdefault(tenant.name, tenant.hit + tenant.external)
@@ -46,10 +60,35 @@ class Statistics(Check):
     def on_output(self, tenant: Tenant, output: Output) -> None:
         if output.tokens:
             self.emitting.add(tenant.name)
-        is_first_run = tenant.num_admissions == 1 and tenant.running
-        if output.cached_tokens is not None and is_first_run and not self._may_start_over(tenant):
-            cached = self.cached_tokens[tenant.name]
-            self._compare("cached prompt tokens", output.cached_tokens, cached)
+        if (usage := output.usage) is None or self._may_start_over(tenant):
+            return
+        if tenant.num_admissions == 1 and tenant.running:
+            self._check_prompt(tenant, usage)
+        if output.finish != "error":
+            self._check_milestones(tenant, usage)
+            if usage.accepted_drafts is not None:
+                self.said_accepted[tenant.name] = usage.accepted_drafts
+
+    def _check_prompt(self, tenant: Tenant, usage: Usage) -> None:
+        if usage.cached_tokens is None:
+            return
+        self._compare("cached prompt tokens", usage.cached_tokens, self.cached_tokens[tenant.name])
+        layout, length = self.layout, tenant.story.prompt_len
+        is_dense = [group.kind for group in layout.groups] == ["full"] and not tenant.external
+        if usage.stored_tokens is not None and is_dense and not layout.config.is_tiered:
+            depth, size = self.engine.traits.hash_lookahead, layout.hit_alignment
+            least = rules.publishable(length, length, depth, size) * layout.node.prefix_cache
+            said = usage.cached_tokens + usage.stored_tokens
+            ours = min(max(said, least), length * layout.node.prefix_cache)
+            self._compare("prompt tokens in the cache", said, ours)
+
+    def _check_milestones(self, tenant: Tenant, usage: Usage) -> None:
+        """A front end times a request's queueing and its prefill by these."""
+        self.milestones.update((tenant.name, name) for name in usage.milestones)
+        runs = tenant.num_admissions
+        ours = {"queued": 1, "scheduled": runs, "preempted": runs - tenant.running}
+        for name, times in ours.items():
+            self._compare(f"{name} events", self.milestones[tenant.name, name], times)
 
     def _may_start_over(self, tenant: Tenant) -> bool:
         """After a failed load, a turn, or the load of a lone token that must be computed anyway,
@@ -69,6 +108,9 @@ class Statistics(Check):
         for name in _TOTALS:
             if name in counts:
                 self.reported[name] = self.reported.get(name, 0) + counts[name]
+        while self.said_accepted:
+            request, said = self.said_accepted.popitem()
+            self._compare("accepted drafts of a request", said, self.accepted[request])
         self.emitting.clear()
 
     def _books(self, launch: Launch) -> dict[Count, int]:
@@ -83,7 +125,14 @@ class Statistics(Check):
         ]
         verified = [j.work for j in jobs if j.work.num_drafts and j.work.request in self.emitting]
         accepted = [len(result.sampled[work.request]) - 1 for work in verified]
+        self.accepted.update(dict(zip((work.request for work in verified), accepted, strict=True)))
+        decodes = self.decodes.pop(launch.number)
+        phases: dict[Count, int] = {
+            "decoding requests": len(decodes),
+            "decoding tokens": sum(decodes),
+        }
         return {
+            **({} if self.ledger.sync_load_failed else phases),
             "running requests": running,
             "waiting requests": len(live) - running,
             "queued requests": len(live) - running,

@@ -1,0 +1,32 @@
+"""vLLM's block pool behind the `Pool` protocol."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
+
+from pagedcheck.spec.transfers import Tables
+
+
+class RealPool:
+    def __init__(self, manager: Any, groups: slice) -> None:
+        self._groups = groups
+        self._manager = manager
+        self._blocks = manager.block_pool.blocks
+
+    def num_free(self) -> int:
+        return int(self._manager.block_pool.get_num_free_blocks())
+
+    def is_free(self, block: int) -> bool:
+        return bool(self._blocks[block].ref_cnt <= 0)
+
+    def tables(self, request: str) -> Tables:
+        tables: Tables = self._manager.get_block_ids(request)[self._groups]
+        return tables
+
+    def cached(self) -> list[tuple[int, Hashable, int]]:
+        entries = [(b.block_id, b.block_hash) for b in self._blocks if b.block_hash is not None]
+        further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
+        entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
+        first = self._groups.start
+        return [(get_group_id(key) - first, get_block_hash(key), block) for block, key in entries]
