@@ -142,6 +142,8 @@ def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
         "max_num_inflight_kv_loads": node.max_loads,
         "max_async_kv_loads_per_step": node.max_loads_per_step,
         "long_prefill_token_threshold_adaptive": node.adaptive_threshold,
+        "max_num_scheduled_tokens": node.max_scheduled_tokens,
+        "encoder_cache_size": layout.config.spare_media and layout.encoder_cache,
     }
     chosen = {name: value for name, value in switches.items() if value}
     _require(SchedulerConfig, chosen)

@@ -230,7 +230,8 @@ class VllmEngine:
             return bool(under_test("reset_prefix_cache", reset, preempt, *[True] * connector))
         except EngineCrash as crash:
             # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
-            if preempt and type(crash.error) is RuntimeError:
+            is_refusal = type(crash.error) is RuntimeError and "reset" in str(crash.error)
+            if preempt and is_refusal:
                 return False
             raise
 

@@ -62,6 +62,8 @@ def _flags(layout: Layout) -> list[str]:
         "max-num-inflight-kv-loads": node.max_loads or None,
         "max-async-kv-loads-per-step": node.max_loads_per_step or None,
         "long-prefill-token-threshold-adaptive": node.adaptive_threshold or None,
+        "max-num-scheduled-tokens": node.max_scheduled_tokens or None,
+        "encoder-cache-size": layout.encoder_cache if config.spare_media else None,
         "prefix-match-unit": config.match_unit or None,
         "enable-mamba-shared-prefix-checkpoint": config.junction_checkpoints or None,
         "ec-transfer-config": {"ec_connector": "ANY_CONNECTOR", "ec_role": "ec_consumer"}

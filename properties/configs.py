@@ -103,7 +103,8 @@ def draw_config(
         config = replace(config, checkpoint_alignment=alignment, junction_checkpoints=junctions)
     if "multimodal" in features:
         largest = min(choose.integer(1, 3 * size), config.max_model_len)
-        config = replace(config, max_media=largest)
+        spare = choose.pick((0, largest, 3 * size)) if "encoder-cache" in features else 0
+        config = replace(config, max_media=largest, spare_media=spare)
     if "pd" in features:
         config = _add_prefill_node(choose, features, config, most_drafts)
     config = make_room(config)
@@ -131,9 +132,12 @@ def make_room(config: Config) -> Config:
         )
     for name, node in config.nodes.items():
         threshold = min(node.long_prefill_threshold, config.max_model_len)
+        least = min_budget(config, Layout(config, name))
+        budget, scheduled = max(node.token_budget, least), node.max_scheduled_tokens
         node = replace(
             node,
-            token_budget=max(node.token_budget, min_budget(config, Layout(config, name))),
+            token_budget=budget,
+            max_scheduled_tokens=scheduled and min(max(scheduled, least), budget),
             long_prefill_threshold=threshold if node.chunked_prefill else 0,
             max_active_requests=min(node.max_active_requests, node.max_requests),
         )
@@ -246,10 +250,10 @@ def _draw_node(
         stats="stats" in features,
         dynamic_drafts="dynamic-drafts" in features,
     )
-    return _with_admission_switches(choose, node) if "admission" in features else node
+    return _with_admission_switches(choose, node, size) if "admission" in features else node
 
 
-def _with_admission_switches(choose: Choices, node: NodeConfig) -> NodeConfig:
+def _with_admission_switches(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
     switches: dict[str, Any] = {
         "watermark": choose.pick((10, 30, 60)),
         "cache_aware_window": choose.integer(2, 4),
@@ -257,6 +261,7 @@ def _with_admission_switches(choose: Choices, node: NodeConfig) -> NodeConfig:
         "max_loads": choose.integer(1, 2),
         "max_loads_per_step": choose.integer(1, 2),
         "adaptive_threshold": True,
+        "max_scheduled_tokens": choose.integer(1, 2 * size),
     }
     surely = choose.pick(ADMISSION_SWITCHES)
     return replace(node, **{k: v for k, v in switches.items() if k == surely or choose.chance(25)})

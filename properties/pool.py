@@ -4,7 +4,6 @@ import itertools
 import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +13,7 @@ from multiprocessing import Pipe
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pagedcheck.adapters.loader import require_extra
+from pagedcheck.adapters.processes import python_command, repeatable_environment
 from pagedcheck.properties.server import Reply, Served, Task, describe_exit
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
@@ -23,8 +23,6 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Served)
 
 START_SECONDS = 600
-# `-c` puts the working directory on the path, where any folder could shadow a package.
-_BOOT = "import sys; sys.path[:] = filter(None, sys.path); from {} import main; main()"
 
 
 def default_jobs() -> int:
@@ -48,14 +46,13 @@ class Pool:
         self._kernels: Pool | None = self if target.kernels else None
         self._connection, theirs = Pipe()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT.format(self._SERVER), str(theirs.fileno())],
+            python_command(self._SERVER, str(theirs.fileno())),
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             # Not a file: on a full disk a scheduler's print would fail, and be taken for a crash.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            # The scheduler iterates over sets of request ids.
-            env={**os.environ, "PYTHONHASHSEED": "0"},
+            env=repeatable_environment(),
             # Ctrl-C is for the client, which then decides what to save.
             start_new_session=True,
         )

@@ -54,6 +54,8 @@ class Runner:
         """Set for a task whose last worker died: each episode then gets a process."""
         self._is_lethal = False
         """The code under test has been seen to end or block its process, and will do so again."""
+        self._has_hung = False
+        """So may any candidate, also in the shrinking of another symptom."""
 
     def lacks(self) -> Mapping[str, str]:
         return dict(self.backend.lacks)
@@ -61,7 +63,7 @@ class Runner:
     def play(
         self, scenario: Scenario, record: bool = False, hasty: bool = False
     ) -> Outcome | Unsupported:
-        """`hasty` calls a slow step a hang much sooner, for use while a hang is being shrunk."""
+        """`hasty` calls a slow step a hang much sooner, for use in shrinking."""
         if not (self.isolated or self._is_lethal):
             return self._play(scenario, record, hasty)
         reply = in_child(lambda: (self._play(scenario, record, hasty), self.lines.hits))
@@ -122,7 +124,8 @@ class Runner:
     def violation(
         self, scenario: Scenario, symptom: Symptom, hasty: bool = False
     ) -> Violation | None:
-        found = self.violations(scenario, hasty and symptom[0] == HANG)
+        found = self.violations(scenario, hasty and (symptom[0] == HANG or self._has_hung))
+        self._has_hung |= any(violation.invariant == HANG for violation in found)
         return next((violation for violation in found if violation.symptom == symptom), None)
 
     def violations(self, scenario: Scenario, hasty: bool = False) -> list[Violation]:

@@ -193,9 +193,10 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     yield _with_config(scenario, match_unit=0)
     yield _with_config(scenario, pooling=False)
     text = _with_arrivals(scenario, lambda arrive: replace(arrive, media=()))
-    text = _with_config(text, encoder_connector=False)
+    text = _with_config(text, encoder_connector=False, spare_media=0)
     yield _with_config(_on_all_nodes(text, whole_media=False), max_media=0)
     yield _with_config(scenario, encoder_connector=False)
+    yield _with_config(scenario, spare_media=0)
     yield _with_arrivals(
         scenario, lambda a: replace(a, media=tuple(replace(m, breaks=0) for m in a.media))
     )

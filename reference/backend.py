@@ -56,6 +56,8 @@ class ReferenceBackend:
         checkpoints = config.checkpoint_alignment or config.junction_checkpoints
         if checkpoints or config.is_tiered or any(map(config.has_group, RARE_KINDS)):
             raise Unsupported("the reference does not model this kind of cache")
+        if config.spare_media:
+            raise Unsupported("the reference's encoder cache is as large as its encoder budget")
         if config.encoder_connector or config.audits_memory or layout.node.stats:
             raise Unsupported("the reference has no encoder connector, memory audit or statistics")
         if config.max_media and layout.lookahead.reads > 1:

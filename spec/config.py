@@ -36,6 +36,7 @@ ADMISSION_SWITCHES = (
     "max_loads",
     "max_loads_per_step",
     "adaptive_threshold",
+    "max_scheduled_tokens",
 )
 
 
@@ -146,6 +147,8 @@ class NodeConfig(Data, frozen=True):
     max_loads: int = 0
     max_loads_per_step: int = 0
     adaptive_threshold: bool = False
+    max_scheduled_tokens: int = 0
+    """A limit below the token budget, which leaves out the rows that a drafter adds."""
 
     @property
     def tunes_admission(self) -> bool:
@@ -198,6 +201,8 @@ class Config(Data, frozen=True):
     """Partial hits: also cache the state at the point where two prompts part."""
     encoder_connector: bool = False
     """Multimodal: items of odd variants are loaded and not encoded, and the cache sends events."""
+    spare_media: int = 0
+    """Multimodal: the tokens by which the encoder cache exceeds what one step may encode."""
     audits_memory: bool = False
     """When all has ended, walk the scheduler's own containers."""
 

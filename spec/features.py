@@ -110,6 +110,7 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "mamba-checkpoints": config.checkpoint_alignment > 0 or config.junction_checkpoints,
         "hisparse": connector == "hisparse",
         "encoder-cache": config.encoder_connector
+        or config.spare_media > 0
         or ResetMedia in event_types
         or (config.max_media > 0 and any(m.breaks for arrive in arrivals for m in arrive.media)),
         "stats": any(node.stats for node in nodes),

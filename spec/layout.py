@@ -31,7 +31,8 @@ class Layout:
         self.hash_block_size = config.match_unit or math.gcd(*sizes)
         self.hit_alignment = config.match_unit or self.scheduler_block_size
         self.encoder_budget = max(node.token_budget, config.max_media) if config.max_media else 0
-        """The media tokens that a step may encode, and that the worker may keep."""
+        """The media tokens that a step may encode."""
+        self.encoder_cache = self.encoder_budget + config.spare_media
         self.replayed_window = sum(g.window for g in self.groups if g.kind == "replayed-window")
         self.encoder_len = sum(g.window for g in self.groups if g.kind == "cross-attention")
         """The length of every input of an encoder-decoder model."""

@@ -126,6 +126,7 @@ def _rare_models(config: Config) -> Claims:
         yield "mamba" in kinds and node.prefix_cache, "checkpoints are for cached mamba states"
     if config.junction_checkpoints:
         yield config.match_unit > 0, "junction_checkpoints needs match_unit"
+    yield _within("spare_media", config.spare_media, 0, MAX_MODEL_LEN if config.max_media else 0)
     if config.encoder_connector:
         yield config.max_media > 0, "encoder_connector needs max_media"
     if connector is not None and config.is_tiered:
@@ -190,6 +191,9 @@ def _node(layout: Layout) -> Claims:
     if node.whole_media:
         yield _within("with whole_media, max_media", config.max_media, 1, node.token_budget)
     yield node.num_drafts > 0 or not node.dynamic_drafts, "dynamic_drafts needs a drafter"
+    if scheduled := node.max_scheduled_tokens:
+        least = min_budget(config, layout)
+        yield _within("max_scheduled_tokens", scheduled, least, node.token_budget)
     yield _within("watermark", node.watermark, 0, 99)
     yield _within("max_active_requests", node.max_active_requests, 0, node.max_requests)
     for name in ("cache_aware_window", "max_loads", "max_loads_per_step"):

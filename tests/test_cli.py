@@ -47,7 +47,7 @@ def test_a_finding_is_saved_reported_replayed_and_then_known(cli, trace, tmp_pat
     assert (finding["invariant"], finding["status"]) == ("mine.small-steps", "new")
     assert (finding["features"], finding["events"]) == ([], 1)
     suffixes = sorted(path.suffix for path in (tmp_path / "out").iterdir())
-    assert suffixes == [".html", ".json", ".md", ".xml"]
+    assert suffixes == [".html", ".json", ".logbook", ".md", ".xml"]
 
     assert cli("replay", finding["trace"], *MINE).status == 1
     assert cli("replay", finding["trace"]).status == 0

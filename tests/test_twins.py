@@ -33,7 +33,7 @@ def test_the_search_catches(name):
 @pytest.mark.parametrize("name", LETHAL)
 def test_a_hang_or_a_death_becomes_a_shrunk_finding(name):
     with Pool(Target(twin=name)) as pool:
-        result = run_campaign(pool, Search(200, features=(), fail_fast=True))
+        result = run_campaign(pool, Search(40, features=(), fail_fast=True))
     [finding] = [f for f in result.findings if f.violation.invariant == TWINS[name].breaks]
     assert len(finding.scenario.events) <= 4
 

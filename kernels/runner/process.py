@@ -11,16 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from pagedcheck.adapters.loader import cannot_follow
+from pagedcheck.adapters.processes import python_command, repeatable_environment
 from pagedcheck.adapters.releases import Tree
 from pagedcheck.kernels.loading import Mode, load_kernels
 from pagedcheck.spec.errors import CouldNotCheck
 
 TIMEOUT_SECONDS = 900
-# `-c` puts the working directory on the path, where any folder could shadow a package.
-_BOOT = (
-    "import sys; sys.path[:] = filter(None, sys.path);"
-    f" from {__name__} import main; main(sys.argv[1])"
-)
 
 
 def call_in_process(tree: Tree, mode: Mode, function: str, *arguments: Any) -> Any:
@@ -28,11 +24,10 @@ def call_in_process(tree: Tree, mode: Mode, function: str, *arguments: Any) -> A
     with tempfile.TemporaryDirectory(prefix="pagedcheck-") as folder:
         Path(folder, "call").write_bytes(pickle.dumps((tree, mode, function, arguments)))
         done = subprocess.run(
-            [sys.executable, "-c", _BOOT, folder],
+            python_command(__name__, folder),
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            # The scheduler iterates over sets of request ids.
-            env={**os.environ, "PYTHONHASHSEED": "0", "TMPDIR": folder},
+            env={**repeatable_environment(), "TMPDIR": folder},
             check=False,
         )
         if done.returncode == -signal.SIGALRM:
@@ -46,7 +41,8 @@ def call_in_process(tree: Tree, mode: Mode, function: str, *arguments: Any) -> A
     return answer
 
 
-def main(folder: str) -> None:
+def main() -> None:
+    folder = sys.argv[1]
     # The time limit is the child's own, so that it ends even if its parent is killed.
     signal.alarm(TIMEOUT_SECONDS)
     tree, mode, function, arguments = pickle.loads(Path(folder, "call").read_bytes())

@@ -57,12 +57,12 @@ class EncoderCache(Check):
         if (encoded := sum(item.embeds for item in items)) > budget:
             message = f"The step encodes {encoded} media tokens, and the budget is {budget}."
             self.observer.report("step.within-budget", "encoder", message)
-        if (kept := sum(self.outputs.values())) > budget:
+        if (kept := sum(self.outputs.values())) > self.layout.encoder_cache:
             self.observer.report(
                 "holding.bounded",
                 "encoder",
                 f"The worker must keep {', '.join(self.outputs)}. That is {kept} media tokens, and"
-                f" its encoder cache holds {budget}.",
+                f" its encoder cache holds {self.layout.encoder_cache}.",
             )
 
     def on_retire(self, launch: Launch) -> None:

@@ -43,6 +43,8 @@ class EventSubscriber(Check):
                 self.hits_due.append((job.work.request, job.story.tokens[:hit]))
 
     def _note_hashes(self, tenant: Tenant) -> None:
+        if tenant.session and tenant.session.num_resumed:
+            return  # It may still have hashes of its last turn, which the `hash` family judges.
         chain = self.chains.setdefault(tenant.story, [])
         for block_hash in self.engine.hashes(tenant.name)[len(chain) :]:
             chain.append(block_hash)

@@ -32,4 +32,4 @@ class HostMemory(Check):
         layout, connector = self.layout, self.layout.config.connector
         blocks = layout.node.num_blocks + (connector.store_blocks if connector else 0)
         hashes = blocks * (layout.scheduler_block_size // layout.hash_block_size)
-        return 2 * hashes + layout.encoder_budget + layout.node.max_requests + _SMALL
+        return 2 * hashes + layout.encoder_cache + layout.node.max_requests + _SMALL

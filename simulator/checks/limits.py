@@ -21,9 +21,12 @@ class StepLimits(Check):
             self._check_tables(job)
             if job.work.tokens is not None:
                 self._check_admission(job)
-        if total > node.token_budget:
-            message = f"The step has {total} tokens, and the budget is {node.token_budget}."
+        if total > (budget := node.max_scheduled_tokens or node.token_budget):
+            message = f"The step has {total} tokens, and the budget is {budget}."
             self.observer.fail("step.within-budget", "", message)
+        if (rows := total + self.layout.lookahead.inputs * len(launch.jobs)) > node.token_budget:
+            message = f"The drafter needs {rows} input rows, and has {node.token_budget}."
+            self.observer.fail("step.within-budget", "drafter", message)
         # An older worker frees the row of any request that a step leaves out.
         in_use = len(self.rows) if self.engine.traits.fixed_rows else len(launch.jobs)
         if in_use > node.max_requests:
