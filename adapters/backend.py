@@ -6,7 +6,7 @@ from typing import get_args
 
 from vllm.v1.core.sched.interface import SchedulerInterface
 
-from pagedcheck.adapters import cache_groups, configs, encoders, models
+from pagedcheck.adapters import cache_groups, configs, models
 from pagedcheck.adapters.connectors import TRANSLATORS
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.connectors.custom import custom_translator
@@ -26,7 +26,6 @@ class VllmBackend:
     lacks = MappingProxyType(
         {
             **cache_groups.LACKS,
-            **encoders.LACKS,
             "warm-up": "vLLM's warm-up lies in its model runner, which is not run",
         }
     )

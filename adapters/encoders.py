@@ -13,12 +13,6 @@ from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.reports import MediaEvent
 from pagedcheck.spec.scenario import Arrive
 
-LACKS = (
-    {}
-    if "ec_events_config" in parameters(vllm.config.VllmConfig)
-    else {"encoder-cache": "its encoder cache sends no events"}
-)
-
 
 def give_encoder(scheduler: Any, layout: Layout) -> None:
     """vLLM would ask a real model's processor for the largest item. Reading each attribute first
@@ -44,8 +38,8 @@ def give_encoder(scheduler: Any, layout: Layout) -> None:
 
 
 def connector_configs() -> dict[str, Any]:
-    if LACKS:
-        raise Unsupported(LACKS["encoder-cache"])
+    if "ec_events_config" not in parameters(vllm.config.VllmConfig):
+        raise Unsupported("this vLLM's encoder cache sends no events")
     return {
         "ec_transfer_config": vllm.config.ECTransferConfig(
             ec_connector=MediaStore.__name__,

@@ -94,7 +94,6 @@ def draw_config(
         connector=connector,
         match_unit=choose.pick((size // 2, 2, 1)) if "partial-hits" in features else 0,
         pooling="pooling" in features,
-        encoder_connector="encoder-cache" in features and choose.chance(75),
         audits_memory="host-memory" in features,
     )
     if "mamba-checkpoints" in features:
@@ -103,8 +102,11 @@ def draw_config(
         config = replace(config, checkpoint_alignment=alignment, junction_checkpoints=junctions)
     if "multimodal" in features:
         largest = min(choose.integer(1, 3 * size), config.max_model_len)
-        spare = choose.pick((0, largest, 3 * size)) if "encoder-cache" in features else 0
-        config = replace(config, max_media=largest, spare_media=spare)
+        config = replace(config, max_media=largest)
+        # Often with neither option, which a release that lacks them can run too.
+        if "encoder-cache" in features and choose.chance(60):
+            spare = choose.pick((0, 0, largest, 3 * size))
+            config = replace(config, encoder_connector=True, spare_media=spare)
     if "pd" in features:
         config = _add_prefill_node(choose, features, config, most_drafts)
     config = make_room(config)
@@ -112,7 +114,8 @@ def draw_config(
     config = make_room(replace(config, **nodes))
     if "encoder-cache" in features and choose.chance(70):
         return make_room(replace(config, main=_interleave(choose, config.main, size)))
-    if choose.chance(25):
+    # A store is read only once the pool has lost what it holds.
+    if choose.chance(50 if "offloading" in features else 25):
         return make_room(
             replace(config, **{k: _crowd(choose, n, size) for k, n in config.nodes.items()})
         )

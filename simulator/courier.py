@@ -39,6 +39,8 @@ class Courier:
         self.host_buffer: dict[int, Block] = {}
         self.store: dict[Hashable, Block] = {}
         self.jobs: dict[Hashable, InFlight] = {}
+        self.storing: dict[Hashable, str] = {}
+        """The request of each of those jobs."""
         self.store_sources: dict[Hashable, list[Block]] = {}
         self.barrier: Launch | None = None
 
@@ -66,6 +68,7 @@ class Courier:
                     )
                 case Store():
                     land = partial(self._save, launch, transfer)
+                    self.storing[_job_key(transfer)] = transfer.request
                     self.jobs[_job_key(transfer)] = self._send(
                         f"store of {transfer.request!r}", land, after=launch
                     )
@@ -246,7 +249,7 @@ class Courier:
         return True
 
     def _save(self, launch: Launch, store: Store) -> None:
-        del self.jobs[_job_key(store)]
+        del self.jobs[_job_key(store)], self.storing[_job_key(store)]
         sources = self.store_sources.pop(_job_key(store), None)
         # With partial hits a block may be stored while it fills. Its first unit is surely final.
         final = slice(self.layout.config.match_unit or None)

@@ -266,6 +266,8 @@ class Node:
         saw("preemption")
         if victim.tokens_in_flight:
             saw("preemption under a queued step")
+        if victim.name in self.courier.storing.values():
+            saw("preemption under a store")
         if victim.end < victim.story.prompt_len:
             saw("preemption inside a prompt")
         runners = (tenants.get(work.request) for work in step.work)
@@ -280,6 +282,8 @@ class Node:
             elif isinstance(call, Allocated) and call.external:
                 claim = self.claims[call.request]
                 tenant.hit, tenant.external = claim.local, call.external
+                if tenant.num_admissions:
+                    self.observer.saw("load after a preemption")
                 if claim.is_async:
                     self.ledger.start_load(tenant, call.tables)
             if self.journal is not None:

@@ -23,3 +23,26 @@ pull = engine.launch().kv_connector_metadata.reqs_to_recv["load"]
 filled = {block for group in pull.local_block_ids for block in group}
 print(f"A queued step zeroes {queued.new_block_ids_to_zero}, and the next starts to fill {filled}.")
 assert filled & set(queued.new_block_ids_to_zero)
+
+# The same zeroing under a store. "low" takes the blocks of three requests that have ended, whose
+# stores are not reported yet, and is preempted for "x" in that step.
+EXTRA = {"kv_connector_extra_config": {"cpu_bytes_to_use": 64 << 20}}
+OFFLOADING = {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", **EXTRA}
+chunks = {"long_prefill_token_threshold": 64, "scheduler_reserve_full_isl": False}
+options = {"caching": True, "policy": "priority", "transfer": OFFLOADING, **chunks}
+engine = Engine(("full", "mamba"), num_blocks=17, max_model_len=512, **options)
+for token in (9, 10, 11):
+    engine.add(f"ends {token}", [token] * 16)
+engine.add("low", [1] * 500, priority=1)
+first, _ = engine.step()
+engine.add("x", [5] * 16, max_tokens=30)
+second, _ = engine.step()
+third = engine.launch()
+assert third.preempted_req_ids == {"low"}
+
+notes = [step.kv_connector_metadata for step in (first, second, third)]
+flushed = {job for note in notes for job in note.jobs_to_flush}
+jobs = [job for note in notes for number, job in note.store_jobs.items() if number not in flushed]
+read = {block for job in jobs for block in job.src_spec.block_ids.tolist()}
+print(f"A step zeroes {third.new_block_ids_to_zero}, and does not wait for the stores of {read}.")
+assert read & set(third.new_block_ids_to_zero)
