@@ -9,6 +9,7 @@ from faults import VLLM_FAULTS
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions
+from pagedcheck.properties import labelling
 from pagedcheck.properties.campaign import Search, run_campaign
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.plan import Plan
@@ -43,7 +44,10 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
     assert transfer_findings(run_campaign(vllm("0.25.0"), PD).findings) == []
 
 
-def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path):
+def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, monkeypatch):
+    # So few episodes make two of the faults look rare, and each would cost a minute on base.
+    monkeypatch.setattr(labelling, "REMOTE", labelling.NEAR)
+
     def statuses(base, head):
         report = actions.gate_scheduler(
             vllm(base), vllm(head), Search(200, features=PD.features), tmp_path, print
