@@ -118,8 +118,7 @@ class EventSubscriber(Check):
         size, traits, arrive = event.block_size, self.engine.traits, story.arrive
         start, reach = end - size, end + traits.hash_lookahead
         lookahead = event.lookahead_tokens[index] if event.lookahead_tokens else ()
-        keys = event.extra_keys[index] or () if event.extra_keys else ()
-        names = {key[0] if isinstance(key, tuple | list) else key for key in keys}
+        keys = _parts(event.extra_keys[index]) if event.extra_keys else []
         media = {item.name for item in arrive.media if item.overlaps(start, end)}
         parent = self.chains[story][start // traits.hash_block_size - 1] if start > 0 else None
         tokens = [*event.tokens[index * size : (index + 1) * size], *lookahead]
@@ -127,7 +126,7 @@ class EventSubscriber(Check):
             ("tokens", tokens == story.tokens[start:reach]),
             ("parent", [event.parent, *event.hashes][index] == parent),
             ("adapter", event.adapter in (None, arrive.adapter)),
-            ("media", event.adapter is None or media <= names),
+            ("media", event.adapter is None or media.issubset(keys)),
         ):
             if not is_true:
                 block = f"positions {start}-{end - 1} of {arrive.request!r}"
@@ -163,5 +162,10 @@ def _is_flat(keys: object) -> bool:
     """One tuple of keys, or None. A key is a scalar, or a media identifier with its offset."""
     if not isinstance(keys, tuple | list):
         return keys is None
-    parts = [part for key in keys for part in (key if isinstance(key, tuple | list) else [key])]
-    return all(isinstance(part, str | bytes | int) for part in parts)
+    return all(isinstance(part, str | bytes | int) for part in _parts(keys))
+
+
+def _parts(keys: object) -> list[object]:
+    if not isinstance(keys, tuple | list):
+        return []
+    return [part for key in keys for part in (key if isinstance(key, tuple | list) else [key])]
