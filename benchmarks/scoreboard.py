@@ -7,7 +7,9 @@ bug (`shipped.py`) and breaks that invariant no more on the release with the fix
 """
 
 import argparse
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -29,6 +31,8 @@ from pagedcheck.spec.trace import Trace, dumps, write_whole
 
 MAX_SHRINKS = 60
 """For each bug."""
+Fix = Callable[[Scenario, Symptom], bool]
+"""Whether a scenario no longer breaks that invariant once the bug is out of the way."""
 
 
 def is_worth_shrinking(bug: Bug, cause: Cause, lookalikes: list[Cause]) -> bool:
@@ -37,25 +41,29 @@ def is_worth_shrinking(bug: Bug, cause: Cause, lookalikes: list[Cause]) -> bool:
     return bug.may_be_in(cause) and not is_explained and len(lookalikes) < MAX_SHRINKS
 
 
-def is_gone(fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> bool:
-    if fixed is None:
-        return True
-    outcome = fixed.submit(Runner.play, scenario).result()
+def passes(pool: Pool, scenario: Scenario, symptom: Symptom) -> bool:
+    outcome = pool.submit(Runner.play, scenario).result()
     return not isinstance(outcome, Exception) and all(
         violation.invariant != symptom[0] for violation in outcome.violations
     )
 
 
-def shrunk(broken: Pool, fixed: Pool | None, scenario: Scenario, symptom: Symptom) -> Finding:
-    if fixed is None:
+def shrunk(broken: Pool, is_gone: Fix | None, scenario: Scenario, symptom: Symptom) -> Finding:
+    if is_gone is None:
         return broken.submit(Runner.shrink, scenario, symptom).result()
 
     def tells_them_apart(candidate: Scenario) -> bool:
         fails = broken.submit(Runner.violation, candidate, symptom).result()
-        return fails is not None and is_gone(fixed, candidate, symptom)
+        return fails is not None and is_gone(candidate, symptom)
 
     small = shrink(scenario, tells_them_apart, 400)
     return Finding(small, broken.submit(Runner.violation, small, symptom).result())
+
+
+def fix_of(bug: Bug, broken: Pool, stack: ExitStack) -> Fix | None:
+    if bug.fixed:
+        return partial(passes, stack.enter_context(Pool(Target(find_tree(bug.fixed)))))
+    return bug.cure and (lambda scenario, symptom: passes(broken, bug.cure(scenario), symptom))
 
 
 def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
@@ -63,15 +71,15 @@ def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
     found, lookalikes, steps = {}, {bug: [] for bug in bugs}, 0
     with ExitStack() as stack:
         broken = stack.enter_context(Pool(Target(find_tree(bugs[0].broken)), default_jobs()))
-        fixed = bugs[0].fixed and stack.enter_context(Pool(Target(find_tree(bugs[0].fixed))))
+        is_gone = fix_of(bugs[0], broken, stack)
         _, plan = prepare(broken, search)
         for batch in batches(broken, plan, Budget(search).ranges(), Guide(search.stream)):
             steps += batch.steps
             for witness in batch.witnesses:
                 scenario, cause = witness.scenario, witness.cause
                 wanted = [b for b in lookalikes if is_worth_shrinking(b, cause, lookalikes[b])]
-                if wanted and is_gone(fixed, scenario, cause.symptom):
-                    finding = shrunk(broken, fixed, scenario, cause.symptom)
+                if wanted and (is_gone is None or is_gone(scenario, cause.symptom)):
+                    finding = shrunk(broken, is_gone, scenario, cause.symptom)
                     for bug in wanted:
                         lookalikes[bug].append(finding.cause)
                         if bug.is_shown_by(finding.cause):
@@ -99,7 +107,7 @@ def main() -> None:
     chosen = [bug for bug in BUGS if not options.only or bug.name in options.only]
     print("| Bug | Broken in | Fixed in | Found as | Episode | Steps | Events |")
     score = 0
-    for _, same_release in groupby(chosen, lambda bug: bug.broken):
+    for _, same_release in groupby(chosen, lambda bug: (bug.broken, bug.cure)):
         bugs = list(same_release)
         found = hunt(bugs, Search(options.episodes, options.seconds, seed=options.seed))
         score += len(found)

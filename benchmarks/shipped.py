@@ -3,9 +3,13 @@
 This only scores the search. Nothing in pagedcheck itself reads it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pagedcheck.spec.finding import Cause
+from pagedcheck.spec.scenario import Scenario
 
 
 class Bug(NamedTuple):
@@ -19,6 +23,8 @@ class Bug(NamedTuple):
     """Ingredients that its shrunk trace keeps."""
     lacks: str = ""
     """Ingredients that would make the trace another bug's."""
+    cure: Callable[[Scenario], Scenario] | None = None
+    """Takes its trigger away. For an open bug that ingredients can't tell from others."""
 
     def may_be_in(self, cause: Cause) -> bool:
         is_alike = " ".join(cause.symptom).startswith(tuple(self.symptoms.split("|")))
@@ -26,6 +32,14 @@ class Bug(NamedTuple):
 
     def is_shown_by(self, shrunk: Cause) -> bool:
         return self.may_be_in(shrunk) and shrunk.ingredients.isdisjoint(self.lacks.split())
+
+
+def _with_room_to_pad(scenario: Scenario) -> Scenario:
+    nodes = {
+        name: replace(n, token_budget=max(n.token_budget, 1 + n.num_drafts), max_scheduled_tokens=0)
+        for name, n in scenario.config.nodes.items()
+    }
+    return replace(scenario, config=replace(scenario.config, **nodes))
 
 
 BUGS = [
@@ -59,5 +73,5 @@ BUGS = [
     Bug("stored-event-has-unhashed-tokens", "0.35.0", None, "events.well-formed tokens without"),
     Bug("host-buffer-misses-continued-block", "0.35.0", None, "content.sent host buffer", "chunked-prefill", "sliding-window"),
     Bug("unequal-draft-counts-shift-blocks", "0.35.0", None, "transfer.counts-match", "deep-lookahead"),
-    Bug("padding-exceeds-token-budget", "0.35.0", None, "progress.finishes not admitted", "spec prefix-cache", "connector mamba streaming multimodal deep-lookahead"),
+    Bug("padding-exceeds-token-budget", "0.35.0", None, "progress.finishes not admitted", "spec", "draft-slots mamba multimodal", _with_room_to_pad),
 ]  # fmt: skip
