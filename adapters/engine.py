@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from msgspec.structs import replace
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
 from vllm.v1.core.sched import interface
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine import FinishReason
@@ -67,6 +68,7 @@ class VllmEngine:
             drops_last_hit=layout.lookahead.reads > 0 and _drops_last_hit(setup),
             fails_by_request="failed_recving" in parameters(KVConnectorOutput),
             fixed_rows=getattr(setup.vllm_config, "use_v2_model_runner", True),
+            resets_store=_resets_store(scheduler.get_kv_connector()),
             row_lengths=setup.row_lengths,
             planned_blocks=setup.planned_blocks,
         )
@@ -282,6 +284,11 @@ def _steps_in_flight(layout: Layout, vllm_config: Any) -> int:
     if steps > layout.node.steps_in_flight:
         raise Unsupported("vLLM keeps more steps in flight than the configuration asks for")
     return steps
+
+
+def _resets_store(connector: Any) -> bool:
+    """The scheduler reports a reset as done even if the connector has no way to do it."""
+    return getattr(type(connector), "reset_cache", None) is not KVConnectorBase_V1.reset_cache
 
 
 def _drops_last_hit(setup: Setup) -> bool:

@@ -100,7 +100,7 @@ LOOKALIKES = {
 
 # By the feature that it takes, and the invariant and signature that it breaks.
 SIDE_FAULTS: dict[tuple[str, str], Edit] = {
-    ("pause", "step.within-budget paused"): [(SCHEDULER, r"(PauseState\.PAUSED_ALL:\n(?: *#.*\n)* +)token_budget = 0", r"\1pass")],
+    ("pause", "step.within-settings pause"): [(SCHEDULER, r"(PauseState\.PAUSED_ALL:\n(?: *#.*\n)* +)token_budget = 0", r"\1pass")],
     ("structured-output", "step.continues no grammar"): [(SCHEDULER, r"if not struct_output_req or struct_output_req\.grammar is None:", "if False:")],
     ("pooling", "output.stops-on-time late"): [(SCHEDULER, r"elif request\.pooling_params and pooler_output is not None:", "elif False:")],
     ("streaming", "step.continues wrong tokens"): [(SCHEDULER, r"keep_end = session\.num_tokens - 1", "keep_end = session.num_tokens")],

@@ -23,7 +23,8 @@ from scaling import cost_ratios
 from speed import steps_a_second
 
 from pagedcheck.adapters.releases import Tree, find_tree
-from pagedcheck.properties.campaign import Campaign, Search
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import Campaign
 from pagedcheck.properties.known import read_known
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool

@@ -15,7 +15,7 @@ from edits import FAULTS, HARMLESS, LOOKALIKES, Edit, edited_copy
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
-from pagedcheck.properties.campaign import Search
+from pagedcheck.properties.budget import Search
 from pagedcheck.properties.gate import run_gate
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.target import Target

@@ -15,9 +15,9 @@ from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
 from pagedcheck.cli import replays
-from pagedcheck.cli.replays import read_traces as read_traces
 from pagedcheck.cli.report import AnyItem, Item, Report, save
-from pagedcheck.properties.campaign import Progress, Result, Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import Progress, Result, run_campaign
 from pagedcheck.properties.gate import run_gate
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
@@ -151,7 +151,7 @@ def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     scenarios = replays.scenarios_among(traces)
     futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
     outcomes = {path: future.result() for path, future in futures.items()}
-    report = replays.report_of(pool.target, scenarios, outcomes)
+    report = replays.outcomes_report(pool.target, scenarios, outcomes)
     if of_kernels:
         from pagedcheck.cli import kernel_actions
 

@@ -14,6 +14,7 @@ from typing import Any
 import jinja2
 from jinja2.ext import Extension
 
+from pagedcheck.simulator.checks.reuse import retained_points
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS, CacheGroup, Config, ConnectorConfig, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
@@ -192,6 +193,7 @@ def _context(trace: Trace, invariant: str) -> dict[str, Any]:
         "layout": layouts[-1],
         "any_node": {name for node in config.nodes.values() for name in plain(node)},
         "first_reads": [_first_read(group) for group in config.groups],
+        "retained": retained_points(layouts[-1]),
         "options": options,
         "stops": any(STOP_TOKEN in plan.get("samples", ()) for plan in plans),
         "mid_step": any(isinstance(event, Abort) and event.mid_step for event in trace.events),

@@ -10,7 +10,8 @@ from pagedcheck.adapters.releases import Tree
 from pagedcheck.cli.report import KernelItem, Report, save
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.families import TESTS
-from pagedcheck.properties.campaign import Progress, Search
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import Progress
 from pagedcheck.properties.kernel_gate import run_kernel_gate, touched_tests
 from pagedcheck.properties.kernel_runner import KernelRunner
 from pagedcheck.properties.kernel_search import KernelResult, named_test, run_kernel_tests

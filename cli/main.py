@@ -41,7 +41,8 @@ from pagedcheck.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from pagedcheck.cli.report import Report
-    from pagedcheck.properties.campaign import Progress, Search
+    from pagedcheck.properties.budget import Search
+    from pagedcheck.properties.campaign import Progress
 
 CHECK_EPISODES = 12000
 GATE_EPISODES = 2400
@@ -80,7 +81,7 @@ def _search(
     known: Path | None,
     fail_fast: bool,
 ) -> Search:
-    from pagedcheck.properties.campaign import Search
+    from pagedcheck.properties.budget import Search
     from pagedcheck.properties.known import read_known
     from pagedcheck.spec.features import parse_features
 

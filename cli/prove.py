@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.cli import actions
 from pagedcheck.cli.report import Report, save
-from pagedcheck.properties.campaign import Progress, Result, Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import Progress, Result, run_campaign
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
@@ -68,7 +69,9 @@ def prove_all(pool: Pool, folder: Path, progress: Progress) -> Report:
         result = _search(pool, None, progress)
         findings += result.findings
         steps = result.coverage.total.steps
-        if not result.findings:
+        if not result.findings and result.problem:
+            report.problem = f"The proofs are not tied to the reference. {result.problem}"
+        elif not result.findings:
             report.remarks.append(("Tied", f"{steps:,} steps of the reference, each a proved one"))
     elif not findings:
         for chosen in dict.fromkeys(to_search):

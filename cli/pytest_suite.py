@@ -12,7 +12,7 @@ from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.cli import actions, terminal
 from pagedcheck.cli.pytest_plugin import NIGHTLY, OpenPool
 from pagedcheck.cli.report import Report, save
-from pagedcheck.properties.campaign import Search
+from pagedcheck.properties.budget import Search
 from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.pool import Pool

@@ -33,10 +33,10 @@ def on_reference(traces: Mapping[Path, Trace]) -> Report:
             outcomes[path] = play(trace.scenario, backend, record=True)
         except Unsupported as refusal:
             outcomes[path] = refusal
-    return report_of(Target(), traces, outcomes)
+    return outcomes_report(Target(), traces, outcomes)
 
 
-def report_of(
+def outcomes_report(
     target: Target, traces: Mapping[Path, Trace], outcomes: Mapping[Path, Outcome | Unsupported]
 ) -> Report:
     report, refusals = Report(target.title), []

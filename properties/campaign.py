@@ -10,8 +10,7 @@ from msgspec import Struct
 from msgspec import field as struct_field
 
 from pagedcheck.properties.batch import Batch, Tally, Witness
-from pagedcheck.properties.budget import Budget
-from pagedcheck.properties.budget import Search as Search
+from pagedcheck.properties.budget import Budget, Search
 from pagedcheck.properties.causes import Causes
 from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.guide import Guide, Lore

@@ -37,7 +37,7 @@ NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
     "replayed-window": (("prefix hit",),),
     "reference-window": (("released window",),),
     "stats": (("statistics",),),
-    "store-reset": (("cache reset",),),
+    "store-reset": (("store reset",),),
     "host-memory": (("memory audit",),),
 }
 _ENOUGH_REFUSALS = 10

@@ -3,7 +3,8 @@
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from pagedcheck.properties.campaign import Progress, Result, Search
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import Progress, Result
 from pagedcheck.properties.changes import as_ranges, changed_lines
 from pagedcheck.properties.comparison import Comparison
 from pagedcheck.properties.labelling import Labeller

@@ -26,7 +26,7 @@ from pagedcheck.simulator.world import World
 from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.finding import Cause, Finding
-from pagedcheck.spec.scenario import Event, Scenario
+from pagedcheck.spec.scenario import Event, ResetMedia, Scenario
 
 
 class Violated(Exception):
@@ -90,6 +90,11 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(data=st.data())
     def reset_cache(self, data: Any) -> None:
         self._apply(data, self.history.reset_cache)
+
+    @precondition(lambda self: "encoder-cache" in self.history.features)
+    @rule(data=st.data())
+    def reset_media(self, data: Any) -> None:
+        self._apply(data, lambda _: ResetMedia())
 
     @precondition(lambda self: "warm-up" in self.history.features)
     @rule(data=st.data())

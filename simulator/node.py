@@ -107,7 +107,8 @@ class Node:
         succeeded = self.engine.reset_cache(preempt, connector)
         if connector and succeeded:
             self.observer.saw("store reset")
-            self.courier.store.clear()
+            if self.engine.traits.resets_store:
+                self.courier.store.clear()
         if preempt:
             for tenant in self.ledger.tenants.values():
                 if tenant.running:

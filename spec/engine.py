@@ -138,6 +138,8 @@ class Traits(Struct, frozen=True):
     """It understands a load failure that names a request instead of blocks."""
     fixed_rows: bool = True
     """Its worker has exactly `max_requests` rows, and frees one only when told to."""
+    resets_store: bool = True
+    """Its connector forgets what it has stored when the cache is reset with it."""
     row_lengths: tuple[int, ...] = ()
     """For each group, the entries of a row in the worker's block table. Empty: it does not say."""
     planned_blocks: tuple[int, ...] = ()

@@ -39,7 +39,7 @@ CATALOGUE: dict[str, str] = {
         "When the engine is idle the scheduler keeps nothing for ended requests, and nothing larger"
         " than its pool accounts for."
     ),
-    "step.within-budget": "A step stays within the token and encoder budgets, and a pause.",
+    "step.within-budget": "A step stays within the token and encoder budgets.",
     "step.drafts-fit": (
         "A request has at most K drafts, each with a row of its own after one real token. Padding"
         " is all or nothing."
@@ -52,7 +52,7 @@ CATALOGUE: dict[str, str] = {
     ),
     "step.within-settings": (
         "A step keeps to the operator's limits: on active requests, on loads, on drafts by batch"
-        " size, on chunking and on admissions during a pause."
+        " size, on chunking and during a pause."
     ),
     "step.describes-itself": (
         "What a step says of itself is true: its totals, its relayed tokens, and the flags that"

@@ -1,3 +1,4 @@
+import importlib
 import json
 import subprocess
 import sys
@@ -6,12 +7,13 @@ from pathlib import Path
 
 import profiles
 import pytest
+from faults import VLLM_FAULTS
 
 ROOT = Path(__file__).parent.parent
 # `python -m pytest` puts the root on the path, where our folders would shadow other packages.
 sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT.resolve()]
 
-from pagedcheck.adapters.releases import find_tree  # noqa: E402
+from pagedcheck.adapters.releases import Tree, find_tree  # noqa: E402
 from pagedcheck.cli.pytest_plugin import NIGHTLY  # noqa: E402
 from pagedcheck.properties.pool import Pool  # noqa: E402
 from pagedcheck.properties.target import Target  # noqa: E402
@@ -47,6 +49,21 @@ def vllm():
             return pools[version]
 
         yield pool
+
+
+@pytest.fixture(scope="session")
+def edits():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return importlib.import_module("edits")
+
+
+@pytest.fixture(scope="session")
+def faulty_tree(edits, tmp_path_factory):
+    edit = [change for changes in edits.SIDE_FAULTS.values() for change in changes]
+    edit += VLLM_FAULTS.values()
+    folder = tmp_path_factory.mktemp("faulty")
+    return Tree("edited", edits.edited_copy(find_tree("0.35.0").root, edit, folder))
 
 
 class Ran:

@@ -35,6 +35,12 @@ VLLM_FAULTS = {
         SCHEDULER, r"(dynamic_sd_lookup\[\s+)len\(num_scheduled_tokens\)", r"\g<1>1"),
     ("connector", "step.describes-itself sync load"): (
         SCHEDULER, r"has_sync_kv_loads = True", "pass"),
+    ("connector", "step.describes-itself polling"): (
+        SCHEDULER, r"self\._kv_transfer_req_ids\.add\(request_id\)", "pass"),
+    ("structured-output async", "step.describes-itself mask"): (
+        "core/sched/async_scheduler.py", r"pending_structured_output_tokens \|= .*", "pass"),
+    ("spec", "step.within-budget drafter"): (
+        SCHEDULER, r"draft_slots = spec\.max_num_new_slots_for_drafting .*", "draft_slots = 0"),
     ("pipeline", "step.describes-itself relayed tokens"): (
         SCHEDULER, r"new_token_ids\.append\(token_ids\)", "new_token_ids.append(token_ids[1:])"),
     ("multimodal", "content.encoder-output no input"): (

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import run_campaign
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.features import features_of

@@ -15,7 +15,8 @@ import pytest
 
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.properties import cluster, parcel
-from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import run_campaign
 from pagedcheck.properties.cluster import Cluster
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.target import Target

@@ -52,6 +52,8 @@ BUSY = trace_of(
 )
 SLIDING = (CacheGroup("sliding-window", 2, 2),)
 BOTH = ("0.24.0", "0.25.0")
+FAULTY = "faulty"
+"""0.35.0 with the edits of `faults.py`."""
 
 # Name: the trace, its invariant, the releases that break it, and a part of the message.
 CASES = {
@@ -88,6 +90,35 @@ CASES = {
         BOTH,
         "It should end after 1",
     ),
+    "drafter": (
+        trace_of(
+            Config(8, FULL, NodeConfig(5, 4, 1, False, True, num_drafts=1), drafter="draft-model"),
+            Arrive("a", (10, 11, 12, 13, 14)),
+        ),
+        "step.within-budget",
+        (FAULTY,),
+        "The drafter needs 5 input rows",
+    ),
+    "parent": (
+        trace_of(
+            Config(8, FULL, NodeConfig(5, 2, 1, True, True, kv_events=True)),
+            Arrive("a", tuple(range(10, 17))),
+        ),
+        "events.well-formed",
+        (FAULTY,),
+        "another parent or tokens",
+    ),
+    "retained": (
+        trace_of(
+            Config(12, (*FULL, CacheGroup("sliding-window", 2, 10)), NodeConfig(30, 12, 2, True)),
+            Arrive("a", tuple(range(10, 17)), max_tokens=3),
+            Tick(),
+            Arrive("b", (10, 11, 3)),
+        ),
+        "reuse.hits-in-full",
+        (FAULTY,),
+        "Request 'b' hits 0 tokens",
+    ),
     "busy_content": (BUSY, "content.target-kv", (), ""),
     "busy_progress": (BUSY, "progress.finishes", (), ""),
     "busy_ownership": (BUSY, "ownership.held", (), ""),
@@ -101,10 +132,13 @@ def spin(engine):
 """
 
 
-@pytest.mark.parametrize("release", BOTH)
-def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path):
+@pytest.mark.parametrize("release", [*BOTH, FAULTY])
+def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path, request):
+    tree = request.getfixturevalue("faulty_tree") if release == FAULTY else find_tree(release)
     expected = {}
     for name, (trace, invariant, broken, message) in CASES.items():
+        if release == FAULTY and FAULTY not in broken:
+            continue
         (tmp_path / f"test_{name}.py").write_text(render(trace, invariant))
         expected[f"test_{name}"] = message if release in broken else None
     if release == BOTH[0]:
@@ -112,7 +146,7 @@ def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path):
         (tmp_path / "test_hang.py").write_text(hang + SPIN)
         expected["test_hang"] = "does not return"
 
-    environment = {**os.environ, "PYTHONPATH": str(find_tree(release).root)}
+    environment = {**os.environ, "PYTHONPATH": str(tree.root)}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     # Compiling vLLM takes longer than all the rest, and its tree must not be written to.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -10,10 +10,11 @@ import pytest
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions, kernel_actions
+from pagedcheck.cli.replays import read_traces
 from pagedcheck.cli.report import Report
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.recording import SITUATIONS
-from pagedcheck.properties.campaign import Search
+from pagedcheck.properties.budget import Search
 from pagedcheck.properties.kernel_search import EFFORT, run_kernel_tests
 from pagedcheck.properties.known import read_known_kernels
 from pagedcheck.properties.pool import Pool
@@ -86,7 +87,7 @@ def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root
             "_probs_ptr" in load.message and "sample/rejection_sampler.py, line 8" in load.message
         )
 
-        saved = actions.read_traces([item.path for item in report.items])
+        saved = read_traces([item.path for item in report.items])
         assert len(actions.replay(old, saved).items) == 4
         assert actions.replay(new, saved).passed == list(saved)
         assert run_kernel_tests(new, samplers, 0.4).findings == []

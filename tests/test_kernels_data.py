@@ -17,7 +17,7 @@ from pagedcheck.cli.report import KernelItem, Report
 from pagedcheck.kernels.examples import draw
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.families.distribution import binomial_tail, first_deviation
-from pagedcheck.properties.campaign import Search
+from pagedcheck.properties.budget import Search
 from pagedcheck.properties.kernel_gate import run_kernel_gate, touched_tests
 from pagedcheck.properties.kernel_runner import Tally
 from pagedcheck.properties.kernel_search import KernelResult

@@ -5,7 +5,8 @@ import re
 import pytest
 from faults import VLLM_FAULTS
 
-from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import run_campaign
 from pagedcheck.properties.isolation import DEATH, HANG
 from pagedcheck.properties.machine import find_violation
 from pagedcheck.properties.plan import Plan

@@ -7,10 +7,12 @@ import sys
 
 from faults import VLLM_FAULTS
 
-from pagedcheck.adapters.releases import Tree, find_tree
+from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli import actions
+from pagedcheck.cli.replays import read_traces
 from pagedcheck.properties import labelling
-from pagedcheck.properties.campaign import Search, run_campaign
+from pagedcheck.properties.budget import Search
+from pagedcheck.properties.campaign import run_campaign
 from pagedcheck.properties.known import read_known, still_open
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool
@@ -38,7 +40,7 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
     }
     assert max(f["events"] for f in found) <= 10
 
-    traces = actions.read_traces([tmp_path / f["trace"] for f in found])
+    traces = read_traces([tmp_path / f["trace"] for f in found])
     assert actions.replay(vllm("0.24.0"), traces).passed == []
     assert actions.replay(vllm("0.25.0"), traces).passed == list(traces)
     assert transfer_findings(run_campaign(vllm("0.25.0"), PD).findings) == []
@@ -87,16 +89,10 @@ def test_0_35_has_nothing_outside_its_known_defects(vllm, root):
     assert agreement.agreeing / agreement.steps >= 0.99
 
 
-def test_faults_in_the_features_that_only_vllm_runs_are_caught(root, tmp_path, monkeypatch):
+def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edits):
     """The reference lacks these features, so no twin shows that their checks can fail."""
-    monkeypatch.syspath_prepend(root / "benchmarks")
-    from edits import SIDE_FAULTS, edited_copy
-
-    edit = [change for changes in SIDE_FAULTS.values() for change in changes]
-    edit += VLLM_FAULTS.values()
-    tree = Tree("edited", edited_copy(find_tree("0.35.0").root, edit, tmp_path))
-    with Pool(Target(tree)) as pool:
-        for feature, symptom in SIDE_FAULTS:
+    with Pool(Target(faulty_tree)) as pool:
+        for feature, symptom in edits.SIDE_FAULTS:
             plan = Plan(0, ("chunked-prefill", "async", feature))
             batch = pool.submit(Runner.search, plan, range(300)).result()
             assert symptom in {" ".join(w.cause.symptom).strip() for w in batch.witnesses}, feature

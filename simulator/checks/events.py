@@ -57,6 +57,8 @@ class EventSubscriber(Check):
 
     def on_retire(self, launch: Launch) -> None:
         self.reset_pending = False
+        for job in launch.jobs:
+            self._note_hashes(job.tenant)
         for event in self.engine.take_cache_events():
             self.observer.saw("KV event")
             if isinstance(event, BlocksStored):
@@ -126,6 +128,7 @@ class EventSubscriber(Check):
             ("tokens", tokens == story.tokens[start:reach]),
             ("parent", [event.parent, *event.hashes][index] == parent),
             ("adapter", event.adapter in (None, arrive.adapter)),
+            # The reference gives no adapter, and has keys of its own for media.
             ("media", event.adapter is None or media.issubset(keys)),
         ):
             if not is_true:

@@ -36,9 +36,6 @@ class StepLimits(Check):
             self.observer.saw("overlapping steps")
         if node.max_adapters:
             self._check_adapters(launch)
-        if launch.jobs and self.ledger.holds == "everything":
-            message = f"The step runs {launch.jobs[0].work.request!r}, and the engine is paused."
-            self.observer.fail("step.within-budget", "paused", message)
 
     def on_idle(self) -> None:
         last = self.layout.max_model_len - 1

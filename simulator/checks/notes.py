@@ -6,7 +6,7 @@ A flag that is set without need only costs time, so only a missing one is a faul
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
 from pagedcheck.spec.engine import Engine, Notes
-from pagedcheck.spec.transfers import Allocated, ConnectorCall
+from pagedcheck.spec.transfers import Allocated, ConnectorCall, HandedOver
 
 
 class StepNotes(Check):
@@ -16,7 +16,7 @@ class StepNotes(Check):
         self.transferring: list[Tenant] = []
 
     def on_connector_call(self, tenant: Tenant, call: ConnectorCall) -> None:
-        if tenant.loading or tenant.sending:
+        if tenant.loading or (isinstance(call, HandedOver) and call.kept):
             self.transferring.append(tenant)
         elif isinstance(call, Allocated) and call.external:
             self.sync_load = tenant

@@ -28,7 +28,7 @@ class _Promise:
     """A draft window is kept only as far back as a prompt of this length or more reads."""
 
 
-def _retained_points(layout: Layout) -> range:
+def retained_points(layout: Layout) -> range:
     """The first lengths at which the retention setting keeps what a request needs to resume."""
     interval = layout.node.retention_interval
     if interval == 0 or layout.config.has_group("draft-window"):
@@ -44,7 +44,7 @@ class Reuse(Check):
         self.alignment = self.layout.hit_alignment
         # Windows and states are cached sparsely, so only certain points of a prompt are promised.
         self.is_dense = [group.kind for group in self.layout.groups] == ["full"]
-        self.retained = _retained_points(self.layout)
+        self.retained = retained_points(self.layout)
         self.promises: dict[int, _Promise] = {}
         self.pledges: dict[tuple[Tenant, int], list[_Promise]] = {}
         """Promises that take effect when a step is retired."""

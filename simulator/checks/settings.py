@@ -11,15 +11,19 @@ class Settings(Check):
         super().__init__(ledger, engine)
         self.new_loads: list[Tenant] = []
         """Those that the step being scheduled has started."""
+        self.sync_loads: set[Tenant] = set()
 
     def on_connector_call(self, tenant: Tenant, call: ConnectorCall) -> None:
-        if isinstance(call, Allocated) and call.external and tenant.loading:
-            self.new_loads.append(tenant)
+        if isinstance(call, Allocated) and call.external:
+            (self.new_loads.append if tenant.loading else self.sync_loads.add)(tenant)
 
     def on_launch(self, launch: Launch) -> None:
         for job in launch.jobs:
             if job.work.tokens is not None:
                 self._check_admission(job)
+        self.sync_loads.clear()
+        if launch.jobs and self.ledger.holds == "everything":
+            self._report("pause", f"Request {launch.jobs[0].work.request!r} runs during a pause.")
         if self.new_loads:
             self._check_loads()
             self.new_loads = []
@@ -38,7 +42,8 @@ class Settings(Check):
             what = f"Request {tenant.name!r} runs {work.num_tokens} tokens from {work.start}"
             self._report("chunk", f"{what} of {tenant.known}, and chunked prefill is off.")
         # A pause lets those go on that already hold blocks.
-        had_blocks = tenant.external or tenant.load_failed or job.resumes_session
+        was_loaded = tenant.external and tenant not in self.sync_loads
+        had_blocks = was_loaded or tenant.load_failed or job.resumes_session
         if self.ledger.holds == "admissions" and not had_blocks:
             self._report("pause", f"Request {tenant.name!r} is admitted during a pause.")
 

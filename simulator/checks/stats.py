@@ -100,7 +100,8 @@ class Statistics(Check):
     def on_retire(self, launch: Launch) -> None:
         assert launch.report is not None
         counts = launch.report.counts
-        self.observer.saw("statistics")
+        if counts:
+            self.observer.saw("statistics")
         self.announced.update(launch.report.ended)
         for name, ours in self._books(launch).items():
             if name in counts:
