@@ -33,9 +33,9 @@ class StepNotes(Check):
             self._report("total", f"has {total} tokens, and says {notes.total_tokens}.")
         if self.sync_load or self.transferring:
             self._check_transfers(notes)
-        if launch.step.masked and self.layout.node.async_steps:
+        if launch.step.masked is not None and self.layout.node.async_steps:
             for job in launch.jobs:
-                if job.work.request in launch.step.masked:
+                if job.story.arrive.grammar:
                     self._check_mask(job, notes)
 
     def _check_progress(self, job: Job) -> None:
