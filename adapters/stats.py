@@ -47,8 +47,9 @@ def counts(stats: Any, output: Any, usable_blocks: int) -> dict[Count, int]:
 def usage(output: Any) -> Usage:
     """Of an `EngineCoreOutput`."""
     found = Usage([event.type.name.lower() for event in output.events or ()])
-    if prefill := getattr(output, "prefill_stats", None):
-        found.cached_tokens = prefill.num_cached_tokens
+    if hasattr(output, "prefill_stats"):
+        prefill = output.prefill_stats
+        found.cached_tokens = prefill.num_cached_tokens if prefill else 0
         found.stored_tokens = getattr(prefill, "num_cache_creation_tokens", None)
     if output.finish_reason is not None and hasattr(output, "spec_decode_metrics"):
         histogram = output.spec_decode_metrics.histogram if output.spec_decode_metrics else ()

@@ -80,6 +80,7 @@ CATALOGUE: dict[str, str] = {
     "progress.preemption-frees": "No request is preempted for memory that can't be released yet.",
     "progress.call-returns": "Every call into the scheduler returns.",
     "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
+    "reuse.verifies-drafts": "A request that decodes alone, with room, has its drafts verified.",
     "reuse.opt-out": "A request that skips the prefix cache takes nothing from it.",
     "reuse.stores-in-full": (
         "A store with room saves every hashed prompt block, also one that is hashed late or at"

@@ -41,6 +41,8 @@ VLLM_FAULTS = {
         "core/sched/async_scheduler.py", r"pending_structured_output_tokens \|= .*", "pass"),
     ("spec", "step.within-budget drafter"): (
         SCHEDULER, r"draft_slots = spec\.max_num_new_slots_for_drafting .*", "draft_slots = 0"),
+    ("spec", "reuse.verifies-drafts"): (
+        SCHEDULER, r"(self\.structured_output_manager\.trim_spec_tokens\(\s+request, )spec_token_ids", r"\1[]"),
     ("pipeline", "step.describes-itself relayed tokens"): (
         SCHEDULER, r"new_token_ids\.append\(token_ids\)", "new_token_ids.append(token_ids[1:])"),
     ("multimodal", "content.encoder-output no input"): (

@@ -4,6 +4,7 @@ The `content` family is judged mostly by the worker and the courier, as they rea
 """
 
 from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.checks.drafts import DraftUse
 from pagedcheck.simulator.checks.encoder import EncoderCache
 from pagedcheck.simulator.checks.events import EventSubscriber
 from pagedcheck.simulator.checks.handover import Handover
@@ -31,6 +32,7 @@ BUILT_IN: tuple[type[Check], ...] = (
     Outputs,
     Hashes,
     Reuse,
+    DraftUse,
     Stores,
     EventSubscriber,
     Statistics,

@@ -119,8 +119,7 @@ class Reuse(Check):
                 due += step
             due -= step if self.engine.traits.drops_last_hit else 0
         else:
-            points = (p for p in (limit, *reversed(self.retained)) if 0 < p <= limit)
-            due = next((point for point in points if self._is_promised(tenant, point)), 0)
+            due = next((n for n in range(limit, 0, -step) if self._is_promised(tenant, n)), 0)
         # A hit that would be replayed whole saves nothing.
         if tenant.story.arrive.skips_cache or due <= self.layout.replayed_window:
             return

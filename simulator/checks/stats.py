@@ -62,7 +62,7 @@ class Statistics(Check):
             self.emitting.add(tenant.name)
         if (usage := output.usage) is None or self._may_start_over(tenant):
             return
-        if tenant.num_admissions == 1 and tenant.running:
+        if usage.cached_tokens is not None and not tenant.emitted and output.finish != "error":
             self._check_prompt(tenant, usage)
         if output.finish != "error":
             self._check_milestones(tenant, usage)
@@ -70,9 +70,11 @@ class Statistics(Check):
                 self.said_accepted[tenant.name] = usage.accepted_drafts
 
     def _check_prompt(self, tenant: Tenant, usage: Usage) -> None:
-        if usage.cached_tokens is None:
-            return
+        """What it finds of its own blocks after a preemption is no saving."""
+        assert usage.cached_tokens is not None
         self._compare("cached prompt tokens", usage.cached_tokens, self.cached_tokens[tenant.name])
+        if tenant.num_admissions > 1 or not tenant.running:
+            return
         layout, length = self.layout, tenant.story.prompt_len
         is_dense = [group.kind for group in layout.groups] == ["full"] and not tenant.external
         if usage.stored_tokens is not None and is_dense and not layout.config.is_tiered:
