@@ -38,7 +38,9 @@ class Settings(Check):
         if node.max_active_requests:
             active = sum(other.running for other in self.ledger.tenants.values())
             self._check_limit("active requests", active, node.max_active_requests)
-        if not node.chunked_prefill and work.start + work.num_tokens < tenant.known:
+        # A prefill node may leave a prompt's last tokens to the decode node.
+        is_cut = work.start + work.num_tokens < tenant.known and tenant.leg != "prefill"
+        if is_cut and not node.chunked_prefill:
             what = f"Request {tenant.name!r} runs {work.num_tokens} tokens from {work.start}"
             self._report("chunk", f"{what} of {tenant.known}, and chunked prefill is off.")
         # A pause lets those go on that already hold blocks.
