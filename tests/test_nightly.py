@@ -53,8 +53,8 @@ def test_fails(flag):
 
 def test_a_nightly_run_is_fresh_larger_kept_and_repeatable(pytester, monkeypatch, root):
     monkeypatch.setenv("CI", "true")
-    shutil.copy(root / "tests" / "profiles.py", pytester.path)
-    shutil.copy(root / "tests" / "conftest.py", pytester.path)
+    for name in ("conftest.py", "faults.py", "profiles.py"):
+        shutil.copy(root / "tests" / name, pytester.path)
     pytester.makepyfile(SUITE)
 
     def run(*options):
