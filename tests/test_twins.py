@@ -43,7 +43,10 @@ def test_the_state_machine_catches_a_twin_unless_it_is_known():
     twin = TWINS["admits-one-too-many"]
     finding = find_violation(twin.backend, (), (), examples=200, seed=0)
     assert finding.violation.invariant == twin.breaks
-    assert find_violation(twin.backend, (), (), 50, 0, known=[finding.cause]) is None
+    known = Runner(Target(twin="admits-one-too-many")).shrink(
+        finding.scenario, finding.violation.symptom
+    )
+    assert find_violation(twin.backend, (), (), 50, 0, known=[known.cause]) is None
 
 
 def test_every_invariant_has_a_twin_or_a_fault_in_vllm():
