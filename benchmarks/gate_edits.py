@@ -1,6 +1,6 @@
 """Runs the default gate on edited copies of vLLM 0.35.0. Exits with 1 if any verdict is wrong.
 
-python benchmarks/gate_edits.py [harmless | faults] [--seeds 0 1 2] [--only NAME]
+python benchmarks/gate_edits.py [harmless | faults] [--seeds 0 1 2] [--only NAME] [--known DIR]
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
 from pagedcheck.properties.budget import Search
 from pagedcheck.properties.gate import run_gate
+from pagedcheck.properties.known import read_known
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import Trace, dumps
@@ -36,7 +37,7 @@ class RememberingPool(Pool):
         return self.answers[key]
 
 
-def judge(base: Pool, name: str, edit: Edit, seeds: list[int]) -> bool:
+def judge(base: Pool, name: str, edit: Edit, seeds: list[int], known: Path | None) -> bool:
     assert base.target.tree is not None
     is_fault, all_right = name in FAULTS, True
     with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +48,7 @@ def judge(base: Pool, name: str, edit: Edit, seeds: list[int]) -> bool:
                 # Stopping at the first new finding saves time, but skips the comparison with the
                 # old bugs, which a lookalike has to get past.
                 stops = is_fault and name not in LOOKALIKES
-                search = Search(GATE_EPISODES, seed=seed, fail_fast=stops)
+                search = Search(GATE_EPISODES, seed=seed, fail_fast=stops, known=read_known(known))
                 result = run_gate(base, head, search, lambda *_: None)
                 new = [finding for finding in result.findings if finding.status == "new"]
                 status = 1 if new else 3 if result.problem else 0
@@ -70,12 +71,19 @@ def main() -> None:
     parser.add_argument("kind", nargs="?", choices=("harmless", "faults"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", action="append")
+    parser.add_argument("--known", type=Path)
     options = parser.parse_args()
     edits = {None: HARMLESS | FAULTS, "harmless": HARMLESS, "faults": FAULTS}[options.kind]
     target = Target(find_tree("0.35.0", print), logs_decisions=True)
     with RememberingPool(target, default_jobs()) as base:
         verdicts = [
-            judge(base, name, edit, options.seeds[:1] if name in FAULTS else options.seeds)
+            judge(
+                base,
+                name,
+                edit,
+                options.seeds[:1] if name in FAULTS else options.seeds,
+                options.known,
+            )
             for name, edit in edits.items()
             if not options.only or name in options.only
         ]
