@@ -1,73 +1,102 @@
 """A vLLM tree as something that the simulator can run."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from types import MappingProxyType
-from typing import get_args
+from functools import lru_cache
+from typing import Any, get_args
 
+from msgspec.structs import replace
 from vllm.v1.core.sched.interface import SchedulerInterface
 
-from pagedcheck.adapters import cache_groups, configs, models
-from pagedcheck.adapters.connectors import TRANSLATORS
+from pagedcheck.adapters import configs, layers, pins, runner_order, start_up, step_fields
+from pagedcheck.adapters.connectors import translator_for
 from pagedcheck.adapters.connectors.base import NoConnector
-from pagedcheck.adapters.connectors.custom import custom_translator
+from pagedcheck.adapters.drift.errors import at_start_up
 from pagedcheck.adapters.engine import VllmEngine
+from pagedcheck.adapters.pinned_fields import known_to_vllm
 from pagedcheck.adapters.plugins import Plugins, resolve
-from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig, NodeName
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.engine import WarmUpGuard
-from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Connector
 
-_PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(4, 8, 1))
+PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(8, 16, 1))
 
 
 class VllmBackend:
-    lacks = MappingProxyType(
-        {
-            **cache_groups.LACKS,
+    def __init__(self, lost: Mapping[str, str] = {}) -> None:
+        """`lost` has the features that need a name which the tree has lost."""
+        self.lacks = {
+            **layers.LACKS,
             "warm-up": "vLLM's warm-up lies in its model runner, which is not run",
+            **step_fields.reasons(),
+            **runner_order.lost_features(),
+            **lost,
         }
-    )
-
-    def __init__(self) -> None:
-        self.translators = dict(TRANSLATORS)
         self.scheduler_cls: type | None = None
+        self.custom_connector: type[NoConnector] | None = None
+        self.pinned: dict[str, Any] = {}
+        self.setup = lru_cache(maxsize=64)(self._setup)
         configs.prepare()
-        # If even this is refused, the adapter has lost track of the tree.
-        self.build(Layout(_PLAINEST, "main"), None)
+        start_up.prepare()
+        try:
+            self.build(Layout(PLAINEST, "main"), None)
+        except Unsupported as refusal:
+            raise CouldNotCheck(f"The plainest model does not start. {refusal}.") from refusal
         # The slow lazy imports, done now so that forked workers share them.
         for drafter in get_args(Drafter):
+            config = replace(PLAINEST, drafter=drafter, main=replace(PLAINEST.main, num_drafts=1))
             with suppress(Unsupported):
-                models.speculative_config(drafter, 1, 1, models.model_config(drafter, 8))
-        for kind, translator in TRANSLATORS.items():
-            if kind in self.lacks:
-                continue
-            with suppress(Unsupported):
-                translator.connector_class()
+                self.build(Layout(config, "main"), None)
+        for kind in get_args(ConnectorKind):
+            with suppress(Exception):  # An episode that needs it will say what is wrong.
+                translator_for(kind).connector_class()
 
-    def use(self, plugins: Plugins) -> None:
+    def use(self, plugins: Plugins, is_base: bool) -> None:
+        """The base of a gate runs without a pinned field that only its head has."""
         if plugins.scheduler_cls:
             self.scheduler_cls = found = resolve(plugins.scheduler_cls)
             if not (isinstance(found, type) and issubclass(found, SchedulerInterface)):
                 raise UsageError(f"{plugins.scheduler_cls!r} is not a vLLM scheduler class.")
+            self.lacks["scheduler-classes"] = "--scheduler-cls takes their place"
         if plugins.connector:
-            self.translators["simulated"] = custom_translator(plugins.connector, plugins.translator)
+            from pagedcheck.adapters.connectors.custom import custom_translator
+
+            self.custom_connector = custom_translator(plugins.connector, plugins.translator)
+        self.pinned = known_to_vllm(pins.parse(plugins.settings).for_vllm, strict=not is_base)
+        self.forget_configurations()
 
     def build(self, layout: Layout, connector: Connector | None) -> VllmEngine:
         config = layout.config
+        # vLLM sees to these in the model's own config, which the stand-in lacks.
         if layout.encoder_len and config.connector:
             raise Unsupported("vLLM refuses connectors for encoder-decoder models")
         if layout.encoder_len and config.drafter not in (None, "ngram", "suffix"):
             raise Unsupported("vLLM has no drafter with weights for encoder-decoder models")
-        if layout.encoder_len and layout.node.chunked_prefill:
-            raise Unsupported("vLLM does not chunk the prompts of encoder-decoder models")
-        translator = self.translators[config.connector.kind] if config.connector else NoConnector
-        setup = configs.setup(config, layout.name, translator, self.scheduler_cls)
-        return VllmEngine(layout, setup, translator, connector)
+        try:
+            return VllmEngine(self.setup(config, layout.name), self._translator(config), connector)
+        except Unsupported:
+            raise
+        except Exception as error:
+            raise at_start_up(error) from error
+
+    def _translator(self, config: Config) -> type[NoConnector]:
+        if config.connector is None:
+            return NoConnector
+        if config.connector.kind == "simulated" and self.custom_connector:
+            return self.custom_connector
+        return translator_for(config.connector.kind)
+
+    def _setup(self, config: Config, name: NodeName) -> start_up.Setup:
+        layout, translator = Layout(config, name), self._translator(config)
+        transfer = translator.transfer_config(layout)
+        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, self.pinned)
+        return start_up.start_up(layout, vllm_config)
 
     def forget_configurations(self) -> None:
-        configs.setup.cache_clear()
+        self.setup.cache_clear()
 
     def warm_up_guard(self, form: str) -> WarmUpGuard:
         raise Unsupported(self.lacks["warm-up"])

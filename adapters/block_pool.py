@@ -3,8 +3,10 @@
 from collections.abc import Hashable
 from typing import Any
 
-from vllm.v1.core.kv_cache_utils import get_block_hash, get_group_id
+from vllm.v1.core import kv_cache_utils
 
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.spec.transfers import Tables
 
 
@@ -24,9 +26,11 @@ class RealPool:
         tables: Tables = self._manager.get_block_ids(request)[self._groups]
         return tables
 
+    @needed_by("prefix-cache")
     def cached(self) -> list[tuple[int, Hashable, int]]:
         entries = [(b.block_id, b.block_hash) for b in self._blocks if b.block_hash is not None]
-        further = getattr(self._manager.block_pool, "cached_block_hashes_by_block", {})
-        entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
-        first = self._groups.start
-        return [(get_group_id(key) - first, get_block_hash(key), block) for block, key in entries]
+        if has("cached_block_hashes_by_block"):
+            further = self._manager.block_pool.cached_block_hashes_by_block
+            entries += [(block, key) for block, keys in further.items() for key in sorted(keys)]
+        group_of, hash_of = kv_cache_utils.get_group_id, kv_cache_utils.get_block_hash
+        return [(group_of(key) - self._groups.start, hash_of(key), block) for block, key in entries]

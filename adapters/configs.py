@@ -1,47 +1,23 @@
-"""Builds vLLM's own config objects for a layout, in the order that its `EngineCore` does."""
+"""Builds vLLM's own `VllmConfig` for a layout."""
 
 import copy
-from collections.abc import Collection
-from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import vllm.config.vllm
-from vllm.config import (
-    CacheConfig,
-    DeviceConfig,
-    KVEventsConfig,
-    LoRAConfig,
-    ObservabilityConfig,
-    SchedulerConfig,
-    VllmConfig,
-)
-from vllm.utils.hashing import get_hash_fn_by_name
-from vllm.v1.core import kv_cache_utils, single_type_kv_cache_manager
+import vllm.config
+from vllm.config import CacheConfig, DeviceConfig, SchedulerConfig, VllmConfig
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
-from vllm.v1.structured_output import StructuredOutputManager
 
-from pagedcheck.adapters import encoders, models
-from pagedcheck.adapters.cache_groups import kv_cache_config, mamba_cache_mode, plan
-from pagedcheck.adapters.compat import call, parameters
-from pagedcheck.adapters.connectors.base import NoConnector
-from pagedcheck.spec.config import Config, NodeName
+from pagedcheck.adapters import layers, models, options, pins
+from pagedcheck.adapters.compat import parameters
+from pagedcheck.adapters.drift import vocabulary
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.spec.config import NodeConfig, defaults
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 
-
-class Setup(NamedTuple):
-    """All that it takes to make a scheduler."""
-
-    vllm_config: Any
-    kv_cache_config: Any
-    structured_outputs: Any
-    block_size: int
-    hash_block_size: int
-    hash_lookahead: int
-    block_hasher: Any
-    row_lengths: tuple[int, ...]
-    planned_blocks: tuple[int, ...]
+Fields = dict[str, Any]
 
 
 def prepare() -> None:
@@ -50,155 +26,199 @@ def prepare() -> None:
     vllm.config.vllm.HAS_TRITON = True
 
 
-@lru_cache(maxsize=64)
-def setup(
-    config: Config, name: NodeName, translator: type[NoConnector], scheduler_cls: type | None
-) -> Setup:
-    layout = Layout(config, name)
-    try:
-        vllm_config = _vllm_config(layout, translator.transfer_config(layout), scheduler_cls)
-        if register := getattr(single_type_kv_cache_manager, "register_all_kvcache_specs", None):
-            register(vllm_config)
-        retention = getattr(vllm_config.cache_config, "prefix_cache_retention_interval", None)
-        cache = kv_cache_config(layout, retention, vllm_config.max_concurrent_batches)
-        vllm_config.cache_config.num_gpu_blocks = cache.num_blocks
-        (_as_hybrid(vllm_config) if layout.recurrent else vllm_config).validate_block_size()
-        sizes = kv_cache_utils.resolve_kv_cache_block_sizes(cache, vllm_config)
-    except (ValueError, NotImplementedError, AssertionError) as error:
-        raise models.refusal(error) from error
-    _require_as_asked(layout, vllm_config)
-
-    cache.hash_block_size = sizes[1]
-    if resolve := getattr(kv_cache_utils, "resolve_cache_hit_alignment_tokens", None):
-        cache.cache_hit_alignment_tokens = resolve(cache, vllm_config, *sizes)
-    lookahead = getattr(vllm_config, "num_hash_lookahead_tokens", 0)
-    hasher = None
-    if layout.node.prefix_cache or config.connector is not None:
-        function = get_hash_fn_by_name(vllm_config.cache_config.prefix_caching_hash_algo)
-        kv_cache_utils.init_none_hash(function)
-        extra = (lookahead,) if lookahead else ()
-        hasher = kv_cache_utils.get_request_block_hasher(sizes[1], function, *extra)
-    manager = StructuredOutputManager(vllm_config)
-    # A real mask would take a tokenizer. Which requests get one is the scheduler's part.
-    manager.grammar_bitmask = lambda *_, **__: None
-    rows, blocks = plan(layout, cache, vllm_config)
-    return Setup(vllm_config, cache, manager, sizes[0], sizes[1], lookahead, hasher, rows, blocks)
-
-
-def _vllm_config(layout: Layout, transfer_config: Any, scheduler_cls: type | None) -> Any:
+def vllm_config(
+    layout: Layout, transfer: Fields | None, scheduler_cls: type | None, pinned: Mapping[str, Any]
+) -> Any:
+    """`transfer` has the fields of a `KVTransferConfig`, and `pinned` is what `--set` adds."""
     config, node = layout.config, layout.node
-    model = models.model_config(config.drafter, config.max_model_len, config.pooling)
-    for group in config.groups:
-        if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
-            model.attention_chunk_size = group.window
-    speculative = None
+    model = models.model_config(layout, pinned.get("model_config"))
+    parallel = models.parallel_config(layout, pinned.get("parallel_config"))
+    sections: Fields = {
+        "scheduler_config": _options(SchedulerConfig, node) | _scheduling(layout, scheduler_cls),
+        "cache_config": _options(CacheConfig, node) | _caching(layout),
+    }
     if config.drafter and node.num_drafts:
-        stages = node.pipeline_stages
-        speculative = models.speculative_config(config.drafter, node.num_drafts, stages, model)
-        if node.dynamic_drafts:
-            _require(type(speculative), ["num_speculative_tokens_per_batch_size"])
-            speculative.num_speculative_tokens_per_batch_size = layout.drafts_by_batch_size
-    optional = encoders.connector_configs() if config.encoder_connector else {}
+        sections |= _speculation(layout, model, pinned.get("speculative_config"))
+    if transfer is not None:
+        sections |= _transfers(transfer)
+    if config.is_tiered:
+        sections |= _sparse_attention(layout, model)
+    if node.max_adapters:
+        sections |= _adapters(node)
+    if node.kv_events:
+        sections |= _events()
     if node.stats:
-        optional["observability_config"] = call(
-            ObservabilityConfig,
-            kv_cache_metrics=True,
-            kv_cache_metrics_sample=1.0,
-            enable_logging_iteration_details=True,
-            per_request_spec_decode_metrics="detailed" if speculative else "none",
-        )
-    return VllmConfig(
+        sections |= _statistics(node)
+    if config.encoder_connector:
+        from pagedcheck.adapters import media_store
+
+        sections |= media_store.configs(layout)
+    built = VllmConfig(
         model_config=model,
         device_config=DeviceConfig("cpu"),
-        parallel_config=models.parallel_config(node.pipeline_stages),
-        scheduler_config=_scheduler_config(layout, scheduler_cls),
-        cache_config=_cache_config(layout),
-        speculative_config=speculative,
-        lora_config=LoRAConfig(max_loras=node.max_adapters) if node.max_adapters else None,
-        kv_transfer_config=transfer_config,
-        kv_events_config=KVEventsConfig(True, "null") if node.kv_events else None,
-        **optional,
+        parallel_config=parallel,
+        **pins.applied(sections, pinned),
     )
+    if node.prefill_hold:
+        _hold_prefills(built)
+    if config.encoder_only:
+        _only_encode(built)
+    return built
 
 
-def _as_hybrid(vllm_config: Any) -> Any:
-    """The stand-in models have no Mamba layers, and vLLM has limits for models that do."""
-    hybrid = copy.copy(vllm_config)
-    hybrid.model_config = model = copy.copy(vllm_config.model_config)
-    model._model_info = replace(model._model_info, is_hybrid=True)
-    model.hf_config = copy.copy(model.hf_config)
-    model.hf_config.layer_types = None
-    return hybrid
+def _spelling(field: str) -> str:
+    if (found := vocabulary.current().spelling(field)) is None:
+        raise Unsupported(f"this vLLM has no option {field.partition('.')[2]}")
+    return found.partition(".")[2]
 
 
-def _scheduler_config(layout: Layout, scheduler_cls: type | None) -> Any:
-    node = layout.node
-    switches = {
-        "async_scheduling_depth": node.async_steps + 1 if node.async_steps > 1 else 0,
-        "disable_chunked_mm_input": node.whole_media,
-        "watermark": node.watermark / 100,
-        "cache_aware_admission_window": node.cache_aware_window,
-        "max_num_active_seqs": node.max_active_requests,
-        "max_num_inflight_kv_loads": node.max_loads,
-        "max_async_kv_loads_per_step": node.max_loads_per_step,
-        "long_prefill_token_threshold_adaptive": node.adaptive_threshold,
-        "max_num_scheduled_tokens": node.max_scheduled_tokens,
-        "encoder_cache_size": layout.config.spare_media and layout.encoder_cache,
+def _options(section: type, node: NodeConfig) -> Fields:
+    unset = defaults(NodeConfig)
+    chosen = [o for o in options.WHEN_SET if getattr(node, o.attribute) != unset[o.attribute]]
+    owner = "SchedulerConfig." if section is SchedulerConfig else "CacheConfig."
+    return {
+        _spelling(option.field): option.to_vllm(getattr(node, option.attribute))
+        for option in (*options.ALWAYS, *chosen)
+        if option.field.startswith(owner)
     }
-    chosen = {name: value for name, value in switches.items() if value}
-    _require(SchedulerConfig, chosen)
+
+
+def _scheduling(layout: Layout, scheduler_cls: type | None) -> Fields:
+    config, node = layout.config, layout.node
     if scheduler_cls and issubclass(scheduler_cls, AsyncScheduler) != (node.async_steps > 0):
         needs = "without" if node.async_steps else "with"
         raise Unsupported(f"{scheduler_cls.__name__} is written for use {needs} async scheduling")
-    return SchedulerConfig(
-        max_model_len=layout.max_model_len,
-        is_encoder_decoder=layout.encoder_len > 0,
-        max_num_batched_tokens=node.token_budget,
-        max_num_seqs=node.max_requests,
-        enable_chunked_prefill=node.chunked_prefill,
-        long_prefill_token_threshold=node.long_prefill_threshold,
-        policy="priority" if node.priority else "fcfs",
-        async_scheduling=node.async_steps > 0,
-        scheduler_reserve_full_isl=node.admit_whole_prompt,
-        # Left to itself, vLLM turns hybrid groups off for a connector that lacks support for them.
-        disable_hybrid_kv_cache_manager=False if len(layout.groups) > 1 else None,
-        scheduler_cls=scheduler_cls,
-        **chosen,
-    )
+    if scheduler_cls and node.scheduler != "default":
+        raise Unsupported(f"{scheduler_cls.__name__} takes the place of vLLM's other schedulers")
+    fields = {
+        "max_model_len": layout.max_model_len,
+        "is_encoder_decoder": layout.encoder_len > 0,
+        "runner_type": "pooling" if config.pooling else "generate",
+        "scheduler_cls": scheduler_cls or _other_scheduler(node),
+    }
+    # Left to itself, vLLM turns hybrid groups off for a connector that lacks support for them.
+    if config.is_hybrid or config.is_tiered:
+        fields["disable_hybrid_kv_cache_manager"] = False
+    return fields | _queue_depth(node) | _encoder_cache(layout)
 
 
-def _cache_config(layout: Layout) -> Any:
-    node, match_unit = layout.node, layout.config.match_unit
-    if match_unit:
-        _require(CacheConfig, ["prefix_match_unit"])
-    if node.retention_interval is not None:
-        _require(CacheConfig, ["prefix_cache_retention_interval"])
+@needed_by("scheduler-classes")
+def _other_scheduler(node: NodeConfig) -> str | None:
+    if node.scheduler == "default":
+        return None
+    if node.scheduler == "prefix-lm":
+        module, name = "vllm.v1.core.sched.prefix_lm_scheduler", "PrefixLMScheduler"
+    else:
+        module = "vllm.v1.core.sched.diffusion_scheduler"
+        name = "DiffusionAsyncScheduler" if node.async_steps else "DiffusionScheduler"
+    if not (has(module) and has(name)):
+        raise Unsupported(f"this vLLM has no {name}")
+    return f"{module}.{name}"
+
+
+@needed_by("async")
+def _queue_depth(node: NodeConfig) -> Fields:
+    if node.async_steps <= 1:
+        return {}
+    return {_spelling("SchedulerConfig.async_scheduling_depth"): node.async_steps + 1}
+
+
+@needed_by("encoder-cache")
+def _encoder_cache(layout: Layout) -> Fields:
+    if not layout.config.spare_media:
+        return {}
+    if "encoder_cache_size" not in parameters(SchedulerConfig):  # Some releases only derive it.
+        raise Unsupported("this vLLM has no option encoder_cache_size")
+    return {"encoder_cache_size": layout.encoder_cache}
+
+
+def _caching(layout: Layout) -> Fields:
+    sizes = (layers.block_size_on_a_rank(layout, group) for group in layout.groups)
+    fields: Fields = {"block_size": min(sizes)}
+    if has("CacheConfig.enable_extensible_kv_cache"):  # It would measure a device's memory.
+        fields["enable_extensible_kv_cache"] = False
+    if has("CacheConfig.mamba_cache_mode"):
+        fields["mamba_cache_mode"] = layers.mamba_cache_mode(layout)
+    return fields | _retention(layout.node) | _partial_hits(layout)
+
+
+@needed_by("prefix-cache")
+def _retention(node: NodeConfig) -> Fields:
+    field = "CacheConfig.prefix_cache_retention_interval"
+    if node.retention_interval is None and not has(field):
+        return {}
+    return {_spelling(field): node.retention_interval}
+
+
+@needed_by("partial-hits")
+def _partial_hits(layout: Layout) -> Fields:
+    fields: Fields = {}
+    if layout.config.match_unit:
+        fields[_spelling("CacheConfig.prefix_match_unit")] = layout.config.match_unit
     if layout.config.junction_checkpoints:
-        _require(CacheConfig, ["enable_mamba_shared_prefix_checkpoint"])
-    return call(
-        CacheConfig,
-        enable_mamba_shared_prefix_checkpoint=layout.config.junction_checkpoints,
-        block_size=min(group.block_size for group in layout.groups),
-        enable_prefix_caching=node.prefix_cache,
-        prefix_match_unit=match_unit or None,
-        prefix_cache_retention_interval=node.retention_interval,
-        mamba_cache_mode=mamba_cache_mode(layout),
-    )
+        fields[_spelling("CacheConfig.enable_mamba_shared_prefix_checkpoint")] = True
+    return fields
 
 
-def _require(config_type: Any, options: Collection[str]) -> None:
-    for name in options:
-        if name not in parameters(config_type):
-            raise Unsupported(f"this vLLM has no option {name}")
+@needed_by("spec")
+def _speculation(layout: Layout, model: Any, pinned: Mapping[str, Any] | None) -> Fields:
+    speculative = models.speculative_config(layout, model, pinned)
+    if layout.node.dynamic_drafts:
+        _vary_drafts(speculative, layout)
+    return {"speculative_config": speculative}
 
 
-def _require_as_asked(layout: Layout, built: Any) -> None:
-    """vLLM turns some features off instead of refusing them, and that must not pass as checked."""
-    node = layout.node
-    for name, asked, got in (
-        ("prefix caching", node.prefix_cache, built.cache_config.enable_prefix_caching),
-        ("chunked prefill", node.chunked_prefill, built.scheduler_config.enable_chunked_prefill),
-        ("async scheduling", node.async_steps > 0, built.scheduler_config.async_scheduling),
-    ):
-        if asked != got:
-            raise Unsupported(f"vLLM overrides {name} in this configuration")
+@needed_by("dynamic-drafts")
+def _vary_drafts(speculative: Any, layout: Layout) -> None:
+    field = _spelling("SpeculativeConfig.num_speculative_tokens_per_batch_size")
+    setattr(speculative, field, layout.drafts_by_batch_size)
+
+
+@needed_by("pd", "connector", "offloading", "hisparse")
+def _transfers(fields: Fields) -> Fields:
+    return {"kv_transfer_config": fields}
+
+
+@needed_by("hisparse")
+def _sparse_attention(layout: Layout, model: Any) -> Fields:
+    assert layout.config.connector is not None
+    model.hf_text_config = copy.copy(model.hf_text_config)
+    model.hf_text_config.index_topk = 1
+    rows = layout.config.connector.hot_blocks * layout.scheduler_block_size
+    return {"attention_config": {"hisparse_config": {"device_buffer_size": rows}}}
+
+
+@needed_by("lora")
+def _adapters(node: NodeConfig) -> Fields:
+    return {"lora_config": {"max_loras": node.max_adapters}}
+
+
+@needed_by("kv-events")
+def _events() -> Fields:
+    return {"kv_events_config": {"enable_kv_cache_events": True, "publisher": "null"}}
+
+
+@needed_by("stats")
+def _statistics(node: NodeConfig) -> Fields:
+    fields: Fields = {
+        "kv_cache_metrics": True,
+        "kv_cache_metrics_sample": 1.0,
+        "enable_logging_iteration_details": True,
+    }
+    if node.num_drafts and has("ObservabilityConfig.per_request_spec_decode_metrics"):
+        fields["per_request_spec_decode_metrics"] = "detailed"
+    return {"observability_config": fields}
+
+
+@needed_by("engine-options")
+def _hold_prefills(built: Any) -> None:
+    """Past the validation, which asks for the data-parallel ranks that the scenario stands for."""
+    setattr(built.scheduler_config, _spelling("SchedulerConfig.enable_prefill_hold"), True)
+
+
+@needed_by("encoder-only")
+def _only_encode(built: Any) -> None:
+    """Past the validation, which would ask a real model's processor."""
+    if not has("VllmConfig.is_mm_encoder_only"):
+        raise Unsupported("this vLLM's scheduler has no encoder-only mode")
+    built.model_config.multimodal_config = vllm.config.MultiModalConfig(mm_encoder_only=True)

@@ -9,6 +9,7 @@ from vllm.v1.request import Request
 
 from pagedcheck.spec.reports import Container
 
+NEEDED_BY = ("host-memory",)
 _OWN_MODULES = ("vllm.v1.core.", "vllm.v1.hisparse.", "vllm.v1.metrics.")
 """Those of its managers. Configs do not change, and a connector's store is meant to grow."""
 _CONTAINERS = (dict, list, set, frozenset, deque, tuple)

@@ -20,7 +20,9 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        if frames[-1].filename.startswith(_ADAPTERS):
+        # vLLM may also ask one of our stand-ins for something that it has only now begun to need.
+        owner = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
+        if frames[-1].filename.startswith(_ADAPTERS) or owner.startswith("pagedcheck.adapters"):
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]

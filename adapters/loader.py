@@ -8,7 +8,6 @@ import logging
 import marshal
 import os
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +15,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING
 
+from pagedcheck.adapters.drift import vocabulary
+from pagedcheck.adapters.drift.errors import moved
+from pagedcheck.adapters.drift.losses import lost_features
+from pagedcheck.adapters.drift.respelling import AdapterFinder
 from pagedcheck.adapters.releases import Tree, cache_dir
 from pagedcheck.spec.errors import CouldNotCheck
 
@@ -52,9 +55,10 @@ def _missing(module: str) -> str:
 def load_backend(tree: Tree) -> "VllmBackend":
     """A process can do this once."""
     with importing(tree):
+        lost = lost_features(vocabulary.current())
         from pagedcheck.adapters.backend import VllmBackend
 
-        return VllmBackend()
+        return VllmBackend(lost)
 
 
 @contextmanager
@@ -66,10 +70,13 @@ def importing(tree: Tree, **environment: str) -> Iterator[None]:
     os.environ.update(_ENVIRONMENT | environment, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
-    sys.meta_path.insert(0, _TreeFinder(tree.root))
+    vocabulary.read_tree(tree.root)
+    sys.meta_path[:0] = [_TreeFinder(tree.root), AdapterFinder()]
     _hide_vllm_plugins()
     try:
-        _use_no_device()
+        from pagedcheck.adapters import no_device
+
+        no_device.install()
         yield
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
@@ -82,11 +89,7 @@ def importing(tree: Tree, **environment: str) -> Iterator[None]:
 
 
 def cannot_follow(error: Exception) -> CouldNotCheck:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return CouldNotCheck(
-        f"The adapter can't follow this vLLM: {type(error).__name__}: {error}"
-        f" (in {Path(frame.filename).name}, {frame.name})"
-    )
+    return CouldNotCheck(f"{moved(error)}.")
 
 
 def _hide_vllm_plugins() -> None:
@@ -99,15 +102,6 @@ def _hide_vllm_plugins() -> None:
         return () if selection.get("group", "").startswith("vllm.") else real(**selection)
 
     vars(importlib.metadata)["entry_points"] = entry_points
-
-
-def _use_no_device() -> None:
-    """The CPU platform would turn async scheduling off, and a GPU one would probe for a GPU."""
-    import vllm.platforms
-    from vllm.platforms.interface import UnspecifiedPlatform
-
-    UnspecifiedPlatform.support_hybrid_kv_cache = classmethod(lambda cls: True)
-    vllm.platforms._current_platform = UnspecifiedPlatform()
 
 
 class _TreeFinder:

@@ -2,27 +2,30 @@
 
 import copy
 import json
-import re
-import traceback
 import zlib
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from vllm.config import ModelConfig, ParallelConfig, SpeculativeConfig
+from vllm import config as configs
+from vllm.config import ModelConfig, ParallelConfig
 from vllm.model_executor.models import ModelRegistry
 
-from pagedcheck.adapters.compat import first_module
+from pagedcheck.adapters.drift.errors import at_start_up
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.adapters.releases import cache_dir, filling
 from pagedcheck.spec.drafters import Drafter
-from pagedcheck.spec.errors import ASSERTS, Unsupported
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import MAX_DRAFTS, MAX_MODEL_LEN, MAX_TOKEN
 
 _SHAPE = {
     "hidden_size": 64,
     "intermediate_size": 64,
     "num_attention_heads": 2,
-    "num_key_value_heads": 2,
+    "num_key_value_heads": 1,
     "num_hidden_layers": 8,
     "vocab_size": MAX_TOKEN + 1,
     "max_position_embeddings": MAX_MODEL_LEN,
@@ -99,13 +102,21 @@ class _StandIn(torch.nn.Module):  # type: ignore[misc]
 
 def register_stand_ins() -> None:
     """To inspect a real model class vLLM imports it, with kernels that a checkout hasn't built."""
-    gemma = first_module("vllm.v1.worker.gpu.spec_decode.gemma4.config")
     for name in _ARCHITECTURES:
-        # Where a model class declares its own speculator, the stand-in must do so too.
-        fields = {}
-        if name == "Gemma4MTPModel" and gemma is not None:
-            fields["speculator_config_class"] = gemma.Gemma4MTPSpeculatorConfig
+        fields = _own_speculator() if name == "Gemma4MTPModel" else {}
         ModelRegistry.register_model(name, type(name, (_StandIn,), fields))
+
+
+@needed_by("spec")
+def _own_speculator() -> dict[str, Any]:
+    """Where a model class declares its own speculator, the stand-in must do so too."""
+    if not (
+        has("vllm.v1.worker.gpu.spec_decode.gemma4.config") and has("Gemma4MTPSpeculatorConfig")
+    ):
+        return {}
+    from vllm.v1.worker.gpu.spec_decode.gemma4.config import Gemma4MTPSpeculatorConfig
+
+    return {"speculator_config_class": Gemma4MTPSpeculatorConfig}
 
 
 def hf_config(name: str) -> dict[str, Any]:
@@ -122,20 +133,26 @@ def _folder(name: str) -> str:
     return str(target)
 
 
+def _key(pinned: Mapping[str, Any] | None) -> str:
+    """What `--set` adds to a config, in a form that a cache can take."""
+    return json.dumps(pinned or {})
+
+
 @cache
-def _template(name: str, runner: str = "auto") -> Any:
-    return ModelConfig(
-        model=_folder(name),
-        runner=runner,
-        skip_tokenizer_init=True,
-        dtype="float16",
-        max_model_len=MAX_MODEL_LEN,
-    )
+def _template(name: str, runner: str = "auto", pinned: str = "{}") -> Any:
+    fields = {"skip_tokenizer_init": True, "dtype": "float16", **json.loads(pinned)}
+    return ModelConfig(model=_folder(name), runner=runner, max_model_len=MAX_MODEL_LEN, **fields)
 
 
-def model_config(drafter: Drafter | None, max_model_len: int, pooling: bool = False) -> Any:
-    name = RECIPES[drafter].target if drafter else "llama"
-    return _with_context(_template(name, "pooling") if pooling else _template(name), max_model_len)
+def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
+    config = layout.config
+    name = RECIPES[config.drafter].target if config.drafter else "llama"
+    template = _template(name, "pooling" if config.pooling else "auto", _key(pinned))
+    model = _with_context(template, config.max_model_len)
+    for group in config.groups:
+        if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
+            model.attention_chunk_size = group.window
+    return model
 
 
 def _with_context(template: Any, max_model_len: int) -> Any:
@@ -146,25 +163,32 @@ def _with_context(template: Any, max_model_len: int) -> Any:
 
 
 @cache
-def _speculative_template(drafter: Drafter, num_drafts: int, stages: int) -> Any:
+@needed_by("spec")
+def _speculative_template(
+    drafter: Drafter, num_drafts: int, stages: int, ranks: int, pinned: str
+) -> Any:
     recipe = RECIPES[drafter]
     try:
-        config = SpeculativeConfig(
+        config = configs.SpeculativeConfig(
             method=recipe.method,
             model=_folder(recipe.draft) if recipe.draft else None,
             num_speculative_tokens=num_drafts,
-            target_model_config=_template(recipe.target),
-            target_parallel_config=parallel_config(stages),
+            target_model_config=_template(recipe.target, "auto", "{}"),
+            target_parallel_config=copy.copy(_parallel_template(stages, ranks, "{}")),
+            **json.loads(pinned),
         )
-    except (ValueError, NotImplementedError, ImportError) as error:
-        return Unsupported(f"drafter {drafter}: {first_line(error)}")
-    if drafter == "multi-module-mtp" and not hasattr(config, "use_multi_module_mtp"):
+    except Exception as error:
+        return Unsupported(f"{at_start_up(error)} (drafter {drafter})")
+    if drafter == "multi-module-mtp" and not has("SpeculativeConfig.use_multi_module_mtp"):
         return Unsupported(f"drafter {drafter}: this vLLM runs one MTP module only")
     return config
 
 
-def speculative_config(drafter: Drafter, num_drafts: int, stages: int, model: Any) -> Any:
-    template = _speculative_template(drafter, num_drafts, stages)
+@needed_by("spec")
+def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | None) -> Any:
+    drafter, node, ranks = layout.config.drafter, layout.node, layout.config.context_parallel
+    stages = node.pipeline_stages
+    template = _speculative_template(drafter, node.num_drafts, stages, ranks, _key(pinned))
     if isinstance(template, Unsupported):
         raise Unsupported(str(template))
     config = copy.copy(template)
@@ -174,28 +198,25 @@ def speculative_config(drafter: Drafter, num_drafts: int, stages: int, model: An
     return config
 
 
-def parallel_config(stages: int) -> Any:
-    return copy.copy(_parallel_template(stages))
+def parallel_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
+    stages, ranks = layout.node.pipeline_stages, layout.config.context_parallel
+    return copy.copy(_parallel_template(stages, ranks, _key(pinned)))
 
 
 @cache
-def _parallel_template(stages: int) -> Any:
+def _parallel_template(stages: int, ranks: int, pinned: str) -> Any:
     # Naming the executor stops vLLM from counting GPUs. None is ever started.
-    return ParallelConfig(pipeline_parallel_size=stages, distributed_executor_backend="mp")
+    fields = {"distributed_executor_backend": "mp", **_stages(stages), **_ranks(ranks)}
+    return ParallelConfig(**fields | json.loads(pinned))
 
 
-def refusal(error: Exception) -> Unsupported:
-    # pydantic wraps what a validator raises, and says of which kind that was.
-    is_assertion = isinstance(error, AssertionError) or "type=assertion_error" in str(error)
-    how = ASSERTS if is_assertion else "vLLM refuses the configuration"
-    return Unsupported(f"{how}: {first_line(error)}")
+@needed_by("pipeline")
+def _stages(stages: int) -> dict[str, int]:
+    return {"pipeline_parallel_size": stages} if stages > 1 else {}
 
 
-def first_line(error: Exception) -> str:
-    """The gist of a refusal, without the numbers that would make each one look different."""
-    text = str(error) or traceback.extract_tb(error.__traceback__)[-1].line or ""
-    lines = [line.strip() for line in text.splitlines()] or [type(error).__name__]
-    # pydantic puts a heading of its own first, and the whole input last.
-    line = " ".join(lines[1:3]) if "validation error" in lines[0] else lines[0]
-    gist = line.split(" [type=")[0].removeprefix("Value error, ")
-    return re.sub(r"\(\d+\)", "(n)", gist)[:160]
+@needed_by("context-parallel")
+def _ranks(ranks: int) -> dict[str, int]:
+    return (
+        {"tensor_parallel_size": ranks, "decode_context_parallel_size": ranks} if ranks > 1 else {}
+    )

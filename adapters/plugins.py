@@ -15,6 +15,8 @@ class Plugins(NamedTuple):
     connector: str | None = None
     translator: str | None = None
     invariants: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    """Each `--set`, as it was given."""
 
     @property
     def names(self) -> list[str]:

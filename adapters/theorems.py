@@ -16,10 +16,10 @@ from vllm.v1.core.sched import utils
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request
 
-from pagedcheck.adapters.cache_groups import kv_cache_config
+from pagedcheck.adapters import configs, start_up
+from pagedcheck.adapters.backend import PLAINEST
 from pagedcheck.adapters.compat import parameters
 from pagedcheck.spec import rules
-from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.proofs.logic import Natural, Positive, all_of, assume, implies, list_of
 from pagedcheck.spec.proofs.theorem import Theorem, collects
@@ -46,8 +46,9 @@ def _(tokens: Natural, block_size: Positive) -> bool:
 def _(held: Natural, computed: Natural, block_size: Positive) -> bool:
     """A connector is handed the blocks of the computed tokens (A2)."""
     assume(computed <= held * block_size, "the table covers the computed tokens")
-    layout = Layout(Config(8, (CacheGroup("full", 4),), NodeConfig(4, 8, 1)), "main")
-    group = kv_cache_config(layout, None).kv_cache_groups[0]
+    layout = Layout(PLAINEST, "main")
+    setup = start_up.start_up(layout, configs.vllm_config(layout, None, None, {}))
+    [group] = setup.kv_cache_config.kv_cache_groups
     # A frozen dataclass, and older releases keep the block size in the spec.
     object.__setattr__(getattr(group, "kv_cache_spec", group), "block_size", block_size)
     manager = _instance(

@@ -12,10 +12,10 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import SeededChoices
-from pagedcheck.properties.configs import make_room
 from pagedcheck.properties.coverage import Coverage
 from pagedcheck.properties.histories import History
 from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.room import make_room
 from pagedcheck.properties.runner import Runner
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import play

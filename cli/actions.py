@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pagedcheck.adapters.loader import require_extra
+from pagedcheck.adapters.pins import parse
 from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import cache_dir, find_tree, holds_vllm, is_release
 from pagedcheck.adapters.revisions import find_revision
@@ -19,6 +20,7 @@ from pagedcheck.cli.report import AnyItem, Item, Report, save
 from pagedcheck.properties.budget import Search
 from pagedcheck.properties.campaign import Progress, Result, run_campaign
 from pagedcheck.properties.gate import run_gate
+from pagedcheck.properties.pinning import required_by
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
@@ -30,12 +32,15 @@ from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, write_whol
 def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
     if plugins.translator and not plugins.connector:
         raise UsageError("--translator translates the metadata of a --connector. Name one.")
+    required_by(parse(plugins.settings))  # Bad input is refused before anything loads.
     if vllm is not None:
         if is_release(vllm):
             require_extra()  # Before a long download, not after.
         return Target(find_tree(vllm, lambda text: progress(text, 0)), plugins)
     if plugins.scheduler_cls or plugins.connector:
         raise UsageError("--scheduler-cls and --connector plug into vLLM. Name one with --vllm.")
+    if plugins.settings:
+        raise UsageError("--set pins a field of vLLM's config. Name a vLLM with --vllm.")
     return Target(None, plugins)
 
 

@@ -45,6 +45,10 @@ Translator = Annotated[
     str | None,
     typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
 ]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PATH=VALUE", help="Pin a field of VllmConfig. Repeatable."),
+]
 Invariants = Annotated[
     list[str] | None, typer.Option("--invariant", metavar="CLASS", help="An invariant of your own.")
 ]

@@ -31,6 +31,7 @@ from pagedcheck.cli.command import (
     SchedulerCls,
     Seconds,
     Seed,
+    Settings,
     Side,
     Translator,
     Vllm,
@@ -107,6 +108,7 @@ def check(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    settings: Settings = None,
     as_json: AsJson = False,
     out: Out = None,
     shard: Annotated[
@@ -123,7 +125,9 @@ def check(
 
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         search = search if shard is None else sharded(search, shard)
-        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        plugins = Plugins(
+            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
+        )
         target = actions.choose_target(vllm, plugins, progress)
         folder = actions.findings_folder(out)
         with actions.open_pool(target, jobs, ray, progress) as pool:
@@ -167,6 +171,7 @@ def gate(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    settings: Settings = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
@@ -178,10 +183,15 @@ def gate(
         from pagedcheck.properties.pool import Pool, default_jobs
 
         search = _search(GATE_EPISODES, features, seed, episodes, seconds, known, fail_fast)
-        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        plugins = Plugins(
+            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
+        )
         old, new = (actions.choose_gate_target(name, plugins, progress) for name in (base, head))
         folder, workers = actions.findings_folder(out), jobs or default_jobs()
-        with Pool(old, workers) as base_pool, Pool(new, workers) as head_pool:
+        with (
+            Pool(old._replace(is_base=True), workers) as base_pool,
+            Pool(new, workers) as head_pool,
+        ):
             return actions.gate(
                 base_pool, head_pool, search, folder, progress, read_known_kernels(known)
             )
@@ -200,6 +210,7 @@ def replay(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    settings: Settings = None,
     device: kernels.DeviceOption = kernels.Device.cpu,
     as_json: AsJson = False,
     out: Out = None,
@@ -210,9 +221,11 @@ def replay(
         from pagedcheck.cli import replays
 
         loaded = replays.read_traces(traces)
-        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        plugins = Plugins(
+            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
+        )
         scenarios = replays.scenarios_among(loaded)
-        if vllm is None and not plugins.names and len(scenarios) == len(loaded):
+        if vllm is None and plugins == Plugins() and len(scenarios) == len(loaded):
             return replays.on_reference(scenarios)
 
         from pagedcheck.cli import actions
@@ -232,6 +245,7 @@ def shrink(
     connector: Connector = None,
     translator: Translator = None,
     invariant: Invariants = None,
+    settings: Settings = None,
     device: kernels.DeviceOption = kernels.Device.cpu,
     as_json: AsJson = False,
     out: Out = None,
@@ -243,7 +257,9 @@ def shrink(
         from pagedcheck.spec.trace import load
 
         loaded = load(trace)
-        plugins = Plugins(scheduler_cls, connector, translator, tuple(invariant or ()))
+        plugins = Plugins(
+            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
+        )
         folder = actions.findings_folder(out)
         target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
         with actions.pool_for(target, [loaded]) as pool:

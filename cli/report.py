@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Verdict = Literal["holds", "violated", "could-not-check"]
 EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}
 MAX_ROWS = 40
+MAX_PAIRS = 8
 
 
 def printable(text: object) -> str:
@@ -176,6 +177,18 @@ def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     return path
 
 
+def _pair_notes(coverage: Coverage) -> list[tuple[str, str]]:
+    unmet, refused = coverage.unmet_pairs, coverage.refused_pairs
+    met = coverage.num_pairs - len(unmet) - len(refused)
+    notes = [("Pairs", f"{met:,} of {coverage.num_pairs:,} pairs of options met")]
+    for label, pairs in (("Not met", unmet), ("Met only in scenarios not run", refused)):
+        if pairs:
+            more = f" and {len(pairs) - MAX_PAIRS} more" if pairs[MAX_PAIRS:] else ""
+            shown = ", ".join(" + ".join(pair) for pair in pairs[:MAX_PAIRS])
+            notes.append(("Pairs", f"{label.lower()}: {shown}{more}"))
+    return notes
+
+
 @dataclass
 class Report:
     title: str
@@ -249,6 +262,8 @@ class Report:
             notes += [
                 ("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()
             ]
+            if coverage.num_pairs:
+                notes += _pair_notes(coverage)
             if "pd" in coverage.checked:
                 notes.append(
                     ("Modelled", "how a P/D connector's worker pairs blocks (from the end)")
@@ -279,6 +294,8 @@ class Report:
                 "checked": coverage.checked,
                 "not_checked": coverage.not_checked,
                 "not_run": dict(coverage.total.refusals),
+                "unmet_pairs": coverage.unmet_pairs,
+                "refused_pairs": coverage.refused_pairs,
                 "situations": dict(coverage.total.situations.get("", {})),
             }
         if self.num_changed_lines is not None:

@@ -5,8 +5,9 @@ from collections import Counter
 from msgspec import Struct, field
 
 from pagedcheck.properties.line_watch import Line
+from pagedcheck.properties.pairs import Pair, options_of
 from pagedcheck.simulator.world import Outcome
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.errors import MOVED, Unsupported
 from pagedcheck.spec.features import features_of, ingredients_of
 from pagedcheck.spec.finding import Cause
 from pagedcheck.spec.scenario import Scenario
@@ -21,6 +22,8 @@ class Hints(Struct, frozen=True):
     parents: tuple[Scenario | None, ...] = ()
     """For each episode, the scenario to vary. Without one it is drawn afresh."""
     watch: frozenset[Line] = frozenset()
+    pairs: tuple[tuple[Pair, ...], ...] = ()
+    """For each episode, options that have not met yet and that it should bring together."""
 
 
 class Witness(Struct, frozen=True):
@@ -38,6 +41,10 @@ class Tally(Struct):
     episodes_with: Counter[str] = field(default_factory=Counter)
     refusals: Counter[str] = field(default_factory=Counter)
     refused_features: dict[str, Counter[str]] = {}
+    met: dict[str, set[str]] = {}
+    """For each option, all that it has shared an episode with."""
+    met_if_run: dict[str, set[str]] = {}
+    """The same, of the scenarios that were refused."""
 
     def add(self, other: "Tally") -> None:
         self.episodes += other.episodes
@@ -48,6 +55,9 @@ class Tally(Struct):
             self.situations.setdefault(feature, Counter()).update(situations)
         for feature, reasons in other.refused_features.items():
             self.refused_features.setdefault(feature, Counter()).update(reasons)
+        for ours, theirs in ((self.met, other.met), (self.met_if_run, other.met_if_run)):
+            for option, others in theirs.items():
+                ours.setdefault(option, set()).update(others)
 
 
 class Run(Struct, frozen=True):
@@ -64,6 +74,8 @@ class Batch(Tally):
     scenarios: dict[int, Scenario] = {}
     refused: dict[str, Scenario] = {}
     """One for each reason."""
+    unjudged: set[int] = set()
+    """The episodes in which the adapter lost track of the tree."""
     runs: list[Run] = []
     witnesses: list[Witness] = []
     reached: dict[Line, list[int]] = {}
@@ -76,18 +88,21 @@ class Batch(Tally):
         self.scenarios[index] = scenario
         if isinstance(outcome, Unsupported):
             self.record_refusal(scenario, outcome)
+            if str(outcome).startswith(MOVED):
+                self.unjudged.add(index)
             return
         self.steps += outcome.steps
         if outcome.decisions and not outcome.violations:
             self.digests[index] = hash(tuple(outcome.decisions))
-        situations = outcome.situations.items()
-        for feature in ("", *features_of(scenario)):
+        situations, features = outcome.situations.items(), features_of(scenario)
+        for feature in ("", *features):
             self.episodes_with[feature] += 1
             if (counts := self.situations.get(feature)) is None:
                 counts = self.situations[feature] = Counter()
             for name, count in situations:
                 counts[name] = counts.get(name, 0) + count
         ingredients, is_clean = ingredients_of(scenario), not outcome.violations
+        _introduce(self.met, options_of(scenario, features, ingredients))
         self.runs.append(
             Run(index, outcome.steps, tuple(outcome.situations), ingredients, is_clean)
         )
@@ -97,5 +112,11 @@ class Batch(Tally):
     def record_refusal(self, scenario: Scenario, refusal: Unsupported) -> None:
         self.refusals[str(refusal)] += 1
         self.refused.setdefault(str(refusal), scenario)
-        for feature in features_of(scenario):
+        for feature in (features := features_of(scenario)):
             self.refused_features.setdefault(feature, Counter())[str(refusal)] += 1
+        _introduce(self.met_if_run, options_of(scenario, features, ingredients_of(scenario)))
+
+
+def _introduce(met: dict[str, set[str]], options: frozenset[str]) -> None:
+    for option in options:
+        met.setdefault(option, set()).update(options)

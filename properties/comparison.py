@@ -28,7 +28,7 @@ class Comparison:
         self.coverage, self.plan = prepare(head, search)
         self.base_coverage = Coverage(search.features, base.submit(Runner.lacks).result())
         self.budget = Budget(search)
-        self.guide = Guide(search.stream, lines=changed)
+        self.guide = Guide(search.stream, features=self.plan.features, lines=changed)
         self.on_both: list[Witness] = []
         self.on_head: list[Witness] = []
         self.on_base: list[Witness] = []
@@ -71,9 +71,13 @@ class Comparison:
             return witness.episode, witness.cause.symptom[0]
 
         in_head, in_base = set(map(broken, on_head.witnesses)), set(map(broken, on_base.witnesses))
-        for witness in on_head.witnesses:
+        # An episode that one side could not judge says nothing of the change.
+        unjudged = on_head.unjudged | on_base.unjudged
+        for witness in (w for w in on_head.witnesses if w.episode not in unjudged):
             (self.on_both if broken(witness) in in_base else self.on_head).append(witness)
-        self.on_base += [witness for witness in on_base.witnesses if broken(witness) not in in_head]
+        self.on_base += [
+            w for w in on_base.witnesses if broken(w) not in in_head and w.episode not in unjudged
+        ]
 
     @cached_property
     def newly_refused(self) -> list[str]:
@@ -91,6 +95,10 @@ class Comparison:
         if self.stopped_early:
             return "The search stopped early."
         lacking, on_base = self.coverage.lacking, self.base_coverage
+        if self.coverage.moved:
+            return self.coverage.shortfall
+        if on_base.moved:
+            return f"On base: {on_base.shortfall}"
         never_drawn = self.coverage.lacks.keys() & set(on_base.features)
         if lost := [name for name in lacking if name in on_base.checked or name in never_drawn]:
             return f"Base runs {', '.join(lost)}, and head refuses: {lacking[lost[0]]}."

@@ -6,22 +6,21 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices, SeededChoices
-from pagedcheck.properties.rare import with_rare_features
+from pagedcheck.properties.layers import Layers, draw_layers
+from pagedcheck.properties.rare import CONNECTORS, conflicts, with_rare_features
+from pagedcheck.properties.room import make_room, tighten
 from pagedcheck.spec.config import (
     ADMISSION_SWITCHES,
     PD_CONNECTORS,
-    CacheGroup,
     Config,
     ConnectorConfig,
     NodeConfig,
     Role,
 )
-from pagedcheck.spec.drafters import Drafter, lookahead
+from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import FEATURES, PREREQUISITES, RARE_FEATURES, RIDERS, SIDE_FEATURES
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.legality import min_budget
 
-CONNECTORS = ("pd", "connector", "offloading")
 # Nearly every server runs these, and most other features act through them.
 _COMMON_FEATURES = ("prefix-cache", "chunked-prefill", "spec", "async")
 # Each of these changes the model, and so splits the search rather than adding to it.
@@ -48,16 +47,14 @@ def draw_features(
             percent = density // 2
         if name in allowed and choose.chance(percent):
             chosen.add(name)
-    if required:  # These would rule others out.
-        chosen = (chosen - {"partial-hits", "pooling"}) | set(required)
     if has_rare:
         chosen = with_rare_features(SeededChoices(f"rare {draw}"), chosen, allowed, required)
+    if required:
+        chosen = {name for name in chosen if not conflicts(name, required)}.union(required)
     if "pooling" in chosen:
-        chosen -= {"spec", "pd", "streaming", "structured-output", "request-options"}
-    connectors = [name for name in CONNECTORS if name in chosen]
-    if connectors:
-        kept = choose.pick([name for name in connectors if name in required] or connectors)
-        chosen -= set(connectors) - {kept}
+        chosen = {name for name in chosen if not conflicts(name, ["pooling"])}
+    if connectors := [name for name in CONNECTORS if name in chosen]:
+        chosen -= set(connectors) - {choose.pick(connectors)}
     if {"mamba", "offloading"} <= chosen:
         # States are offloaded only where they are cached.
         chosen = chosen | {"prefix-cache"} if "prefix-cache" in allowed else chosen - {"mamba"}
@@ -76,26 +73,39 @@ def draw_config(
     choose: Choices, features: frozenset[str], size: int = 0, drafter: Drafter | None = None
 ) -> Config:
     """The block size and the drafter are drawn too, unless they are given."""
-    size = size or choose.pick((4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8))
+    sizes = (4, 6, 8) if "partial-hits" in features else (2, 2, 3, 4, 4, 4, 8)
+    ranks = 2 if "context-parallel" in features else 1
+    size = (size or choose.pick(sizes)) * ranks
     drafters = ("dflash", "dspark") if "draft-window" in features else get_args(Drafter)
     if "reference-window" in features:
         drafters = ("ngram", "suffix")
     drafter = (drafter or choose.pick(drafters)) if "spec" in features else None
-    groups = _draw_groups(choose, features, size, drafter)
+    groups = draw_layers(choose, features, size, drafter)
     connector = _draw_connector(choose, features, groups)
-    most_drafts = min(4, size - 1) if {"mamba", "prefix-cache"} <= features else 4
+    size //= ranks
+    # Real blocks of states are hundreds of tokens, and no step's drafts fill one.
+    caches_states = {"mamba", "prefix-cache"} <= features and "tight-limits" not in features
+    most_drafts = min(4, size - 1) if caches_states else 4
     config = Config(
         max_model_len=max(
-            size * choose.integer(2, choose.pick((5, 7, 7, 12))) + choose.integer(-1, 2), 6
+            size * ranks * choose.integer(2, choose.pick((5, 7, 7, 12))) + choose.integer(-1, 2), 6
         ),
         groups=groups,
-        main=_draw_node(choose, features, size, most_drafts),
+        main=_draw_node(choose, features, size * ranks, most_drafts),
         drafter=drafter,
         connector=connector,
         match_unit=choose.pick((size // 2, 2, 1)) if "partial-hits" in features else 0,
         pooling="pooling" in features,
         audits_memory="host-memory" in features,
+        context_parallel=ranks,
+        encoder_only="encoder-only" in features,
     )
+    if "scheduler-classes" in features:
+        config = _with_another_scheduler(choose, config)
+    # With cached states, vLLM aligns chunks only where it can save a state inside one.
+    may_align = "mamba-checkpoints" in features or "prefix-cache" not in features
+    if {"layers", "mamba", "chunked-prefill"} <= features and may_align and choose.chance(40):
+        config = replace(config, chunk_alignment=2)
     if "mamba-checkpoints" in features:
         junctions = config.match_unit > 0 and choose.chance(50)
         alignment = choose.pick((1, 1, 2, 0 if junctions else size))
@@ -109,7 +119,15 @@ def draw_config(
             config = replace(config, encoder_connector=True, spare_media=spare)
     if "pd" in features:
         config = _add_prefill_node(choose, features, config, most_drafts)
-    config = make_room(config)
+    config = _with_limits(choose, features, make_room(config), size)
+    if "tight-limits" not in features or (config.has_group("mamba") and choose.chance(25)):
+        return config
+    name = choose.pick(tuple(config.nodes))
+    return replace(config, **{name: tighten(choose, Layout(config, name), "admission" in features)})
+
+
+def _with_limits(choose: Choices, features: frozenset[str], config: Config, size: int) -> Config:
+    """Budgets and pools, from the least that has room for any request."""
     nodes = {name: _loosen(choose, Layout(config, name)) for name in config.nodes}
     config = make_room(replace(config, **nodes))
     if "encoder-cache" in features and choose.chance(70):
@@ -122,71 +140,17 @@ def draw_config(
     return replace(config, **{name: _pad_pool(choose, n) for name, n in config.nodes.items()})
 
 
-def make_room(config: Config) -> Config:
-    """Raise each budget and pool, and lower each threshold, as far as legality demands."""
-    if config.max_media > config.max_model_len:
-        config = replace(config, max_media=config.max_model_len)
-    if config.connector is not None and config.is_tiered:
-        host_blocks = max(config.connector.store_blocks, Layout(config, "main").min_host_blocks)
-        config = replace(
-            config,
-            connector=replace(config.connector, store_blocks=host_blocks),
-            main=replace(config.main, admit_whole_prompt=True),
-        )
-    for name, node in config.nodes.items():
-        threshold = min(node.long_prefill_threshold, config.max_model_len)
-        least = min_budget(config, Layout(config, name))
-        budget, scheduled = max(node.token_budget, least), node.max_scheduled_tokens
-        node = replace(
-            node,
-            token_budget=budget,
-            max_scheduled_tokens=scheduled and min(max(scheduled, least), budget),
-            long_prefill_threshold=threshold if node.chunked_prefill else 0,
-            max_active_requests=min(node.max_active_requests, node.max_requests),
-        )
-        config = replace(config, **{name: node})
-        node = replace(node, num_blocks=max(node.num_blocks, Layout(config, name).min_blocks))
-        config = replace(config, **{name: node})
-    return config
-
-
-def _draw_groups(
-    choose: Choices, features: frozenset[str], size: int, drafter: Drafter | None
-) -> tuple[CacheGroup, ...]:
-    if "reference-window" in features:
-        return (CacheGroup("reference-window", size, choose.integer(2, 2 * size)),)
-    if "draft-window" in features:
-        return CacheGroup("full", size), CacheGroup(
-            "draft-window", size, choose.integer(2, 3 * size)
-        )
-    if "replayed-window" in features:
-        window = size * choose.integer(1, 2)
-        return CacheGroup("full", size), CacheGroup("replayed-window", size, window)
-    if "ring" in features:
-        return CacheGroup("full", size), CacheGroup("ring", size)
-    groups = []
-    full_size = size
-    if "sliding-window" in features:
-        window_size = size
-        if features.isdisjoint(("mamba", "chunked-local")):
-            full_size, window_size = choose.pick(
-                ((size, size),) * 2 + ((2 * size, size), (size, 2 * size))
-            )
-        groups.append(CacheGroup("sliding-window", window_size, choose.integer(2, 3 * size)))
-    if "chunked-local" in features:
-        groups.append(CacheGroup("chunked-local", size, size * choose.integer(1, 3)))
-    may_stand_alone = len(groups) == 1 and not lookahead(drafter, 1).slots
-    if "mamba" in features:
-        groups.append(CacheGroup("mamba", size))
-    if "cross-attention" in features:
-        groups.append(CacheGroup("cross-attention", size, choose.integer(2, 3 * size)))
-    if may_stand_alone and len(groups) == 1 and choose.chance(25):
-        return tuple(groups)
-    return (CacheGroup("full", full_size), *groups)
+def _with_another_scheduler(choose: Choices, config: Config) -> Config:
+    node = replace(config.main, scheduler=choose.pick(("prefix-lm", "prefix-lm", "diffusion")))
+    caches_states = node.prefix_cache and config.has_group("mamba")
+    if node.scheduler == "prefix-lm" and not caches_states and choose.chance(70):
+        # As its models do, since a prefix must be computed in one step.
+        node = replace(node, chunked_prefill=False, admit_whole_prompt=True)
+    return replace(config, main=node)
 
 
 def _draw_connector(
-    choose: Choices, features: frozenset[str], groups: tuple[CacheGroup, ...]
+    choose: Choices, features: frozenset[str], groups: Layers
 ) -> ConnectorConfig | None:
     recompute = "load-failure" in features and choose.chance(60)
     if "pd" in features:
@@ -208,19 +172,23 @@ def _draw_connector(
             delay_sends="never"
             if role == "kv_consumer"
             else choose.pick(("never", "finished", "always")),
+            loads_as_producer=role == "kv_producer" and choose.chance(40),
         )
     if "hisparse" in features:
         host, hot = choose.pick((1, 16, 48)), choose.integer(1, 3)
         return ConnectorConfig("hisparse", role="kv_both", store_blocks=host, hot_blocks=hot)
     if "offloading" not in features:
         return None
-    if [group.kind for group in groups] == ["full"] and choose.chance(50):
+    if {group.kind for group in groups} == {"full"} and choose.chance(50):
         return ConnectorConfig("mooncake-store", role="kv_both")
     return ConnectorConfig(
         "offloading",
         role="kv_both",
         store_blocks=choose.pick((32, 8, 3)),
         stores_decodes=choose.chance(40),
+        store_threshold=2 if choose.chance(15) else 0,
+        sync_load_blocks=choose.pick((64, 64, 2)) if choose.chance(30) else 0,
+        eviction="arc" if choose.chance(20) else "lru",
     )
 
 
@@ -253,7 +221,17 @@ def _draw_node(
         stats="stats" in features,
         dynamic_drafts="dynamic-drafts" in features,
     )
+    if "engine-options" in features:
+        node = _with_engine_options(choose, node, size)
     return _with_admission_switches(choose, node, size) if "admission" in features else node
+
+
+def _with_engine_options(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
+    if choose.chance(30):
+        return replace(node, hash_algorithm="sha256_cbor")
+    if node.pipeline_stages > 1:
+        return replace(node, microbatch_tokens=choose.integer(1, 2 * size))
+    return replace(node, prefill_hold=True)
 
 
 def _with_admission_switches(choose: Choices, node: NodeConfig, size: int) -> NodeConfig:
@@ -267,7 +245,10 @@ def _with_admission_switches(choose: Choices, node: NodeConfig, size: int) -> No
         "max_scheduled_tokens": choose.integer(1, 2 * size),
     }
     surely = choose.pick(ADMISSION_SWITCHES)
-    return replace(node, **{k: v for k, v in switches.items() if k == surely or choose.chance(25)})
+    node = replace(node, **{k: v for k, v in switches.items() if k == surely or choose.chance(25)})
+    return (
+        replace(node, cache_aware_usage=choose.pick((50, 0))) if node.cache_aware_window else node
+    )
 
 
 def _add_prefill_node(
@@ -281,10 +262,18 @@ def _add_prefill_node(
     own = features - {name for name in sorted(optional & features) if choose.chance(25)}
     if "prefix-cache" not in own:
         own -= {"kv-events"}
-    prefill = _draw_node(choose, own, min(g.block_size for g in config.groups), most_drafts)
+    prefill = _draw_node(choose, own, max(g.block_size for g in config.groups), most_drafts)
+    prefill = replace(prefill, scheduler=config.main.scheduler)
     if choose.chance(50):
         prefill = replace(prefill, num_drafts=config.main.num_drafts)
+    elif config.drafter and choose.chance(20):
+        if choose.chance(70):
+            prefill = replace(prefill, num_drafts=0, dynamic_drafts=False)
+        else:
+            config = replace(config, main=replace(config.main, num_drafts=0, dynamic_drafts=False))
     if config.connector.kind.startswith("nixl") and "pipeline" in features:
+        if "mamba" in features:  # NIXL takes no pipeline there.
+            prefill = replace(prefill, pipeline_stages=1)
         main, connector = replace(config.main, pipeline_stages=1), config.connector
         config = replace(config, main=main, connector=replace(connector, role="kv_consumer"))
     return replace(config, prefill=prefill)

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from pagedcheck.properties.batch import Tally
+from pagedcheck.properties.pairs import Pair, have_met, legal_pairs
+from pagedcheck.spec.errors import MOVED
 from pagedcheck.spec.features import FEATURES
 
 # A feature counts as checked once episodes that have it reach one situation from each set.
@@ -40,6 +42,7 @@ NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
     # The store itself is reset only in an idle engine, which a short search may never meet.
     "store-reset": (("cache reset",),),
     "host-memory": (("memory audit",),),
+    "encoder-only": (("encoded media",),),
 }
 _ENOUGH_REFUSALS = 10
 
@@ -80,16 +83,56 @@ class Coverage:
         return unreached
 
     @property
+    def moved(self) -> dict[str, str]:
+        """What the adapter has lost track of: features, or else fields and kinds of episode."""
+        moved = {
+            name: reason
+            for name, reason in self.lacks.items()
+            if reason.startswith(MOVED) and (name in self._wanted or name not in FEATURES)
+        }
+        for reason, count in self.total.refusals.items():
+            if reason.startswith(MOVED) and reason not in moved.values():
+                refused = self.total.refused_features
+                in_each = [n for n in self.features if refused.get(n, Counter())[reason] == count]
+                moved |= dict.fromkeys(in_each or [f"{count} scenarios"], reason)
+        return moved
+
+    @property
     def not_checked(self) -> dict[str, str]:
-        return {**self.unreached, **self.lacking}
+        return {**self.unreached, **self.lacking, **self.moved}
+
+    @property
+    def unmet_pairs(self) -> list[Pair]:
+        """Of the options that ran, those pairs that no episode had and the target did not refuse."""
+        met, refused = self.total.met, self.total.met_if_run
+        return [
+            pair for pair in self._pairs if not (have_met(pair, met) or have_met(pair, refused))
+        ]
+
+    @property
+    def refused_pairs(self) -> list[Pair]:
+        """Those that were drawn only in scenarios that the target refused."""
+        met, refused = self.total.met, self.total.met_if_run
+        return [pair for pair in self._pairs if have_met(pair, refused) and not have_met(pair, met)]
+
+    @property
+    def _pairs(self) -> list[Pair]:
+        return [pair for pair in legal_pairs(self.features) if self.total.met.keys() >= set(pair)]
+
+    @property
+    def num_pairs(self) -> int:
+        return len(self._pairs)
 
     @property
     def checked(self) -> list[str]:
-        return [name for name in self.features if name not in self.not_checked]
+        not_checked = self.not_checked
+        return [name for name in self.features if name not in not_checked]
 
     @property
     def shortfall(self) -> str | None:
         """Why a run without findings is still not a pass."""
+        if moved := self.moved:
+            return f"Not checked: {', '.join(moved)}. {next(iter(moved.values()))}."
         gaps = self.unreached if self.asked is None else self.not_checked
         if gaps:
             advice = " Give the search more episodes." if self.unreached else ""

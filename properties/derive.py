@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.configs import make_room
+from pagedcheck.properties.room import make_room
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.proofs.bounded import History, violations
 from pagedcheck.reference.proofs.induction import INVARIANTS

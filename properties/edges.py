@@ -6,8 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices
-from pagedcheck.properties.configs import draw_config, draw_features, make_room
+from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.properties.histories import History
+from pagedcheck.properties.room import make_room
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import RARE_FEATURES
@@ -46,10 +47,11 @@ def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenar
         max_tokens=edge.max_tokens,
         min_tokens=0,
         stop_at=None,
+        prefix_len=0,
         external_tokens=edge.split if "connector" in features else 0,
     )
     parting = prompt[: edge.split] + (1,) * (edge.prompt_len - edge.split)
-    second = replace(history.arrive(choose), prompt=choose.pick((prompt, parting)))
+    second = replace(history.arrive(choose), prompt=choose.pick((prompt, parting)), prefix_len=0)
     history.arrivals = [first, second]
     others = history.draw_events(choose)[: _MAX_EVENTS * len(config.nodes)]
     events = first, Tick(choose.integer(1, 6), choose.pick(tuple(config.nodes))), second, *others

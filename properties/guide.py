@@ -4,6 +4,8 @@ Bugs sit where features meet. So an episode is promising if it brought three thi
 seldom meet: a situation, such as a preemption, with any two other situations or ingredients. The
 corpus holds promising episodes, and later episodes are variations of them.
 
+A fifth of the episodes bring together options that have not met yet, for as long as there are any.
+
 The hints for a batch follow from the batches up to a fixed one before it, so the number of workers
 changes nothing.
 """
@@ -11,6 +13,7 @@ changes nothing.
 import zlib
 from collections import deque
 from collections.abc import Collection
+from itertools import chain
 
 import numpy as np
 from msgspec import Struct
@@ -19,6 +22,7 @@ from numpy.typing import NDArray
 from pagedcheck.properties.batch import BATCH, Batch, Hints, Run
 from pagedcheck.properties.choices import SeededChoices
 from pagedcheck.properties.line_watch import Line
+from pagedcheck.properties.pairs import Pair, features_for, have_met, legal_pairs
 from pagedcheck.properties.plan import EPISODES_PER_CONFIG
 from pagedcheck.spec.features import FEATURES, features_of
 from pagedcheck.spec.scenario import Scenario
@@ -34,6 +38,9 @@ SET_UP_STEPS = 30
 """Building an engine takes about as long as these."""
 SMALL_CONTEXT = 128
 """A variation of a longer one would take as long as dozens of episodes."""
+MEETING_PERIOD, PAIRS_AN_EPISODE = 5, 8
+MEETING_TRIES = 12
+"""After so many, the tree is taken to refuse the pair."""
 ENOUGH_EXAMPLES = 12
 """Of a watched line."""
 RARE = 0.25
@@ -82,6 +89,8 @@ class Guide:
         self.examples: dict[Line, list[Scenario]] = {}
         """For each of the lines that was reached, the first scenarios that did."""
         self._aims: list[Line] = []
+        self._unmet = dict.fromkeys(legal_pairs(tuple(features)), 0)
+        """Each with the episodes that were given it."""
         lead = FIRST_LEAD + min(self._num_batches // LEAD_GROWS_EVERY, LONGEST_LEAD)
         self.hints = deque(self._next_hints() for _ in range(lead))
         """For the batches that may start now."""
@@ -102,6 +111,11 @@ class Guide:
                 promise = rarity * self._num_batches / (run.steps + SET_UP_STEPS)
                 self._keep(Entry(scenario, promise))
         self._note_lines(batch)
+        self._unmet = {
+            pair: tries
+            for pair, tries in self._unmet.items()
+            if tries < MEETING_TRIES and not have_met(pair, batch.met)
+        }
         gained, rest = divmod(self._num_batches, LEAD_GROWS_EVERY)
         grows = rest == 0 and gained <= LONGEST_LEAD
         self.hints.extend(self._next_hints() for _ in range(1 + grows))
@@ -144,7 +158,20 @@ class Guide:
         parents: list[Scenario | None] = []
         for family in range(BATCH // EPISODES_PER_CONFIG):
             parents += [self._parent() if family % 2 else None] * EPISODES_PER_CONFIG
-        return Hints(tuple(parents), self._watched)
+        pairs = [self._pairs() if index % MEETING_PERIOD == 1 else () for index in range(BATCH)]
+        return Hints(tuple(parents), self._watched, tuple(pairs))
+
+    def _pairs(self) -> tuple[Pair, ...]:
+        """Some that have not met, and that one episode can have."""
+        # Most pairs meet by chance in the first batches.
+        if self._num_batches < FIRST_LEAD or not self._unmet:
+            return ()
+        unmet, chosen = list(self._unmet), list[Pair]()
+        for pair in (self._choose.pick(unmet) for _ in range(PAIRS_AN_EPISODE)):
+            if pair not in chosen and features_for({*pair, *chain(*chosen)}) is not None:
+                chosen.append(pair)
+                self._unmet[pair] += 1
+        return tuple(chosen)
 
     def _parent(self) -> Scenario | None:
         choose = self._choose

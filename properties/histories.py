@@ -22,7 +22,9 @@ from pagedcheck.spec.scenario import (
     Scenario,
     Speak,
     Tick,
+    TurnOptions,
     WarmUp,
+    adapter_name,
     text_token,
 )
 
@@ -39,6 +41,10 @@ class History:
         self.arrivals: list[Arrive] = []
         self.unit = config.match_unit or min(group.block_size for group in config.groups)
         self.num_drafts = max(node.num_drafts for node in config.nodes.values())
+        self.has_two_way_prefixes = config.emits_tokens and all(
+            node.scheduler == "prefix-lm" and not node.chunked_prefill
+            for node in config.nodes.values()
+        )
         # The workload's temper, in percent. Rare states need a whole episode that leans one way.
         self.long_prompts, self.long_outputs, self.sharing = 65, 40, 70
         self.ever_more_urgent = False
@@ -96,7 +102,7 @@ class History:
             samples=(choose.pick(_DEVIATIONS),) if choose.chance(25) else (),
             stop_at=choose.integer(0, max_tokens - 1) if choose.chance(25) else None,
             priority=self._priority(choose) if "priority" in features else 0,
-            salt=choose.pick(("x", "y")) if choose.chance(6) else None,
+            salt=self._salt(choose),
             accepts=self._draft_counts(choose) if drafts else (0,),
             proposes=self._draft_counts(choose) if drafts and choose.chance(40) else (),
             disaggregated="pd" in features and choose.chance(80),
@@ -104,9 +110,34 @@ class History:
             deferred_lookups=choose.integer(1, 3) if simulated and choose.chance(20) else 0,
             load_failure=choose.pick(("first-block", "last-block", "request")) if fails else "none",
         )
+        if simulated and choose.chance(20):
+            arrive = replace(arrive, external_persists=True)
         arrive = self._with_side_features(choose, arrive, earlier)
+        if self.has_two_way_prefixes and not (arrive.turns or arrive.media) and choose.chance(70):
+            shared = earlier.prefix_len if earlier is not None and choose.chance(70) else 0
+            length = min(shared or self._near_edge(choose, len(prompt)), len(prompt))
+            arrive = replace(arrive, prefix_len=length)
         self.arrivals.append(arrive)
         return arrive
+
+    def _salt(self, choose: Choices) -> str | None:
+        """Where a hash takes in names of other kinds, a salt is often one of those."""
+        names = [adapter_name(arrive.adapter) for arrive in self.arrivals if arrive.adapter]
+        names += [item.name for arrive in self.arrivals for item in arrive.media[:1]]
+        if names and choose.chance(12):
+            return choose.pick(names[-3:])
+        return choose.pick(("x", "y")) if choose.chance(6) else None
+
+    def _turn_options(self, choose: Choices, num_tokens: int) -> TurnOptions:
+        max_tokens, has_options = choose.integer(1, 4), "request-options" in self.features
+        has_media = "multimodal" in self.features and choose.chance(50)
+        return TurnOptions(
+            max_tokens=max_tokens,
+            min_tokens=choose.integer(1, max_tokens) if choose.chance(25) else 0,
+            logprobs=has_options and choose.chance(50),
+            skips_cache=has_options and choose.chance(30),
+            media=self._media(choose, num_tokens, None) if has_media else (),
+        )
 
     def _with_side_features(
         self, choose: Choices, arrive: Arrive, earlier: Arrive | None
@@ -138,6 +169,9 @@ class History:
             )
             brief = min(arrive.max_tokens, max(choose.integer(1, 4), arrive.min_tokens))
             arrive = replace(arrive, turns=turns, max_tokens=brief, disaggregated=False)
+            if choose.chance(50):
+                options = tuple(self._turn_options(choose, len(turn)) for turn in turns)
+                arrive = replace(arrive, turn_options=options)
         return arrive
 
     def _media(self, choose: Choices, prompt_len: int, earlier: Arrive | None) -> tuple[Media, ...]:
@@ -193,7 +227,7 @@ class History:
         reset = ResetCache(choose.chance(60), self._node(choose))
         kind = self.config.connector and self.config.connector.kind
         if "store-reset" in self.features and kind in (None, "simulated", "offloading"):
-            return replace(reset, connector=True)
+            return replace(reset, connector=True, while_busy=choose.chance(50))
         return reset
 
     def speak(self, choose: Choices) -> Speak:

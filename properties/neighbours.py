@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices, SeededChoices
-from pagedcheck.properties.configs import CONNECTORS, draw_config, draw_features, make_room
+from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.properties.histories import History
+from pagedcheck.properties.rare import CONNECTORS
+from pagedcheck.properties.room import make_room
 from pagedcheck.properties.shrink import MOVES
 from pagedcheck.properties.variations import edit, restage
 from pagedcheck.spec.features import features_of, ingredients_of
@@ -28,7 +30,7 @@ def neighbours(scenario: Scenario, numbers: range) -> Iterator[Scenario]:
         near = _neighbour(SeededChoices(f"neighbour {number}"), scenario, number)
         if "abort" not in ingredients:
             near = replace(near, events=tuple(e for e in near.events if not isinstance(e, Abort)))
-        near = replace(near, config=make_room(near.config))
+        near = replace(near, config=make_room(near.config, scenario.config))
         spare = {"prefill-threshold"} if number in REMOTE else set()
         if ingredients_of(near) - spare <= ingredients and first_problem(near) is None:
             yield near
@@ -53,7 +55,7 @@ def _simplified(choose: Choices, scenario: Scenario) -> Scenario:
         if candidates := list(choose.pick(MOVES)(scenario)):
             simpler = choose.pick(candidates)
             if simpler.config.max_model_len >= 2:
-                simpler = replace(simpler, config=make_room(simpler.config))
+                simpler = replace(simpler, config=make_room(simpler.config, scenario.config))
                 scenario = scenario if first_problem(simpler) else simpler
     return scenario
 

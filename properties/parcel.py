@@ -112,7 +112,8 @@ def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
         return f"{home}:{attribute}"
 
     scheduler, connector, translator = (name and moved(name) for name in plugins[:3])
-    renamed = Plugins(scheduler, connector, translator, tuple(map(moved, plugins.invariants)))
+    invariants = tuple(map(moved, plugins.invariants))
+    renamed = Plugins(scheduler, connector, translator, invariants, plugins.settings)
     seen = {"vllm", "pagedcheck", "__main__", *sys.stdlib_module_names}
     while modules:
         top = modules.pop().partition(".")[0]

@@ -7,7 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, repeat
 from pathlib import Path
 
-from pagedcheck.adapters.loader import cannot_follow, load_backend
+from pagedcheck.adapters.drift.errors import moved
+from pagedcheck.adapters.loader import load_backend
+from pagedcheck.adapters.pins import parse
 from pagedcheck.adapters.plugins import resolve
 from pagedcheck.properties.batch import Batch, Hints
 from pagedcheck.properties.conformance import Agreement, compare
@@ -15,6 +17,7 @@ from pagedcheck.properties.exhaustive import Exploration, Scope, explore
 from pagedcheck.properties.isolation import DEATH, HANG, in_child
 from pagedcheck.properties.line_watch import LineWatch
 from pagedcheck.properties.neighbours import neighbours
+from pagedcheck.properties.pinning import ruled_out_by
 from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.shrink import shrink
 from pagedcheck.properties.target import Target
@@ -27,9 +30,10 @@ from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.engine import Backend
-from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.errors import MOVED, Unsupported, UsageError
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
+from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Scenario
 
 BLOCKED_SECONDS = 30
@@ -44,6 +48,8 @@ class Runner:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.backend = _load(target)
+        self.pins = parse(target.plugins.settings) if target.plugins.settings else None
+        self._lost = {f: why for f, why in self.backend.lacks.items() if why.startswith(MOVED)}
         self.checks = [_custom_check(name) for name in target.plugins.invariants]
         if target.logs_decisions:
             self.checks.append(DecisionLog)
@@ -58,7 +64,7 @@ class Runner:
         """So may any candidate, also in the shrinking of another symptom."""
 
     def lacks(self) -> Mapping[str, str]:
-        return dict(self.backend.lacks)
+        return {**(ruled_out_by(self.pins) if self.pins else {}), **self.backend.lacks}
 
     def play(
         self, scenario: Scenario, record: bool = False, hasty: bool = False
@@ -74,6 +80,8 @@ class Runner:
         return reply[0]
 
     def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
+        if self._lost and (lost := [f for f in features_of(scenario) if f in self._lost]):
+            return Unsupported(self._lost[lost[0]])
         if self.disposable:
             size = len(scenario.events) * scenario.config.max_model_len
             signal.alarm(2 if hasty else BLOCKED_SECONDS + size // 1000)
@@ -85,7 +93,7 @@ class Runner:
         except Exception as error:
             if self.target.tree is None:
                 raise
-            raise cannot_follow(error) from error
+            return Unsupported(moved(error))
         finally:
             if self.disposable:
                 signal.alarm(0)
@@ -95,10 +103,12 @@ class Runner:
         self.lines.watch(hints.watch)
         if hints.watch:  # What a batch reaches must not depend on which worker has it.
             self.backend.forget_configurations()
-        for index, parent in zip(episodes, chain(hints.parents, repeat(None)), strict=False):
+        parents, wanted = chain(hints.parents, repeat(None)), chain(hints.pairs, repeat(()))
+        for index, parent, pairs in zip(episodes, parents, wanted, strict=False):
             for redraws in range(MAX_REDRAWS + 1):
-                scenario = plan.episode(index, parent, redraws)
-                outcome = self.play(scenario)
+                scenario = plan.episode(index, parent, redraws, pairs, self.pins)
+                problem = self.pins and first_problem(scenario)
+                outcome = Unsupported(f"with --set, {problem}") if problem else self.play(scenario)
                 if self.lines.catch_up():
                     outcome = self.play(scenario)
                 reached = self.lines.take()
@@ -221,7 +231,7 @@ def _load(target: Target) -> Backend:
         sys.path += [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
         sys.dont_write_bytecode = True
     if target.tree is not None:
-        real.use(target.plugins)
+        real.use(target.plugins, target.is_base)
     return backend
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.configs import make_room
 from pagedcheck.properties.exhaustive import Scope
 from pagedcheck.properties.limits import MAX_REQUESTS
+from pagedcheck.properties.room import make_room
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.scenario import Arrive, Scenario

@@ -9,7 +9,7 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from pagedcheck.properties.configs import make_room
+from pagedcheck.properties.room import make_room
 from pagedcheck.spec.config import (
     ADMISSION_SWITCHES,
     CacheGroup,
@@ -50,7 +50,7 @@ def shrink(
         for index, candidate in enumerate(move(best)):
             if index < skip or len(tried) >= max_tries or candidate.config.max_model_len < 2:
                 continue
-            candidate = replace(candidate, config=make_room(candidate.config))
+            candidate = replace(candidate, config=make_room(candidate.config, best.config))
             if candidate in tried or _size(candidate) >= size or first_problem(candidate):
                 continue
             tried.add(candidate)
@@ -155,8 +155,9 @@ def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
         yield from ({"times": times} for times in _lower(event.times, 1))
     if isinstance(event, Arrive):
         for length in _lower(len(event.prompt), 1):
-            yield {"prompt": event.prompt[:length], "media": _media_in(event, range(length))}
-        for name in ("media", "turns"):
+            media, prefix_len = _media_in(event, range(length)), min(event.prefix_len, length)
+            yield {"prompt": event.prompt[:length], "media": media, "prefix_len": prefix_len}
+        for name in ("media", "turns", "turn_options"):
             items = getattr(event, name)
             yield from ({name: items[:i] + items[i + 1 :]} for i in range(len(items)))
         yield from ({"turns": tuple(t[:n] for t in event.turns)} for n in (1, 2) if event.turns)
@@ -192,8 +193,16 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     yield from (_with_config(scenario, drafter=drafter) for drafter in get_args(Drafter))
     yield _with_config(scenario, match_unit=0)
     yield _with_config(scenario, pooling=False)
-    text = _with_arrivals(scenario, lambda arrive: replace(arrive, media=()))
-    text = _with_config(text, encoder_connector=False, spare_media=0)
+    yield from _plainer_models(scenario)
+    for name in config.nodes:  # With room in its limits.
+        roomy = make_room(config).nodes[name]
+        yield _with_config(scenario, **{name: replace(roomy, num_blocks=roomy.num_blocks + 1)})
+    plain_turns = _with_arrivals(scenario, lambda arrive: replace(arrive, turn_options=()))
+    yield plain_turns
+    causal = _with_arrivals(scenario, lambda arrive: replace(arrive, prefix_len=0))
+    yield _on_all_nodes(causal, scheduler="default")
+    text = _with_arrivals(scenario, _without_media)
+    text = _with_config(text, encoder_connector=False, spare_media=0, encoder_only=False)
     yield _with_config(_on_all_nodes(text, whole_media=False), max_media=0)
     yield _with_config(scenario, encoder_connector=False)
     yield _with_config(scenario, spare_media=0)
@@ -208,21 +217,24 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
         {"logprobs": False},
         {"skips_cache": False},
         {"reports_hits": False},
+        {"external_persists": False},
     ):
         yield _with_arrivals(scenario, partial(replace, **option))
     yield _on_all_nodes(_with_arrivals(scenario, lambda a: replace(a, adapter=0)), max_adapters=0)
     yield _on_all_nodes(
         scenario, **dict.fromkeys(ADMISSION_SWITCHES, 0) | {"adaptive_threshold": False}
     )
-    yield _with_arrivals(scenario, lambda arrive: replace(arrive, turns=()))
+    yield _with_arrivals(scenario, lambda arrive: replace(arrive, turns=(), turn_options=()))
     yield _with_arrivals(
         scenario, lambda arrive: replace(arrive, grammar=False, grammar_failure="none")
     )
     yield _with_arrivals(scenario, lambda arrive: replace(arrive, grammar_failure="none"))
     yield _with_events(
-        scenario, lambda e: replace(e, connector=False) if isinstance(e, ResetCache) else e
+        scenario,
+        lambda e: replace(e, connector=False, while_busy=False) if isinstance(e, ResetCache) else e,
     )
-    dense = _with_config(_on_all_nodes(scenario, retention_interval=None), match_unit=0)
+    dense = _on_all_nodes(scenario, retention_interval=None)
+    dense = _with_config(dense, match_unit=0, chunk_alignment=0)
     for i, group in enumerate(config.groups):
         rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)
         yield _with_config(scenario, groups=rest)
@@ -234,6 +246,27 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     for steps in (1, 2) if config.main.async_steps else ():
         yield _on_all_nodes(scenario, pipeline_stages=1, async_steps=steps)
     yield _with_arrivals(scenario, lambda arrive: replace(arrive, load_failure="none"))
+
+
+def _without_media(arrive: Arrive) -> Arrive:
+    later = tuple(replace(options, media=()) for options in arrive.turn_options)
+    return replace(arrive, media=(), turn_options=later)
+
+
+def _plainer_models(scenario: Scenario) -> Iterator[Scenario]:
+    """Towards one layer of each kind, all alike and on one rank, with full attention first."""
+    layers = scenario.config.groups
+    plain_layers = [CacheGroup(each.kind, each.block_size, each.window) for each in layers]
+    by_kind = {"full": CacheGroup("full", layers[0].block_size)} | {g.kind: g for g in plain_layers}
+    size = min(layer.block_size for layer in layers)
+    same_size = tuple(replace(layer, block_size=size) for layer in layers)
+    yield _with_config(scenario, groups=tuple(by_kind.values()), chunk_alignment=0)
+    yield _with_config(scenario, groups=tuple(plain_layers))
+    yield _with_config(scenario, groups=tuple(sorted(layers, key=lambda g: g.kind != "full")))
+    yield _with_config(scenario, chunk_alignment=0)
+    yield _with_config(scenario, context_parallel=1)
+    yield _with_config(scenario, context_parallel=1, groups=same_size)
+    yield _with_config(scenario, encoder_only=False)
 
 
 def _plainer_connectors(scenario: Scenario) -> Iterator[Scenario]:
@@ -321,6 +354,7 @@ def _without(scenario: Scenario, positions: Container[int]) -> Scenario:
             arrive,
             prompt=prompt or arrive.prompt[:1],
             external_tokens=external,
+            prefix_len=sum(p not in positions for p in range(arrive.prefix_len)),
             media=_media_in(arrive, [p for p, _ in kept]),
         )
 

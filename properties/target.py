@@ -16,6 +16,8 @@ class Target(NamedTuple):
     plugins: Plugins = Plugins()
     twin: str | None = None
     logs_decisions: bool = False
+    is_base: bool = False
+    """Of a gate."""
     kernels: bool = False
     """The server runs the tree's kernels, and not its scheduler."""
     device: "Device" = "cpu"
@@ -40,4 +42,6 @@ class Target(NamedTuple):
             arguments += [flag, value] if value else []
         for invariant in self.plugins.invariants:
             arguments += ["--invariant", invariant]
+        for setting in self.plugins.settings:
+            arguments += ["--set", setting]
         return arguments + (["--device", self.device] if self.device != "cpu" else [])

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from pagedcheck.properties.choices import Choices
-from pagedcheck.properties.configs import draw_config, draw_features, make_room
+from pagedcheck.properties.configs import draw_config, draw_features
 from pagedcheck.properties.histories import History
+from pagedcheck.properties.room import make_room
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
@@ -21,7 +22,7 @@ def vary(sizes: Choices, choose: Choices, parent: Scenario, allowed: Collection[
     most = MAX_EVENTS * len(parent.config.nodes)
     if way < 2:
         edited = edit(choose, replace(parent, events=parent.events[:most]), choose.integer(1, 4))
-        return Scenario(make_room(edited.config), edited.events)
+        return Scenario(make_room(edited.config, parent.config), edited.events)
     if way < 4:
         kept = choose.integer(len(parent.events) // 3, len(parent.events))
         start = replace(parent, events=parent.events[: min(kept, most - 8)])
@@ -77,7 +78,12 @@ def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
     prompt = (*old.prompt, *map(text_token, range(len(old.prompt), length)))[:length]
     new: Arrive = choose.pick(
         (
-            replace(old, prompt=prompt, media=tuple(m for m in old.media if m.end <= length)),
+            replace(
+                old,
+                prompt=prompt,
+                media=tuple(m for m in old.media if m.end <= length),
+                prefix_len=min(old.prefix_len, length),
+            ),
             replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
             replace(old, priority=choose.integer(0, 2)),
         )

@@ -6,8 +6,9 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from pagedcheck.reference.engine import ReferenceEngine
+from pagedcheck.reference.limits import beyond_the_reference
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
-from pagedcheck.spec.config import RARE_KINDS, STORE_CONNECTORS
+from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.engine import Engine, EngineCrash, WarmUpGuard
 from pagedcheck.spec.errors import Unsupported
@@ -34,6 +35,8 @@ LACKS = dict.fromkeys(
         "mamba-checkpoints",
         "hisparse",
         "encoder-cache",
+        "encoder-only",
+        "context-parallel",
         *RIDERS,
     ),
     "it has no rule of its own to state, so only vLLM runs it",
@@ -48,29 +51,8 @@ class ReferenceBackend:
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         config = layout.config
-        offloads = config.connector is not None and config.connector.kind in STORE_CONNECTORS
-        if offloads and [group.kind for group in config.groups] != ["full"]:
-            raise Unsupported("the reference offloads only a single group of full attention")
-        if config.pooling or layout.node.tunes_admission or layout.node.dynamic_drafts:
-            raise Unsupported("the reference has no pooling, admission switches or dynamic drafts")
-        checkpoints = config.checkpoint_alignment or config.junction_checkpoints
-        if checkpoints or config.is_tiered or any(map(config.has_group, RARE_KINDS)):
-            raise Unsupported("the reference does not model this kind of cache")
-        if config.spare_media:
-            raise Unsupported("the reference's encoder cache is as large as its encoder budget")
-        if config.encoder_connector or config.audits_memory or layout.node.stats:
-            raise Unsupported("the reference has no encoder connector, memory audit or statistics")
-        if config.max_media and layout.lookahead.reads > 1:
-            raise Unsupported(
-                "the reference can't keep a deep lookahead and its media in one chunk"
-            )
-        if layout.node.whole_media:
-            has_own_cuts = layout.recurrent and (layout.node.prefix_cache or config.prefill)
-            if (
-                has_own_cuts
-                or layout.node.token_budget - layout.lookahead.inputs < config.max_media
-            ):
-                raise Unsupported("the reference can't keep media whole in this configuration")
+        if reason := beyond_the_reference(layout):
+            raise Unsupported(f"the reference {reason}")
         depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
         if len(depths) > 1:
             self.refuse_unequal_peers()

@@ -62,7 +62,7 @@ class ReferenceEngine:
         if (live := self._live(request)) is not None:
             self.finish(live, completed=False)
 
-    def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
+    def speak(self, arrive: Arrive, turn: Arrive | None) -> None:
         raise Unsupported("the reference has no streaming")
 
     def compile_grammar(self, request: str) -> Sequence[int]:
@@ -194,6 +194,7 @@ class ReferenceEngine:
     def _recover(self, request: Request) -> Output | None:
         connector = self.layout.config.connector
         if connector is not None and connector.recompute_failures:
+            request.has_failed_load = True
             self.restart(request)
             return None
         request.computed = 0

@@ -24,6 +24,8 @@ class Request:
     max_tokens: int
     stop_prefill_at: int | None = None
     """On a prefill node: where it ends without sampling, if that is short of the prompt (C8)."""
+    has_failed_load: bool = False
+    """The connector may go on offering what it can't load, so it is not asked again."""
     status: Status = Status.WAITING
     hashes: list[int] = field(default_factory=list)
 

@@ -176,7 +176,7 @@ class Scheduler:
         return self._start_running(batch, request, hit, external)
 
     def _ask_connector(self, request: Request, local: int) -> tuple[int | None, bool]:
-        if self.connector is None:
+        if self.connector is None or request.has_failed_load:
             return 0, False
         tokens, is_async = self.connector.lookup(request.name, request.known, local)
         self.connector_calls.append(Claimed(request.name, local, tokens, is_async))

@@ -7,9 +7,6 @@ from pagedcheck.simulator.story import FAILED, GUESSED, REJECTED
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 
-DRAFT_GROUP = 0
-"""The drafter's layer shares the block table of the first group."""
-
 _HOW_IT_CAME = {
     "hit": "took from the prefix cache",
     "loaded": "got from a connector",
@@ -26,6 +23,8 @@ class Attention:
         groups = [(i, group) for i, group in enumerate(layout.groups) if group.follows_tokens]
         self.groups = [(i, group) for i, group in groups if group.kind != "draft-window"]
         self.draft_windows = [(i, group) for i, group in groups if group.kind == "draft-window"]
+        self.early_readers = [(i, group) for i, group in groups if group.reads_first]
+        self.draft_group = layout.draft_group if layout.lookahead.has_kv else 0
         self.draft_is_stale = False
 
     def write(self, part: Pass, skip_drafts: bool) -> None:
@@ -68,8 +67,8 @@ class Attention:
         end = self._draft_end(part, skip_drafts)
         stamps = row.story.stamps[first + ahead.depth : final + ahead.depth]
         stamps += [GUESSED] * (end - final)
-        size = self.layout.groups[DRAFT_GROUP].block_size
-        self._store(part, DRAFT_GROUP, size, first, stamps, draft=True)
+        size = self.layout.groups[self.draft_group].block_size
+        self._store(part, self.draft_group, size, first, stamps, draft=True)
         row.draft_final = final if part.samples else part.end
         if row.draft_final > final:
             row.must_verify = True
@@ -81,7 +80,7 @@ class Attention:
             return part.good_end
         if ahead.reads and not ahead.depth:  # All drafts at once, after the accepted rows.
             # These run on past the context limit, to the end of its block.
-            size = self.layout.groups[DRAFT_GROUP].block_size
+            size = self.layout.groups[self.draft_group].block_size
             end = part.good_end + (0 if skip_drafts else ahead.slots)
             return min(end, rules.blocks_for(limit, size) * size)
         # A pass over all rows, rejected ones too, makes the first draft. Each later one adds a row.
@@ -112,6 +111,14 @@ class Attention:
             (block.draft if draft else block.target)[offset : offset + len(piece)] = piece
             done, entry, offset = done + len(piece), entry + 1, 0
 
+    def read_history(self, part: Pass) -> None:
+        """Verify what the layers that read before the step's writes find there."""
+        for index, group in self.early_readers:
+            wrong = self._first_wrong(part.row, index, group.first_read(part.start), part.start, 0)
+            if wrong is not None and wrong[2] != FAILED:
+                self._report(part.row, index, wrong, draft=False)
+                raise EpisodeOver
+
     def read(self, part: Pass, failure_excused: bool) -> bool:
         """Verify all that the pass attends to. False: it read a failed load, and is excused."""
         row = part.row
@@ -135,13 +142,14 @@ class Attention:
             if wrong := self._first_wrong(row, index, first, part.good_end, 0):
                 self._report(row, index, wrong, draft=True)
         if self.layout.lookahead.has_kv and not self.draft_is_stale:
-            depth = self.layout.lookahead.depth
-            wrong = self._first_wrong(row, DRAFT_GROUP, 0, row.draft_final, depth, draft=True)
+            index, depth = self.draft_group, self.layout.lookahead.depth
+            first = self.layout.groups[index].first_read(part.start)
+            wrong = self._first_wrong(row, index, first, row.draft_final, depth, draft=True)
             if wrong is not None:
                 # Only the acceptance rate suffers, so the episode goes on. The slot may spread
                 # through the cache, and reporting that too would only echo this.
                 self.draft_is_stale = True
-                self._report(row, DRAFT_GROUP, wrong, draft=True)
+                self._report(row, index, wrong, draft=True)
         return True
 
     def _first_wrong(

@@ -15,14 +15,18 @@ class SimulatedConnector:
         self.layout = layout
         self.config = config
         self.available: dict[str, int] = {}
+        self.persistent: set[str] = set()
+        """The others are offered their tokens once."""
         self.deferrals: dict[str, int] = {}
         self.local_hits: dict[str, int] = {}
         self.transfers: list[Transfer] = []
 
     def expect(self, arrive: Arrive) -> None:
-        if self.config.role != "kv_producer":
+        if self.config.role != "kv_producer" or self.config.loads_as_producer:
             self.available[arrive.request] = arrive.external_tokens
             self.deferrals[arrive.request] = arrive.deferred_lookups
+        if arrive.external_persists:
+            self.persistent.add(arrive.request)
 
     def lookup(self, request: str, known: int, local: int) -> tuple[int | None, bool]:
         if self.deferrals.get(request):
@@ -42,7 +46,8 @@ class SimulatedConnector:
 
     def allocated(self, request: str, tables: Tables, external: int) -> None:
         if external:
-            del self.available[request]  # One try each: a retry might fail for ever.
+            if request not in self.persistent:
+                del self.available[request]
             start = self.local_hits[request]
             sync = self.config.sync_loads
             self.transfers.append(Fetch(request, tables, start, start + external, sync))

@@ -7,7 +7,6 @@ before or after any queued step runs, and is reported with the next step's outpu
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 
-from pagedcheck.simulator.attention import DRAFT_GROUP
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.network import InFlight, Network
@@ -140,7 +139,7 @@ class Courier:
                 high = min(end, low + group.block_size)
                 rest = [UNWRITTEN] * (low + group.block_size - high)
                 block.target = truth[low:high] + rest
-                if index == DRAFT_GROUP:
+                if index == self.worker.attention.draft_group:
                     block.draft = truth[low + depth : high + depth] + rest
             written.append(block_id)
         return written

@@ -101,6 +101,7 @@ class Ledger:
         self.holds: Holding = "nothing"
         self.stored_stamps: set[int] = set()
         """The last stamp of each block that has reached an external store."""
+        self.store_was_reset = False
         self.sync_load_failed = False
         """After that, the scheduler may wind back any request that shared the failed blocks."""
 
@@ -143,12 +144,15 @@ class Ledger:
             if (turn := session.inbox.popleft()) is None:
                 self.finish(tenant)
                 return
-            prompt = (*tenant.story.tokens[: tenant.known - 1], *turn)
+            kept = tenant.known - 1
+            prompt = (*tenant.story.tokens[:kept], *turn.prompt)
             if len(prompt) > self.layout.config.max_prompt_len:
                 session.refusals_due += 1
                 continue
             session.is_listening, session.num_resumed = False, session.num_resumed + 1
-            tenant.story = self._story(replace(session.arrive, prompt=prompt), tenant.leg)
+            moved = (replace(item, offset=kept + item.offset) for item in turn.media)
+            whole = replace(turn, prompt=prompt, media=(*tenant.story.arrive.media, *moved))
+            tenant.story = self._story(whole, tenant.leg)
             tenant.emitted = tenant.furthest = 0
 
     def start_load(self, tenant: Tenant, tables: Tables) -> None:

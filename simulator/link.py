@@ -105,6 +105,8 @@ class Link:
                 for target, source in zip(local, remote, strict=False):
                     writer = f"the read of the prefill node's block {source}"
                     courier.memory.overwrite(target, self._source(source), writer)
+            if self.decode.layout.lookahead.has_kv and not self.prefill.layout.lookahead.has_kv:
+                self._excuse_missing_drafts(receiver, pull)
         else:
             # Reported already. Deliver the right KV, so that the episode can find other faults.
             pulled = [
@@ -114,6 +116,16 @@ class Link:
             courier.write_truth(receiver, pulled, 0, receiver.end)
         passage.read = True
         courier.end_load(launch, receiver, [b for table in pull.blocks for b in table], sync=False)
+
+    def _excuse_missing_drafts(self, receiver: Tenant, pull: Pull) -> None:
+        """A prefill node without the drafter has no draft KV to send, by the operator's choice."""
+        layout, truth = self.decode.layout, receiver.story.stamps
+        index, depth = layout.draft_group, layout.lookahead.depth
+        size = layout.groups[index].block_size
+        for entry, block in enumerate(receiver.tables[index]):
+            if block != NULL_BLOCK and block in pull.blocks[index]:
+                stamps = truth[entry * size + depth : (entry + 1) * size + depth]
+                self.decode.ledger.memory.blocks[block].draft[: len(stamps)] = stamps
 
     def _source(self, block: int) -> Block:
         courier, connector = self.prefill.courier, self.prefill.layout.config.connector

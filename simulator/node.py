@@ -13,7 +13,7 @@ from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.worker import Worker
 from pagedcheck.spec.engine import Backend, Leg, Output, Step, StepResult
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive, Holding
+from pagedcheck.spec.scenario import Arrive, Holding, ResetCache
 from pagedcheck.spec.transfers import Allocated, Claimed
 
 
@@ -27,7 +27,6 @@ class Node:
         check_types: Sequence[type[Check]],
         journal: Journal | None,
     ) -> None:
-        self.layout = layout
         self.observer = observer
         self.journal = journal
         connector = layout.config.connector
@@ -37,6 +36,9 @@ class Node:
         if connector is not None and connector.kind == "simulated":
             self.simulated = SimulatedConnector(layout, connector)
         self.engine = backend.build(layout, self.simulated)
+        self.layout = layout = self.engine.layout
+        if self.simulated is not None:
+            self.simulated.layout = layout
         self.worker = Worker(layout, observer)
         self.ledger = Ledger(layout, observer, self.worker.memory)
         self.courier = Courier(self.ledger, self.worker, self.engine.traits, network)
@@ -100,16 +102,18 @@ class Node:
         self._read_connector_calls()
         self._let_go(tenant)
 
-    def reset_cache(self, preempt: bool, connector: bool) -> None:
+    def reset_cache(self, reset: ResetCache) -> None:
         self.take_focus()
-        # As after an update of the weights, for which a caller first lets the engine run dry.
-        connector = connector and self.is_asleep and not self.courier.network.in_flight
-        succeeded = self.engine.reset_cache(preempt, connector)
+        # As after an update of the weights, for which most callers first let the engine run dry.
+        is_idle = self.is_asleep and not self.courier.network.in_flight
+        connector = reset.connector and (is_idle or reset.while_busy)
+        succeeded = self.engine.reset_cache(reset.preempt, connector)
+        self.ledger.store_was_reset |= connector
         if connector and succeeded:
             self.observer.saw("store reset")
-            if self.engine.traits.resets_store:
+            if self.engine.traits.resets_store and is_idle:  # A load in flight still reads it.
                 self.courier.store.clear()
-        if preempt:
+        if reset.preempt:
             for tenant in self.ledger.tenants.values():
                 if tenant.running:
                     self._evict(tenant)
@@ -146,6 +150,8 @@ class Node:
         ledger = self.ledger
         step = self.engine.schedule()
         launch = Launch(self.num_steps, step, [])
+        if step.unread:
+            self.observer.unread = step.unread
         if self.journal is not None:
             self.journal.scheduled(self.layout, launch)
         for name in sorted(step.preempted):
@@ -188,15 +194,24 @@ class Node:
         self._settle(launch, result, outputs)
 
     def _run(self, launch: Launch) -> StepResult:
-        has_transfers = bool(launch.step.transfers)
-        if has_transfers:
-            self.courier.flush(launch)
-        self.worker.prepare(launch)
-        if has_transfers:
-            self.courier.before_forward(launch)
-        result = self.worker.forward(launch)
-        if has_transfers:
-            self.courier.after_forward(launch)
+        step, worker, courier = launch.step, self.worker, self.courier
+        parts = worker.prepare(launch)
+        if step.transfers or step.zero or step.copies or self.layout.recurrent:
+            for phase in self.engine.traits.phases:
+                match phase:
+                    case "flush":
+                        courier.flush(launch)
+                    case "zero":
+                        worker.zero(launch)
+                    case "copy":
+                        worker.copy(launch)
+                    case "move-states":
+                        worker.move_states(parts)
+                    case "load":
+                        courier.before_forward(launch)
+        result = worker.forward(launch, parts)
+        if step.transfers:
+            courier.after_forward(launch)
         launch.has_run = True
         if self.courier.reports:
             self.courier.collect(result)

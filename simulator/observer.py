@@ -32,6 +32,8 @@ class Observer:
         self.decisions: list[Decision] = []
         self.node = "main"
         self.moment = 0
+        self.unread: str | None = None
+        """What some step said that the adapter could not read."""
 
     def saw(self, situation: str) -> None:
         self.situations[situation] += 1

@@ -5,11 +5,14 @@ drafts it leaves one state for each prefix of them, in consecutive entries. Afte
 at a block boundary that the accepted tokens reached is copied to the entry that ends there.
 """
 
+from collections.abc import Sequence
+
 from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.row import Pass
 from pagedcheck.simulator.story import FAILED, REJECTED
 from pagedcheck.spec import rules
+from pagedcheck.spec.engine import StateCheckpoint
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 
 
@@ -24,13 +27,29 @@ class Recurrence:
             if group.kind == "mamba"
         ]
 
-    def read(self, part: Pass) -> None:
+    def move(self, part: Pass) -> None:
+        """A state that changes its block is read now, and whatever reaches the old one later is
+        lost.
+        """
+        self._read(part, moving=True)
+
+    def run(self, parts: list[Pass], checkpoints: Sequence[StateCheckpoint] | None) -> None:
+        for part in parts:
+            self._read(part, moving=False)
+        for part in parts:
+            self._write(part, finds_checkpoint=checkpoints is None)
+        for checkpoint in checkpoints or ():
+            self._export(checkpoint, parts)
+
+    def _read(self, part: Pass, moving: bool) -> None:
         if part.start == 0:
             return
         row = part.row
         expected = row.story.stamps[part.start - 1]
         for index, size in self.groups:
             entry = row.state_entry.get(index, rules.state_index(part.start, size))
+            if moving != (entry != rules.state_index(part.end, size)):
+                continue
             block_id = row.tables[index][entry + row.state_offset.get(index, 0)]
             found = self.memory.stamp(block_id, index, 0)
             if found == expected and block_id != NULL_BLOCK:
@@ -51,13 +70,13 @@ class Recurrence:
                 writer=writer,
             )
 
-    def write(self, part: Pass) -> None:
+    def _write(self, part: Pass, finds_checkpoint: bool) -> None:
         row = part.row
         states = row.story.stamps[part.real_end - 1 : part.good_end]
         states += [REJECTED] * (part.end - part.good_end)
         for index, size in self.groups:
             entry = rules.state_index(part.end, size)
-            if self.layout.config.checkpoint_alignment:
+            if finds_checkpoint and self.layout.config.checkpoint_alignment:
                 self._save_checkpoint(part, index, size)
             for offset, stamp in enumerate(states):
                 self._store(part, index, entry + offset, stamp)
@@ -83,7 +102,24 @@ class Recurrence:
             self.observer.saw("checkpoint inside a chunk")
             self._store(part, group, entry, part.row.story.stamps[position - 1])
 
+    def _export(self, checkpoint: StateCheckpoint, parts: list[Pass]) -> None:
+        part = next((part for part in parts if part.row.name == checkpoint.request), None)
+        alignment, offset = self.layout.config.checkpoint_alignment, checkpoint.offset
+        if part is None or not 0 < offset <= part.real_end - part.start or offset % alignment:
+            self.observer.fail(
+                "step.continues",
+                "checkpoint",
+                f"The step asks for the state of {checkpoint.request!r} {offset} tokens into its"
+                " chunk, where the kernels have none to save.",
+            )
+        self.observer.saw("checkpoint inside a chunk")
+        stamp = part.row.story.stamps[part.start + offset - 1]
+        self._fill(checkpoint.block, checkpoint.group, part.writer, stamp)
+
     def _store(self, part: Pass, group: int, entry: int, stamp: int) -> None:
-        block = self.memory.open(part.row.tables[group][entry], group, part.writer)
+        self._fill(part.row.tables[group][entry], group, part.writer, stamp)
+
+    def _fill(self, block_id: int, group: int, writer: str, stamp: int) -> None:
+        block = self.memory.open(block_id, group, writer)
         block.target[0] = stamp
         block.holds_state_bytes = True

@@ -4,14 +4,14 @@ from collections import deque
 
 from pagedcheck.spec.scenario import Arrive
 
-Turn = tuple[int, ...] | None
-"""More tokens, or None for the end of the input."""
+Turn = Arrive | None
+"""More input, or None for its end."""
 
 
 class Session:
     def __init__(self, arrive: Arrive) -> None:
         self.arrive = arrive
-        self.unsent: deque[Turn] = deque((*arrive.turns, None))
+        self.unsent: deque[Turn] = deque((*map(arrive.turn, range(len(arrive.turns))), None))
         self.inbox: deque[Turn] = deque()
         """Sent, and not yet begun."""
         self.is_listening = False

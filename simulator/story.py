@@ -30,8 +30,8 @@ _NOT_A_PREFIX = {
 }
 
 
-_Root = tuple[str | None, int]
-"""A salt and an adapter."""
+_Root = tuple[str | None, int, tuple[int, ...]]
+"""A salt, an adapter, and the tokens that a prefix LM reads in both directions."""
 
 
 class Stamps:
@@ -42,7 +42,7 @@ class Stamps:
 
     def of_prefixes(self, arrive: Arrive, tokens: Sequence[int]) -> list[int]:
         ids, stamps = self._ids, []
-        parent: int | _Root = arrive.salt, arrive.adapter
+        parent: int | _Root = arrive.salt, arrive.adapter, arrive.prompt[: arrive.prefix_len]
         inputs: list[int | str] = list(tokens)
         for item in arrive.media:  # The token there is a placeholder, and the model sees the item.
             for position in range(item.offset, item.end):
@@ -54,7 +54,7 @@ class Stamps:
 
     def of_request(self, name: str) -> int:
         """The stamp of what belongs to one request alone."""
-        return self._ids.setdefault(((None, 0), f"scratch of {name}"), len(self._ids))
+        return self._ids.setdefault(((None, 0, ()), f"scratch of {name}"), len(self._ids))
 
     def describe(self, stamp: int) -> str:
         if stamp < 0:
@@ -65,8 +65,9 @@ class Stamps:
             parent, token = links[parent]
             tokens.append(token)
         shown = " ".join(map(str, reversed(tokens[:12])))
-        salt, adapter = parent
+        salt, adapter, prefix = parent
         salted = f" with salt {salt!r}" * bool(salt) + f" under adapter {adapter}" * bool(adapter)
+        salted += f" in a two-way prefix of {len(prefix)}" * bool(prefix)
         return f"KV of the {len(tokens)} tokens [{'... ' * (len(tokens) > 12)}{shown}]{salted}"
 
 
@@ -83,7 +84,7 @@ class Story:
         self.tokens = [*arrive.prompt[:prompt_len], *samples]
         self.tokens += range(text_token(len(self.tokens)), text_token(length))
 
-        max_tokens = 0 if config.pooling else 1 if leg == "prefill" else arrive.max_tokens
+        max_tokens = 0 if not config.emits_tokens else 1 if leg == "prefill" else arrive.max_tokens
         self.num_outputs = rules.output_limit(prompt_len, max_tokens, config.max_model_len)
         stop_at = None if leg == "prefill" else arrive.stop_at
         if stop_at is not None and arrive.min_tokens <= stop_at < self.num_outputs:

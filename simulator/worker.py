@@ -19,6 +19,7 @@ class Worker:
     def __init__(self, layout: Layout, observer: Observer) -> None:
         self.observer = observer
         self.is_pooling = layout.config.pooling
+        self.emits_tokens = layout.config.emits_tokens
         self.memory = Memory(layout)
         self.attention = Attention(layout, self.memory, observer)
         self.recurrence = Recurrence(layout, self.memory, observer) if layout.recurrent else None
@@ -29,9 +30,9 @@ class Worker:
         self.failure_excused_until = 0
         """The last step that was scheduled before the scheduler heard of a failed sync load."""
 
-    def prepare(self, launch: Launch) -> None:
-        """All that comes before the forward pass, in the real worker's order."""
-        step, memory = launch.step, self.memory
+    def prepare(self, launch: Launch) -> list[Pass]:
+        """Bring the rows up to date, and say what each is to run. This touches no KV."""
+        step = launch.step
         for name in (*step.finished, *step.preempted):
             self.rows.pop(name, None)
         for job in launch.jobs:
@@ -44,27 +45,37 @@ class Worker:
             elif work.blocks is not None:
                 for table, blocks in zip(self.rows[work.request].tables, work.blocks, strict=True):
                     table += blocks
-        for block in step.zero:
-            memory.overwrite(block, _ZEROS, f"the zeroing in step {launch.number}")
-        sources = [memory.blocks[source].snapshot() for source, _ in step.copies]
-        for (source, target), content in zip(step.copies, sources, strict=True):
+        return [self._plan(job, launch.number) for job in launch.jobs]
+
+    def zero(self, launch: Launch) -> None:
+        for block in launch.step.zero:
+            self.memory.overwrite(block, _ZEROS, f"the zeroing in step {launch.number}")
+
+    def copy(self, launch: Launch) -> None:
+        copies, memory = launch.step.copies, self.memory
+        sources = [memory.blocks[source].snapshot() for source, _ in copies]
+        for (source, target), content in zip(copies, sources, strict=True):
             memory.overwrite(target, content, f"a copy of block {source} in step {launch.number}")
 
-    def forward(self, launch: Launch) -> StepResult:
-        """Run the model."""
-        parts = [self._plan(job, launch.number) for job in launch.jobs]
+    def move_states(self, parts: list[Pass]) -> None:
         if self.recurrence is not None:
             for part in parts:
-                self.recurrence.read(part)
-            for part in parts:
-                self.recurrence.write(part)
+                self.recurrence.move(part)
+
+    def forward(self, launch: Launch, parts: list[Pass]) -> StepResult:
+        """Run the model."""
+        if self.recurrence is not None:
+            self.recurrence.run(parts, launch.step.checkpoints)
         if self.scratch is not None:
             for job, part in zip(launch.jobs, parts, strict=True):
                 self.scratch.run(part, job.work)
         result = StepResult()
         if self.tiers is not None:
             result.jobs = self.tiers.run(launch.step, parts)
-        # Within an attention layer every write precedes every read.
+        if self.attention.early_readers:
+            for part in parts:
+                self.attention.read_history(part)
+        # Within any other attention layer every write precedes every read.
         for part in parts:
             self.attention.write(part, launch.step.skip_drafts)
 
@@ -79,6 +90,10 @@ class Worker:
             if part.samples and self.is_pooling:
                 self.observer.saw("pooled prompt")
                 result.pooled.append(row.name)
+            elif part.samples and not self.emits_tokens:
+                row.known += (
+                    1  # An encoder-only node ignores the decode that async scheduling adds.
+                )
             elif part.samples:
                 tokens = row.story.tokens[row.known : part.good_end + 1]
                 corrupt = row.known_before_failure is not None

@@ -18,6 +18,7 @@ from pagedcheck.simulator.warm_up import warm_up
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.engine import Backend, EngineCrash
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import (
@@ -136,7 +137,7 @@ class World:
             case Abort():
                 node.abort(event.request)
             case ResetCache():
-                node.reset_cache(event.preempt, event.connector)
+                node.reset_cache(event)
             case ResetMedia():
                 node.reset_media()
             case Speak():
@@ -214,6 +215,8 @@ class World:
                 hook()
 
     def outcome(self) -> Outcome:
+        if self.observer.violations and self.observer.unread:
+            raise Unsupported(self.observer.unread)
         if self.journal is not None:
             self.journal.complete_entry()
         return Outcome(

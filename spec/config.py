@@ -24,6 +24,7 @@ ConnectorKind = Literal[
 ]
 Role = Literal["kv_consumer", "kv_producer", "kv_both"]
 NodeName = Literal["main", "prefill"]
+SchedulerClass = Literal["default", "prefix-lm", "diffusion"]
 
 PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
 STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
@@ -65,10 +66,20 @@ def defaults(kind: type[Data]) -> dict[str, Any]:
 
 
 class CacheGroup(Data, frozen=True):
+    """In a scenario, one layer of the model. In an engine's layout, one of the groups that its
+    planner made of those layers.
+    """
+
     kind: GroupKind
     block_size: int
     window: int = 0
     """The sliding window, the local chunk, or the encoder length of cross-attention."""
+    precision: Literal["fp16", "fp8", "mixed"] = "fp16"
+    """Of its KV. Only a planned group can be mixed."""
+    page: int = 1
+    """The bytes of one block, as a multiple of the other layers'."""
+    reads_first: bool = False
+    """A sliding window that reads its history before the step's writes, as a convolution does."""
 
     @property
     def follows_tokens(self) -> bool:
@@ -139,10 +150,18 @@ class NodeConfig(Data, frozen=True):
     """Make one draft fewer for each request in the batch after the first."""
     stats: bool = False
     """It reports its statistics with each output, and tells each client what has ended."""
+    scheduler: SchedulerClass = "default"
+    hash_algorithm: Literal["sha256", "sha256_cbor"] = "sha256"
+    microbatch_tokens: int = 0
+    """A pipeline spreads its prompts over steps of at least so many tokens. 0: vLLM's default."""
+    prefill_hold: bool = False
+    """Prefills are throttled by the scheduler's own estimate, which looks into the cache."""
     # The admission switches. 0 turns each off.
     watermark: int = 0
     """The percentage of the pool that admissions leave free."""
     cache_aware_window: int = 0
+    cache_aware_usage: int = 50
+    """The percentage of the pool in use from which that window applies."""
     max_active_requests: int = 0
     max_loads: int = 0
     max_loads_per_step: int = 0
@@ -153,6 +172,11 @@ class NodeConfig(Data, frozen=True):
     @property
     def tunes_admission(self) -> bool:
         return any(getattr(self, name) for name in ADMISSION_SWITCHES)
+
+    @property
+    def step_tokens(self) -> int:
+        """The most tokens that a step may schedule."""
+        return self.max_scheduled_tokens or self.token_budget
 
     @property
     def steps_in_flight(self) -> int:
@@ -173,6 +197,14 @@ class ConnectorConfig(Data, frozen=True):
     """HiSparse: the GPU blocks that a request needs in order to read pages from the host."""
     stores_decodes: bool = False
     """Offloading: store the blocks of output tokens too."""
+    store_threshold: int = 0
+    """Offloading: store a block only once it has been asked for so many times."""
+    sync_load_blocks: int = 0
+    """Offloading: load up to so many blocks within a step, and the rest asynchronously."""
+    eviction: Literal["lru", "arc"] = "lru"
+    """Offloading: the CPU tier's policy."""
+    loads_as_producer: bool = False
+    """Simulated: it loads in the role `kv_producer` too, as NIXL does in both directions."""
     sync_loads: bool = False
     """Simulated: load within the step that first runs the request."""
     rounding: Literal["exact", "down", "up"] = "exact"
@@ -184,6 +216,7 @@ class ConnectorConfig(Data, frozen=True):
 class Config(Data, frozen=True):
     max_model_len: int
     groups: tuple[CacheGroup, ...]
+    """The model's layers, in order. In an engine's layout, the cache groups made of them."""
     main: NodeConfig
     """The only node, or the decode node of a P/D pair."""
     prefill: NodeConfig | None = None
@@ -205,10 +238,25 @@ class Config(Data, frozen=True):
     """Multimodal: the tokens by which the encoder cache exceeds what one step may encode."""
     audits_memory: bool = False
     """When all has ended, walk the scheduler's own containers."""
+    context_parallel: int = 1
+    """The ranks that share each attention block. A block's size counts the tokens of all."""
+    encoder_only: bool = False
+    """Multimodal: the node only encodes media for other nodes. It has no KV and emits no tokens."""
+    chunk_alignment: int = 0
+    """Mamba: its kernels need each chunk but the last to end at a multiple of this."""
 
     @property
     def is_tiered(self) -> bool:
         return self.connector is not None and self.connector.kind == "hisparse"
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether its layers need more than one block table."""
+        return len({(g.kind, g.block_size, g.window, g.reads_first) for g in self.groups}) > 1
+
+    @property
+    def emits_tokens(self) -> bool:
+        return not (self.pooling or self.encoder_only)
 
     @property
     def max_prompt_len(self) -> int:

@@ -38,6 +38,16 @@ class Work(Struct):
     """The input tokens, for the pipeline stages that did not sample them."""
 
 
+class StateCheckpoint(Struct):
+    """Save a recurrent state from inside a request's chunk, to a block that is in no table."""
+
+    request: str
+    group: int
+    offset: int
+    """Tokens from the start of the chunk."""
+    block: int
+
+
 class Notes(Struct):
     """What a step says of itself, for the engine loop and the worker. None: it does not say."""
 
@@ -57,6 +67,8 @@ class Step(Struct):
     zero: Sequence[int] = ()
     copies: Sequence[tuple[int, int]] = ()
     """Simultaneous block copies, source first."""
+    checkpoints: Sequence[StateCheckpoint] | None = None
+    """None if the engine leaves it to the kernels, which then find a block in the table."""
     transfers: Sequence[Transfer] = ()
     skip_drafts: bool = False
     max_drafts: int | None = None
@@ -73,6 +85,8 @@ class Step(Struct):
     masked: Collection[str] | None = None
     """The requests whose grammars constrain this step's sampling, if the engine says."""
     tiering: Tiering | None = None
+    unread: str | None = None
+    """The step says more than the adapter can read, so what breaks after it proves nothing."""
     handle: object = None
     """The engine's own record of the step, returned to it in `update`."""
 
@@ -126,12 +140,19 @@ class CacheCleared(Struct):
 CacheEvent = BlocksStored | BlocksRemoved | CacheCleared
 
 
+Phase = Literal["flush", "zero", "copy", "move-states", "load"]
+"""What a worker does before the forward pass: finish the stores whose blocks were taken back, zero
+and copy blocks, move each recurrent state to the block that the step runs in, and load KV."""
+
+
 class Traits(Struct, frozen=True):
     """What an engine says of itself, where releases legally differ."""
 
     steps_in_flight: int
     hash_block_size: int
     hash_lookahead: int
+    phases: tuple[Phase, ...] = ("flush", "zero", "copy", "load", "move-states")
+    """In the order of its model runner."""
     drops_last_hit: bool = False
     """It protects draft KV by dropping the last matched block, not by lookahead hashes."""
     fails_by_request: bool = True
@@ -162,6 +183,10 @@ class Pool(Protocol):
 
 class Engine(Protocol):
     @property
+    def layout(self) -> Layout:
+        """With the cache groups that it made of the model's layers."""
+
+    @property
     def traits(self) -> Traits: ...
 
     @property
@@ -171,7 +196,7 @@ class Engine(Protocol):
 
     def abort(self, request: str) -> None: ...
 
-    def speak(self, arrive: Arrive, turn: Sequence[int] | None) -> None:
+    def speak(self, arrive: Arrive, turn: Arrive | None) -> None:
         """More input for a streaming session, or None for its end."""
 
     def compile_grammar(self, request: str) -> Sequence[int]:
@@ -229,7 +254,9 @@ class Backend(Protocol):
 
     @property
     def lacks(self) -> Mapping[str, str]:
-        """Features that it can never run, each with the reason."""
+        """Features that it can never run, each with the reason. One that begins with `MOVED` may
+        also be about something that is no feature.
+        """
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""

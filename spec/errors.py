@@ -15,3 +15,5 @@ class Unsupported(Exception):
 
 ASSERTS = "vLLM fails an assertion on the configuration"
 """How that kind of `Unsupported` begins."""
+MOVED = "vLLM has moved"
+"""How the reason begins when the adapter has lost track of the tree. That is never a pass."""

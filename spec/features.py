@@ -1,10 +1,12 @@
 """Feature names, and which of them a scenario uses."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
-from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, STORE_CONNECTORS
+from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, STORE_CONNECTORS, Config
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Abort, Pause, ResetCache, ResetMedia, Scenario, WarmUp
 
 SIDE_FEATURES = (
@@ -18,9 +20,26 @@ SIDE_FEATURES = (
     "dynamic-drafts",
 )
 """Each adds a path of its own through the scheduler, and most episodes go without any."""
-RARE_FEATURES = ("cross-attention", *RARE_KINDS, "mamba-checkpoints", "hisparse", "encoder-cache")
+RARE_FEATURES = (
+    "cross-attention",
+    *RARE_KINDS,
+    "mamba-checkpoints",
+    "hisparse",
+    "encoder-cache",
+    "encoder-only",
+    "context-parallel",
+)
 """Unusual models and modes. An episode has at most one, and most have none."""
-RIDERS = ("stats", "request-options", "host-memory", "store-reset")
+RIDERS = (
+    "stats",
+    "request-options",
+    "host-memory",
+    "store-reset",
+    "layers",
+    "tight-limits",
+    "engine-options",
+    "scheduler-classes",
+)
 """These go with any other feature, and change little of what an episode does."""
 FEATURES = (
     "prefix-cache",
@@ -56,6 +75,7 @@ PREREQUISITES: dict[str, tuple[tuple[str, ...], ...]] = {
     "replayed-window": (("prefix-cache",),),
     "mamba-checkpoints": (("mamba",), ("prefix-cache",)),
     "encoder-cache": (("multimodal",),),
+    "encoder-only": (("multimodal",),),
     "store-reset": (("cache-reset",), ("prefix-cache",)),
 }
 
@@ -118,8 +138,41 @@ def features_of(scenario: Scenario) -> tuple[str, ...]:
         "store-reset": ResetCache in event_types
         and any(isinstance(event, ResetCache) and event.connector for event in scenario.events),
         "host-memory": config.audits_memory,
+        "encoder-only": config.encoder_only,
+        "context-parallel": config.context_parallel > 1,
+        "layers": _has_unusual_layers(config),
+        "tight-limits": bool(tight_limits(config)),
+        "engine-options": any(
+            node.hash_algorithm != "sha256" or node.microbatch_tokens or node.prefill_hold
+            for node in nodes
+        ),
+        "scheduler-classes": any(node.scheduler != "default" for node in nodes),
     }
     return tuple(name for name in FEATURES if used[name])
+
+
+def _has_unusual_layers(config: Config) -> bool:
+    """The usual model has one layer of each kind, all alike, and full attention comes first."""
+    groups = config.groups
+    may_lack_full = len(groups) == 1 and not lookahead(config.drafter, 1).slots
+    return (
+        not (groups[0].kind == "full" or (may_lack_full and groups[0].follows_tokens))
+        or len({group.kind for group in groups}) < len(groups)
+        or any(g.precision != "fp16" or g.page > 1 or g.reads_first for g in groups)
+        or config.chunk_alignment > 0
+    )
+
+
+@lru_cache(maxsize=256)
+def tight_limits(config: Config) -> frozenset[str]:
+    """The limits that leave a request less room than it may ask for, though vLLM may start."""
+    layouts = [Layout(config, name) for name in config.nodes]
+    tight = {
+        "tight-pool": any(layout.has_tight_pool for layout in layouts),
+        "tight-budget": any(layout.has_tight_budget for layout in layouts),
+        "long-drafts": any(layout.has_long_drafts for layout in layouts),
+    }
+    return frozenset(name for name, used in tight.items() if used)
 
 
 def ingredients_of(scenario: Scenario) -> frozenset[str]:
@@ -143,8 +196,12 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
         "draft-slots": ahead.slots > 0,
         "draft-lookahead": ahead.depth > 0,
         "deep-lookahead": ahead.depth > 1,
+        "one-sided-drafter": ahead.slots > 0 and not all(node.num_drafts for node in nodes),
+        "mixed-precision": len({group.precision for group in config.groups}) > 1,
+        "turn-options": any(arrive.turn_options for arrive in arrivals),
+        "prefix-lm": any(arrive.prefix_len for arrive in arrivals),
     }
-    features = set(features_of(scenario))
+    features = {*features_of(scenario), *tight_limits(config)}
     if connector is not None:
         # Most faults show with any connector, and are one cause whichever it is.
         features -= {"pd", "offloading"}
@@ -152,6 +209,11 @@ def ingredients_of(scenario: Scenario) -> frozenset[str]:
         finer["delayed-send"] = connector.delay_sends != "never"
         finer["host-buffer"] = connector.host_buffer
         finer["stored-decodes"] = connector.stores_decodes
-        finer["sync-load"] = connector.sync_loads
+        finer["sync-load"] = connector.sync_loads or connector.sync_load_blocks > 0
+        finer["persistent-store"] = any(arrive.external_persists for arrive in arrivals)
+        finer["loading-producer"] = connector.loads_as_producer
+        finer["busy-reset"] = any(
+            isinstance(e, ResetCache) and e.while_busy for e in scenario.events
+        )
         finer[connector.kind] = connector.kind in ("nixl-push", "mooncake", "mooncake-store")
     return frozenset(features | {name for name, used in finer.items() if used})

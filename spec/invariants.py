@@ -21,7 +21,10 @@ CATALOGUE: dict[str, str] = {
     "content.state": "A recurrent layer resumes from the state of exactly its prefix.",
     "content.cached": "A block in the prefix cache holds the KV or state that its hash stands for.",
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
-    "content.zeroed": "A block that held a recurrent state is zeroed before attention uses it.",
+    "content.zeroed": (
+        "A block that held a recurrent state, or KV of another precision, is zeroed before"
+        " attention uses it."
+    ),
     "content.encoder-output": (
         "The worker has the encoder's output for all media that it runs, and the input for all"
         " that it encodes."
@@ -81,7 +84,7 @@ CATALOGUE: dict[str, str] = {
     "progress.call-returns": "Every call into the scheduler returns.",
     "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
     "reuse.verifies-drafts": "A request that decodes alone, with room, has its drafts verified.",
-    "reuse.opt-out": "A request that skips the prefix cache takes nothing from it.",
+    "reuse.opt-out": "A request that skips the prefix cache takes nothing from it, or from a store.",
     "reuse.stores-in-full": (
         "A store with room saves every hashed prompt block, also one that is hashed late or at"
         " finish."

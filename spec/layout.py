@@ -1,6 +1,8 @@
 """The sizes that follow from a configuration, for one node."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -28,7 +30,7 @@ class Layout:
         )
         sizes = [group.block_size for group in self.groups]
         self.scheduler_block_size = math.lcm(*sizes)
-        self.hash_block_size = config.match_unit or math.gcd(*sizes)
+        self.hash_block_size = config.match_unit or math.gcd(*sizes) or 1
         self.hit_alignment = config.match_unit or self.scheduler_block_size
         self.encoder_budget = max(node.token_budget, config.max_media) if config.max_media else 0
         """The media tokens that a step may encode."""
@@ -36,6 +38,12 @@ class Layout:
         self.replayed_window = sum(g.window for g in self.groups if g.kind == "replayed-window")
         self.encoder_len = sum(g.window for g in self.groups if g.kind == "cross-attention")
         """The length of every input of an encoder-decoder model."""
+
+    @property
+    def draft_group(self) -> int:
+        """The group whose block table the drafter's layer shares: full attention, if it can."""
+        kinds = [group.kind if group.follows_tokens else None for group in self.groups]
+        return kinds.index("full" if "full" in kinds else next(filter(None, kinds), None))
 
     @property
     def role(self) -> Role | None:
@@ -74,14 +82,63 @@ class Layout:
                 ahead += self.lookahead.provisional
                 return min(rules.blocks_for(group.window + ahead, size), whole_context) + 1
 
-    @property
-    def min_blocks(self) -> int:
-        """The smallest pool in which any request can finish alone."""
-        blocks = sum(self.max_blocks_held(group) for group in self.groups)
+    def _blocks_at_start_up(self, group: CacheGroup) -> int:
+        node, whole_context = self.node, rules.blocks_for(self.max_model_len, group.block_size)
+        if group.kind == "mamba":
+            return 1 + node.prefix_cache + node.num_drafts
+        if group.kind not in ("sliding-window", "chunked-local"):
+            return group.fixed_blocks or whole_context
+        reach = group.window - 1 + node.steps_in_flight * node.token_budget
+        blocks = min(rules.blocks_for(reach, group.block_size), whole_context)
+        return blocks + (group.kind == "sliding-window")
+
+    def _pool_for(self, blocks_of: Callable[[CacheGroup], int]) -> int:
+        # Layers of one kind share a group, as many of them as the rarest kind has.
+        kinds = Counter((g.kind, g.block_size, g.window, g.reads_first) for g in self.groups)
+        blocks = -(-sum(map(blocks_of, self.groups)) // min(kinds.values(), default=1))
         if self.config.is_tiered:  # A resident page beside each block, and a hot region.
             assert self.config.connector is not None
             return 1 + 2 * blocks + self.config.connector.hot_blocks
         return 1 + blocks
+
+    @property
+    def min_blocks(self) -> int:
+        """The smallest pool in which any request can finish alone, whatever slack it takes."""
+        return self._pool_for(self.max_blocks_held)
+
+    @property
+    def start_up_blocks(self) -> int:
+        """About the smallest pool that vLLM starts with. The search draws around it, and the tree
+        says which of those pools it takes.
+        """
+        return self._pool_for(self._blocks_at_start_up)
+
+    @property
+    def min_budget(self) -> int:
+        """The smallest token budget with room for any request's step."""
+        config, node, ahead = self.config, self.node, self.lookahead
+        drafts_in_parallel = config.drafter in ("dflash", "dspark") and node.num_drafts
+        return max(
+            1 if node.chunked_prefill else config.max_model_len + ahead.inputs * node.max_requests,
+            node.max_requests * (ahead.slots if drafts_in_parallel else 1) + ahead.inputs,
+            ahead.slots + 1,
+            config.max_media if node.whole_media else 0,
+            config.chunk_alignment and config.chunk_alignment + node.max_requests + ahead.inputs,
+        )
+
+    @property
+    def has_tight_pool(self) -> bool:
+        return self.node.num_blocks < self.min_blocks
+
+    @property
+    def has_tight_budget(self) -> bool:
+        return self.node.step_tokens < self.min_budget
+
+    @property
+    def has_long_drafts(self) -> bool:
+        """One step's drafts can fill a block of cached states."""
+        sizes = (group.block_size for group in self.groups if group.kind == "mamba")
+        return self.node.prefix_cache and any(size <= self.node.num_drafts for size in sizes)
 
     @property
     def min_host_blocks(self) -> int:

@@ -1,11 +1,14 @@
-"""Which scenarios are legal: those that vLLM accepts and in which every request can finish."""
+"""Which scenarios are legal: those that mean something, within sizes that a machine can take.
 
-from collections.abc import Iterator
+Whether a server starts with a configuration is for the engine under test to say.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, Config
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive, Land, ResetCache, Scenario, Tick
+from pagedcheck.spec.scenario import Arrive, Land, Media, ResetCache, Scenario, Tick
 
 # Far above any shrunk trace, and low enough that a hostile one can't exhaust a machine.
 MAX_EVENTS = 10_000
@@ -22,6 +25,8 @@ MAX_TOKEN = 999_999
 MAX_ADAPTERS = 8
 MAX_TURNS = 100
 MAX_CLIENTS = 8
+MAX_RANKS = 2
+MAX_PAGE = 4
 
 Claims = Iterator[tuple[bool, str]]
 
@@ -29,18 +34,6 @@ Claims = Iterator[tuple[bool, str]]
 def first_problem(scenario: Scenario) -> str | None:
     # Claims are made lazily, so each may rely on those before it.
     return next((claim for holds, claim in _claims(scenario) if not holds), None)
-
-
-def min_budget(config: Config, layout: Layout) -> int:
-    """The smallest token budget that vLLM accepts for a node."""
-    node, ahead = layout.node, layout.lookahead
-    drafts_in_parallel = config.drafter in ("dflash", "dspark")
-    return max(
-        1 if node.chunked_prefill else config.max_model_len + ahead.inputs * node.max_requests,
-        node.max_requests * (ahead.slots if drafts_in_parallel else 1) + ahead.inputs,
-        ahead.slots + 1,
-        config.max_media if node.whole_media else 0,
-    )
 
 
 def _within(name: str, value: int, low: int, high: int) -> tuple[bool, str]:
@@ -61,21 +54,22 @@ def _model(config: Config) -> Claims:
     groups = config.groups
     yield _within("max_model_len", config.max_model_len, 2, MAX_MODEL_LEN)
     yield _within("the number of groups", len(groups), 1, MAX_GROUPS)
+    yield _within("context_parallel", config.context_parallel, 1, MAX_RANKS)
     for group in groups:
         yield _within("block_size", group.block_size, 1, MAX_BLOCK_SIZE)
         if group.kind in ("full", "mamba", "ring"):
             yield group.window == 0, f"a {group.kind} group has no window"
         else:
             yield _within("window", group.window, 2, MAX_MODEL_LEN)
-        if group.kind == "chunked-local":
-            yield group.window % group.block_size == 0, "a local chunk must be whole blocks"
-    sizes = {group.block_size for group in groups}
-    yield all(max(sizes) % size == 0 for size in sizes), "block sizes must divide the largest"
-    if config.has_group("mamba") or config.has_group("chunked-local"):
-        yield len(sizes) == 1, "mamba and chunked-local need equal block sizes"
-    if len(groups) > 1 or lookahead(config.drafter, 1).slots:
-        yield groups[0].kind == "full", "a hybrid or drafting model starts with a full group"
-    yield groups[0].follows_tokens, "the first group must be self-attention"
+        yield _within("page", group.page, 1, MAX_PAGE)
+        yield group.precision != "mixed", "a layer has one precision"
+        yield group.kind == "sliding-window" or not group.reads_first, "reads_first is for windows"
+        if group.follows_tokens:
+            whole = group.block_size % config.context_parallel == 0
+            yield whole, "the ranks of context_parallel must have equal shares of a block"
+    if any(group.fixed_blocks for group in groups) or lookahead(config.drafter, 1).slots:
+        has_attention = any(group.follows_tokens for group in groups)
+        yield has_attention, "a drafter with weights, a ring or cross-attention needs attention"
 
     caching = [node.prefix_cache for node in config.nodes.values()]
     if config.has_group("mamba"):
@@ -83,14 +77,17 @@ def _model(config: Config) -> Claims:
     if config.has_group("cross-attention"):
         yield not any(caching), "cross-attention rules out prefix_cache"
     if config.match_unit:
-        kinds = {group.kind for group in groups}
-        yield kinds == {"full", "mamba"}, "match_unit needs full and mamba groups only"
+        sizes = {group.block_size for group in groups}
+        yield config.has_group("mamba"), "match_unit is for mamba states"
         yield all(caching), "match_unit needs prefix_cache"
         yield _within("match_unit", config.match_unit, 1, min(sizes) - 1)
-        yield min(sizes) % config.match_unit == 0, "match_unit must divide the block size"
     yield _within("max_media", config.max_media, 0, config.max_model_len)
-    if config.pooling:
-        yield config.drafter is None and config.prefill is None, "pooling has no decode to speed up"
+    if not config.emits_tokens:
+        is_plain = config.drafter is None and config.prefill is None
+        yield is_plain, "a model that emits no tokens has no drafter and no prefill node"
+    if config.encoder_only:
+        yield config.max_media > 0, "encoder_only needs max_media"
+        yield config.connector is None and not config.pooling, "an encoder-only node has no KV"
     if config.has_group("cross-attention"):
         yield not config.max_media, "cross-attention has an encoder of its own"
     yield (
@@ -99,8 +96,6 @@ def _model(config: Config) -> Claims:
     )
     drafts = [node.num_drafts for node in config.nodes.values()]
     yield (config.drafter is None) == (not any(drafts)), "drafter and num_drafts go together"
-    if lookahead(config.drafter, 1).slots:
-        yield all(drafts), "both nodes must run a drafter that has weights"
 
 
 def _rare_models(config: Config) -> Claims:
@@ -124,6 +119,7 @@ def _rare_models(config: Config) -> Claims:
     yield _within("checkpoint_alignment", config.checkpoint_alignment, 0, MAX_BLOCK_SIZE)
     if config.checkpoint_alignment:
         yield "mamba" in kinds and node.prefix_cache, "checkpoints are for cached mamba states"
+    yield _within("chunk_alignment", config.chunk_alignment, 0, MAX_BLOCK_SIZE * ("mamba" in kinds))
     if config.junction_checkpoints:
         yield config.match_unit > 0, "junction_checkpoints needs match_unit"
     yield _within("spare_media", config.spare_media, 0, MAX_MODEL_LEN if config.max_media else 0)
@@ -132,12 +128,9 @@ def _rare_models(config: Config) -> Claims:
     if connector is not None and config.is_tiered:
         yield kinds == ["full"], "hisparse is modelled for one full group only"
         yield connector.role == "kv_both", "hisparse needs the role kv_both"
-        yield node.pipeline_stages == 1, "hisparse refuses a pipeline"
-        yield node.admit_whole_prompt, "hisparse needs admit_whole_prompt"
         yield not node.kv_events, "kv_events is not modelled with hisparse"
         yield _within("hot_blocks", connector.hot_blocks, 1, MAX_BLOCKS)
-        fewest = Layout(config, "main").min_host_blocks
-        yield _within("store_blocks", connector.store_blocks, fewest, MAX_BLOCKS)
+        yield _within("store_blocks", connector.store_blocks, 1, MAX_BLOCKS)
         slots = connector.store_blocks * config.groups[0].block_size
         yield _within("store_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
 
@@ -151,28 +144,24 @@ def _connector(config: Config) -> Claims:
     kind = connector.kind
     if is_pd:
         yield connector.role != "kv_producer", "a decode node can't be kv_producer"
-    if kind.startswith("nixl"):
-        yield config.main.pipeline_stages == 1, "NIXL refuses a pipelined decode node"
-        if connector.role == "kv_both" and config.prefill:
-            yield config.prefill.pipeline_stages == 1, "NIXL refuses a pipelined kv_both node"
-    else:
-        yield not connector.host_buffer, "host_buffer is for NIXL"
+    yield kind.startswith("nixl") or not connector.host_buffer, "host_buffer is for NIXL"
     if kind == "offloading":
         yield _within("store_blocks", connector.store_blocks, 1, MAX_BLOCKS)
         yield connector.role == "kv_both", "offloading needs the role kv_both"
-        if config.has_group("mamba"):
-            yield config.main.prefix_cache, "offloading mamba states needs prefix_cache"
+        yield _within("store_threshold", connector.store_threshold, 0, MAX_EVENTS)
+        yield _within("sync_load_blocks", connector.sync_load_blocks, 0, MAX_BLOCKS)
     else:
         yield config.is_tiered or not connector.store_blocks, "store_blocks is for offloading"
-        yield not connector.stores_decodes, "stores_decodes is for offloading"
+        tuned = connector.stores_decodes or connector.store_threshold or connector.sync_load_blocks
+        yield not tuned and connector.eviction == "lru", f"{kind} takes no option of offloading"
     yield config.is_tiered or not connector.hot_blocks, "hot_blocks is for hisparse"
     if kind == "mooncake-store":
-        kinds = [group.kind for group in config.groups]
-        yield kinds == ["full"], "mooncake-store is modelled for one full group only"
+        is_plain = config.has_group("full") and not config.is_hybrid
+        yield is_plain, "mooncake-store is modelled for one full group only"
     if kind != "simulated":
         plain = connector.rounding == "exact" and connector.delay_sends == "never"
-        yield plain and not connector.sync_loads, f"{kind} takes no option of the simulated one"
-        yield not config.has_group("cross-attention"), f"{kind} can't move cross-attention"
+        plain = plain and not (connector.sync_loads or connector.loads_as_producer)
+        yield plain, f"{kind} takes no option of the simulated one"
 
 
 def _node(layout: Layout) -> Claims:
@@ -181,37 +170,29 @@ def _node(layout: Layout) -> Claims:
     yield _within("async_steps", node.async_steps, 0, MAX_STEPS_IN_FLIGHT)
     yield _within("pipeline_stages", node.pipeline_stages, 1, MAX_STEPS_IN_FLIGHT)
     yield _within("max_requests", node.max_requests, 1, MAX_EVENTS)
-    yield _within("token_budget", node.token_budget, min_budget(config, layout), MAX_POOL_SLOTS)
-    yield _within("num_blocks", node.num_blocks, layout.min_blocks, MAX_BLOCKS)
+    yield _within("token_budget", node.token_budget, 1, MAX_POOL_SLOTS)
+    yield _within("num_blocks", node.num_blocks, 1, MAX_BLOCKS)
     slots = node.num_blocks * max(group.block_size for group in config.groups)
     yield _within("num_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
-    longest_threshold = config.max_model_len if node.chunked_prefill else 0
-    yield _within("long_prefill_threshold", node.long_prefill_threshold, 0, longest_threshold)
+    yield _within("long_prefill_threshold", node.long_prefill_threshold, 0, MAX_MODEL_LEN)
     yield _within("max_adapters", node.max_adapters, 0, MAX_ADAPTERS)
-    if node.whole_media:
-        yield _within("with whole_media, max_media", config.max_media, 1, node.token_budget)
+    yield config.max_media > 0 or not node.whole_media, "whole_media needs max_media"
     yield node.num_drafts > 0 or not node.dynamic_drafts, "dynamic_drafts needs a drafter"
-    if scheduled := node.max_scheduled_tokens:
-        least = min_budget(config, layout)
-        yield _within("max_scheduled_tokens", scheduled, least, node.token_budget)
+    for name in ("max_scheduled_tokens", "microbatch_tokens"):
+        yield _within(name, getattr(node, name), 0, MAX_POOL_SLOTS)
     yield _within("watermark", node.watermark, 0, 99)
-    yield _within("max_active_requests", node.max_active_requests, 0, node.max_requests)
-    for name in ("cache_aware_window", "max_loads", "max_loads_per_step"):
+    yield _within("cache_aware_usage", node.cache_aware_usage, 0, 100)
+    for name in ("max_active_requests", "cache_aware_window", "max_loads", "max_loads_per_step"):
         yield _within(name, getattr(node, name), 0, MAX_EVENTS)
     yield node.prefix_cache or not node.kv_events, "kv_events needs prefix_cache"
     if layout.recurrent and node.prefix_cache:
         yield node.chunked_prefill, "caching mamba states needs chunked_prefill"
-        # Real blocks are hundreds of tokens, and the kernels save one boundary state a step.
-        smallest = config.groups[0].block_size
-        yield node.num_drafts < smallest, "cached mamba blocks must be longer than num_drafts"
     if node.retention_interval is not None:
         sparse = layout.recurrent or any(
             g.kind in ("sliding-window", "draft-window") for g in config.groups
         )
         yield sparse and node.prefix_cache, "retention_interval is for cached windows or states"
         yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
-        aligned = node.retention_interval % layout.scheduler_block_size == 0
-        yield aligned, "retention_interval must be whole blocks"
 
 
 def _events(scenario: Scenario) -> Claims:
@@ -255,22 +236,37 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
     yield _within("client", arrive.client, 0, MAX_CLIENTS)
     yield arrive.grammar or arrive.grammar_failure == "none", "grammar_failure needs a grammar"
     if arrive.has_options:
-        yield not config.pooling, "a pooling request takes no options"
+        yield config.emits_tokens, "a request that emits no tokens takes no options"
     yield not (arrive.skips_cache and arrive.disaggregated), "a P/D request can't skip the cache"
-    free_from = 0
-    for item in arrive.media:
-        yield _within("the length of a media item", item.length, 1, config.max_media)
-        yield _within("its offset", item.offset, free_from, len(arrive.prompt) - item.length)
-        yield _within("its variant", item.variant, 0, MAX_TOKEN)
-        yield _within("its breaks", item.breaks, 0, item.length - 1)
-        free_from = item.end
+    yield from _media(arrive.media, len(arrive.prompt), config)
+    if arrive.prefix_len:
+        nodes = config.nodes.values()
+        is_whole = all(node.scheduler == "prefix-lm" and not node.chunked_prefill for node in nodes)
+        yield is_whole, "prefix_len needs the prefix-lm scheduler, without chunked_prefill"
+        yield _within("prefix_len", arrive.prefix_len, 1, len(arrive.prompt))
+        is_plain = config.emits_tokens and not (arrive.turns or arrive.media)
+        yield is_plain, "prefix_len is for one turn of text that is to be continued"
     yield _within("the number of turns", len(arrive.turns), 0, MAX_TURNS)
     for turn in arrive.turns:
         yield _within("the length of a turn", len(turn), 1, config.max_prompt_len)
         yield from (_within("a token", token, 1, MAX_TOKEN) for token in (min(turn), max(turn)))
+    for turn, options in zip(arrive.turns, arrive.turn_options, strict=False):
+        yield _within("a turn's max_tokens", options.max_tokens, 1, MAX_MODEL_LEN)
+        yield _within("its min_tokens", options.min_tokens, 0, options.max_tokens)
+        yield from _media(options.media, len(turn), config)
     if arrive.turns:
-        is_plain = not (config.pooling or arrive.disaggregated or arrive.grammar)
+        is_plain = config.emits_tokens and not (arrive.disaggregated or arrive.grammar)
         yield is_plain, "a streaming session can't pool, have a grammar or be disaggregated"
         is_rare = config.is_tiered or any(map(config.has_group, RARE_KINDS))
         yield not is_rare, "a streaming session is not modelled on this kind of cache"
-    yield not (config.pooling and arrive.grammar), "a pooling request has no grammar"
+    yield config.emits_tokens or not arrive.grammar, "only tokens can follow a grammar"
+
+
+def _media(items: Sequence[Media], num_tokens: int, config: Config) -> Claims:
+    free_from = 0
+    for item in items:
+        yield _within("the length of a media item", item.length, 1, config.max_media)
+        yield _within("its offset", item.offset, free_from, num_tokens - item.length)
+        yield _within("its variant", item.variant, 0, MAX_TOKEN)
+        yield _within("its breaks", item.breaks, 0, item.length - 1)
+        free_from = item.end

@@ -6,6 +6,8 @@ last event the world runs until it is idle.
 
 from typing import Literal
 
+from msgspec.structs import asdict, replace
+
 from pagedcheck.spec.config import Config, Data, NodeName
 
 STOP_TOKEN = 0
@@ -15,6 +17,10 @@ FIRST_TEXT_TOKEN = 10
 def text_token(position: int) -> int:
     """The token at `position` of the common text, which prompts and outputs follow by default."""
     return FIRST_TEXT_TOKEN + position
+
+
+def adapter_name(adapter: int) -> str:
+    return f"a{adapter}"
 
 
 class Media(Data, frozen=True):
@@ -46,6 +52,17 @@ class Media(Data, frozen=True):
 GrammarFailure = Literal["none", "compiling", "token"]
 
 
+class TurnOptions(Data, frozen=True):
+    """What a session's later turn asks for, in place of what its first did."""
+
+    max_tokens: int = 1
+    min_tokens: int = 0
+    logprobs: bool = False
+    skips_cache: bool = False
+    media: tuple[Media, ...] = ()
+    """Their offsets count from the start of the turn."""
+
+
 class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """A request arrives."""
 
@@ -71,11 +88,17 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """Simulated and encoder connectors: how often the lookup answers "ask again" first."""
     load_failure: Literal["none", "request", "first-block", "last-block"] = "none"
     """What fails in its first load."""
+    external_persists: bool = False
+    """Simulated connector: it offers those tokens at every lookup, and each load fails alike."""
     adapter: int = 0
     """LoRA: the number of its adapter. 0 is the base model."""
     media: tuple[Media, ...] = ()
     turns: tuple[tuple[int, ...], ...] = ()
-    """Streaming: its further input. Each turn has the same limits and stop as the first."""
+    """Streaming: its further input."""
+    turn_options: tuple[TurnOptions, ...] = ()
+    """For each of those turns. A turn without any has the limits and options of the first."""
+    prefix_len: int = 0
+    """Prefix LM: its first tokens attend to each other in both directions."""
     grammar: bool = False
     """Structured output: it waits for a grammar, whose compiling lands as a transfer does."""
     grammar_failure: GrammarFailure = "none"
@@ -91,7 +114,15 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     @property
     def has_options(self) -> bool:
         options = self.client or self.logprobs or self.skips_cache or self.reports_hits
-        return bool(options) or self.grammar_failure != "none"
+        later = any(turn.logprobs or turn.skips_cache for turn in self.turn_options)
+        return bool(options) or later or self.grammar_failure != "none"
+
+    def turn(self, index: int) -> "Arrive":
+        """One of its later turns, as a request of its own."""
+        turn = replace(self, prompt=self.turns[index], media=())
+        if index < len(self.turn_options):
+            return replace(turn, **asdict(self.turn_options[index]))
+        return turn
 
 
 class Speak(Data, frozen=True, tag="speak", tag_field="event"):
@@ -124,6 +155,8 @@ class ResetCache(Data, frozen=True, tag="reset-cache", tag_field="event"):
     node: NodeName = "main"
     connector: bool = False
     """If no request or transfer is live, the connector's store is emptied too."""
+    while_busy: bool = False
+    """It is emptied even if some are."""
 
 
 class ResetMedia(Data, frozen=True, tag="reset-media", tag_field="event"):

@@ -1,20 +1,26 @@
 """One translator for each connector, from its scheduler-side metadata to spec transfers."""
 
+import importlib
+from functools import cache
+
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.adapters.connectors.hisparse import HiSparse
-from pagedcheck.adapters.connectors.mooncake import Mooncake
-from pagedcheck.adapters.connectors.mooncake_store import MooncakeStore
-from pagedcheck.adapters.connectors.nixl import NixlPull, NixlPush
-from pagedcheck.adapters.connectors.offloading import Offloading
-from pagedcheck.adapters.connectors.simulated import Simulated
 from pagedcheck.spec.config import ConnectorKind
 
-TRANSLATORS: dict[ConnectorKind, type[Translator]] = {
-    "simulated": Simulated,
-    "nixl-pull": NixlPull,
-    "nixl-push": NixlPush,
-    "mooncake": Mooncake,
-    "offloading": Offloading,
-    "mooncake-store": MooncakeStore,
-    "hisparse": HiSparse,
+NEEDED_BY = ()
+_TRANSLATORS: dict[ConnectorKind, str] = {
+    "simulated": "simulated.Simulated",
+    "nixl-pull": "nixl.NixlPull",
+    "nixl-push": "nixl.NixlPush",
+    "mooncake": "mooncake.Mooncake",
+    "offloading": "offloading.Offloading",
+    "mooncake-store": "mooncake_store.MooncakeStore",
+    "hisparse": "hisparse.HiSparse",
 }
+
+
+@cache
+def translator_for(kind: ConnectorKind) -> type[Translator]:
+    """Imported on first use, so that one which has lost track of vLLM spoils no other."""
+    module, _, name = _TRANSLATORS[kind].partition(".")
+    translator: type[Translator] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return translator

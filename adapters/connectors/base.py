@@ -7,11 +7,13 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from vllm.config import KVTransferConfig
-from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
-from vllm.v1.outputs import KVConnectorOutput
+from vllm import config as configs
+from vllm.distributed.kv_transfer.kv_connector import factory
+from vllm.distributed.kv_transfer.kv_connector.v1 import base
+from vllm.v1 import outputs
 
-from pagedcheck.adapters.compat import call
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.spec.engine import Leg, StepResult, Traits
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -25,6 +27,7 @@ from pagedcheck.spec.transfers import (
     Transfer,
 )
 
+NEEDED_BY = ("pd", "connector", "offloading", "hisparse")
 # Leases and heartbeats read the clock. With this one they never fire, and runs repeat.
 _STOPPED_CLOCK = SimpleNamespace(
     **{**vars(time), **dict.fromkeys(("time", "monotonic", "perf_counter"), lambda: 1000.0)}
@@ -42,8 +45,12 @@ class NoConnector:
         self.calls: list[ConnectorCall] = []
 
     @classmethod
-    def transfer_config(cls, layout: Layout) -> Any:
+    def transfer_config(cls, layout: Layout) -> dict[str, Any] | None:
+        """The fields of its `KVTransferConfig`."""
         return None
+
+    def resets_store(self) -> bool:
+        return True
 
     def request_params(self, request: str, leg: Leg, ticket: Any) -> dict[str, Any]:
         """The `kv_transfer_params` that a P/D proxy would put on the request."""
@@ -57,8 +64,9 @@ class NoConnector:
         """What a `SchedulerOutput` says of a host tier."""
         return None
 
-    def connector_output(self, result: StepResult) -> Any:
-        return None
+    def runner_fields(self, result: StepResult) -> dict[str, Any]:
+        """What the worker half adds to a `ModelRunnerOutput`."""
+        return {}
 
     def finished(self, request: str, params: Any) -> None:
         """The engine has told the client that a request ended."""
@@ -66,6 +74,15 @@ class NoConnector:
     def take_calls(self) -> list[ConnectorCall]:
         calls, self.calls = self.calls, []
         return calls
+
+
+@needed_by("load-failure")
+def _failures(result: StepResult) -> dict[str, Any]:
+    failures = {
+        "failed_recving": result.failed_requests,
+        "invalid_block_ids": result.invalid_blocks,
+    }
+    return {name: set(failed) for name, failed in failures.items() if failed}
 
 
 class Translator(NoConnector):
@@ -82,11 +99,11 @@ class Translator(NoConnector):
     @classmethod
     @cache
     def connector_class(cls) -> Any:
-        config = KVTransferConfig(
+        config = configs.KVTransferConfig(
             kv_connector=cls.name, kv_connector_module_path=cls.module, kv_role="kv_both"
         )
         try:
-            connector_type = KVConnectorFactory.get_connector_class(config)
+            connector_type = factory.KVConnectorFactory.get_connector_class(config)
         except ValueError as error:
             raise Unsupported(f"this vLLM has no {cls.name}") from error
         for name, module in list(sys.modules.items()):
@@ -105,41 +122,51 @@ class Translator(NoConnector):
         return {}
 
     @classmethod
-    def transfer_config(cls, layout: Layout) -> Any:
+    def transfer_config(cls, layout: Layout) -> dict[str, Any]:
         cls.connector_class()
         assert layout.config.connector is not None
         recompute = layout.config.connector.recompute_failures
-        return KVTransferConfig(
-            kv_connector=cls.name,
-            kv_connector_module_path=cls.module,
-            kv_role=layout.role,
-            engine_id=layout.name,
-            kv_load_failure_policy="recompute" if recompute else "fail",
+        return {
+            "kv_connector": cls.name,
+            "kv_connector_module_path": cls.module,
+            "kv_role": layout.role,
+            "engine_id": layout.name,
+            "kv_load_failure_policy": "recompute" if recompute else "fail",
             **cls.options(layout),
-        )
+        }
+
+    @needed_by("store-reset")
+    def resets_store(self) -> bool:
+        """The scheduler reports a reset as done even if the connector has no way to do it."""
+        if not has("KVConnectorBase_V1.reset_cache"):
+            return False
+        return type(self.connector).reset_cache is not base.KVConnectorBase_V1.reset_cache
+
+    @property
+    def num_workers(self) -> int:
+        return self.layout.node.pipeline_stages * self.layout.config.context_parallel
 
     def worker_metadata(self, jobs: list[int]) -> Any:
         """How the connector's worker half reports finished jobs."""
         raise NotImplementedError
 
-    def connector_output(self, result: StepResult) -> Any:
+    def runner_fields(self, result: StepResult) -> dict[str, Any]:
         if not (result.loaded or result.sent or result.invalid_blocks or result.jobs):
-            return None
-        return call(
-            KVConnectorOutput,
+            return {}
+        output = outputs.KVConnectorOutput(
             finished_recving=set(result.loaded) or None,
             finished_sending=set(result.sent) or None,
-            failed_recving=set(result.failed_requests),
-            invalid_block_ids=set(result.invalid_blocks),
             kv_connector_worker_meta=self.worker_metadata(result.jobs) if result.jobs else None,
+            **_failures(result),
         )
+        return {"kv_connector_output": output}
 
     def note(self, call: ConnectorCall) -> None:
         self.calls.append(call)
 
     def _tap(self, connector: Any) -> None:
         lookup, allocated = connector.get_num_new_matched_tokens, connector.update_state_after_alloc
-        by_groups = hasattr(connector, "request_finished_all_groups")
+        by_groups = isinstance(connector, base.SupportsHMA)
         finish_name = "request_finished_all_groups" if by_groups else "request_finished"
         finish = getattr(connector, finish_name)
 

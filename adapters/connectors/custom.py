@@ -12,6 +12,8 @@ from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Allocated, Claimed, Fetch, HandedOver, Send, Store, Transfer
 
+NEEDED_BY = ("connector",)
+
 
 class _Custom(Translator):
     extra_options: dict[str, Any] = {}
@@ -25,7 +27,7 @@ class _Custom(Translator):
 
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:
-        if len(layout.groups) > 1 and not issubclass(cls.connector_class(), SupportsHMA):
+        if layout.config.is_hybrid and not issubclass(cls.connector_class(), SupportsHMA):
             raise Unsupported(f"{cls.name} does not support hybrid models")
         return cls.extra_options
 

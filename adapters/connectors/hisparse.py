@@ -1,34 +1,33 @@
 """HiSparse, whose sparse layers keep their KV in a host pool and only some pages on the GPU."""
 
-from functools import cache
 from typing import Any
 
-from pagedcheck.adapters.compat import first_module
+from vllm.distributed.kv_transfer.kv_connector.v1.hisparse import connector as real
+from vllm.platforms import current_platform
+
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.adapters.layers import page_bytes
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Spill, Tiering
 
-_CONNECTOR = "vllm.distributed.kv_transfer.kv_connector.v1.hisparse.connector"
+NEEDED_BY = ("hisparse",)
 _SOURCE, _HOT = 0, 3
 
 
-@cache
-def _real() -> Any:
-    if (module := first_module(_CONNECTOR)) is None:
-        raise Unsupported("this vLLM has no HiSparseConnector")
-    return module
-
-
-def __getattr__(name: str) -> Any:
-    """Under its own name the connector makes vLLM ask for a GPU and a model with an indexer."""
-    if name != HiSparse.name:
-        raise AttributeError(name)
-    return _real().HiSparseConnector
-
-
 class HiSparse(Translator):
-    name = "Renamed"
-    module = __name__
+    name = "HiSparseConnector"
+
+    @classmethod
+    def prepare(cls) -> None:
+        """The base class has all that the scheduler and the planner ask of a backend."""
+        backend = "vllm.v1.hisparse.backend", "HiSparseBackend"
+        type(current_platform).get_hisparse_backend_cls = classmethod(lambda _: ".".join(backend))
+
+    @classmethod
+    def options(cls, layout: Layout) -> dict[str, Any]:
+        assert layout.config.connector is not None
+        host_bytes = layout.config.connector.store_blocks * page_bytes(layout)
+        return {"kv_connector_extra_config": {"host_pool_gib": host_bytes / 2**30}}
 
     def _tap(self, connector: Any) -> None:
         """It claims no tokens and keeps no blocks, so its calls have nothing to judge."""
@@ -53,4 +52,4 @@ class HiSparse(Translator):
 
     def worker_metadata(self, jobs: list[int]) -> Any:
         counts = dict.fromkeys(jobs, 1)
-        return _real().HiSparseConnectorWorkerMetadata(counts, counts)
+        return real.HiSparseConnectorWorkerMetadata(counts, counts)

@@ -6,6 +6,8 @@ from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.spec.engine import Leg
 from pagedcheck.spec.transfers import Offer, Pull, Transfer
 
+NEEDED_BY = ("pd",)
+
 
 class Mooncake(Translator):
     name = "MooncakeConnector"

@@ -4,24 +4,22 @@ Its hit logic lives in the worker, behind a socket. That half is modelled here, 
 full attention and a store that never evicts.
 """
 
+import importlib
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-from pagedcheck.adapters.compat import first_module
 from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.transfers import Load, Store, Transfer
 
-_PACKAGES = [
-    f"vllm.distributed.kv_transfer.kv_connector.v1.{name}"
-    for name in ("mooncake_store", "mooncake.store")
-]
-
-
-@cache
-def _module(name: str) -> Any:
-    return first_module(*(f"{package}.{name}" for package in _PACKAGES))
+NEEDED_BY = ("offloading",)
+_data: Any = importlib.import_module(
+    "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.store.data"
+)
+_scheduler: Any = importlib.import_module(
+    "vllm.distributed.kv_transfer.kv_connector.v1.mooncake.store.scheduler"
+)
 
 
 class _LookupClient:
@@ -29,7 +27,7 @@ class _LookupClient:
 
     def __init__(self, vllm_config: Any) -> None:
         self.keys: set[bytes] = set()
-        self.block_size: int = vllm_config.cache_config.block_size
+        self.block_size = 0
         self.drops_last_hit = False
 
     def lookup(self, request: str, num_tokens: int, hashes: Sequence[bytes], **_: Any) -> Any:
@@ -39,7 +37,7 @@ class _LookupClient:
             return max(run - self.drops_last_hit, 0) * self.block_size
 
         tokens = hit(num_tokens) if hit(num_tokens) < num_tokens else hit(num_tokens - 1)
-        return getattr(_module("data"), "MooncakeLookupResult", int)(tokens)
+        return _data.MooncakeLookupResult(tokens) if has("MooncakeLookupResult") else tokens
 
     def discard(self, request: str) -> None:
         pass
@@ -51,14 +49,15 @@ class MooncakeStore(Translator):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.client = self.connector.connector_scheduler.client
+        self.client.block_size = self.layout.scheduler_block_size
         self.client.drops_last_hit = self.traits.drops_last_hit
         self.keys_by_job: dict[int, list[bytes]] = {}
 
     @classmethod
     def prepare(cls) -> None:
-        if not hasattr(_module("data"), "MooncakeStoreWorkerMetadata"):
+        if not has("MooncakeStoreWorkerMetadata"):
             raise Unsupported("this Mooncake Store has no store jobs, which the model needs")
-        _module("scheduler").LookupKeyClient = _LookupClient
+        _scheduler.LookupKeyClient = _LookupClient
 
     def transfers(self, metadata: Any) -> list[Transfer]:
         transfers: list[Transfer] = []
@@ -79,5 +78,4 @@ class MooncakeStore(Translator):
     def worker_metadata(self, jobs: list[int]) -> Any:
         for job in jobs:
             self.client.keys.update(self.keys_by_job.pop(job))
-        num_workers = self.layout.node.pipeline_stages
-        return _module("data").MooncakeStoreWorkerMetadata(dict.fromkeys(jobs, num_workers))
+        return _data.MooncakeStoreWorkerMetadata(dict.fromkeys(jobs, self.num_workers))

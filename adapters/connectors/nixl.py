@@ -5,8 +5,11 @@ from typing import Any
 
 from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.spec.engine import Leg
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import HostCopy, Offer, Pull, Tables, Transfer
+
+NEEDED_BY = ("pd",)
 
 
 class NixlPull(Translator):
@@ -19,6 +22,9 @@ class NixlPull(Translator):
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:
         assert layout.config.connector is not None
+        # Its worker half refuses these as it starts, and that half is modelled.
+        if layout.node.pipeline_stages > 1 and (layout.recurrent or layout.role != "kv_producer"):
+            raise Unsupported("NIXL takes a pipeline only on a producer without Mamba layers")
         staged = layout.config.connector.host_buffer and layout.name == "prefill"
         return {"kv_buffer_device": "cpu" if staged else "cuda"}
 
@@ -47,5 +53,13 @@ class NixlPush(NixlPull):
 
     name = "NixlPushConnector"
 
+    def request_params(self, request: str, leg: Leg, ticket: Any) -> dict[str, Any]:
+        """The router gives both sides one id, by which they find each other."""
+        return {**super().request_params(request, leg, ticket), "transfer_id": request}
+
     def offers(self, metadata: Any) -> list[Offer]:
-        return [Offer(request, blocks) for request, blocks in metadata.push_finished_blocks.items()]
+        # Newer releases list the transfer id beside the tables.
+        return [
+            Offer(request, entry[0] if isinstance(entry[-1], str) else entry)
+            for request, entry in metadata.push_finished_blocks.items()
+        ]

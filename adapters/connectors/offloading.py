@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from pagedcheck.adapters.cache_groups import BLOCK_BYTES
-from pagedcheck.adapters.compat import first_module
+from vllm.distributed.kv_transfer.kv_connector.v1.offloading import common
+
 from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.layers import page_bytes
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Flush, Load, Store, Transfer
 
-_COMMON = "vllm.distributed.kv_transfer.kv_connector.v1.offloading.common"
+NEEDED_BY = ("offloading",)
 
 
 class Offloading(Translator):
@@ -16,10 +19,22 @@ class Offloading(Translator):
 
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:
-        assert layout.config.connector is not None
-        size = layout.config.connector.store_blocks * BLOCK_BYTES * layout.node.pipeline_stages
-        prompt_only = not layout.config.connector.stores_decodes
-        options = {"cpu_bytes_to_use": size, "offload_prompt_only": prompt_only}
+        config, connector = layout.config, layout.config.connector
+        assert connector is not None
+        # A block of the pool has a page of each layer in a group, and alike layers share one.
+        pages = [group.page for group in config.groups]
+        block = page_bytes(layout) * (max(pages) if config.is_hybrid else sum(pages))
+        workers = layout.node.pipeline_stages * config.context_parallel
+        options = {
+            "cpu_bytes_to_use": connector.store_blocks * block * workers,
+            "offload_prompt_only": not connector.stores_decodes,
+            "store_threshold": connector.store_threshold,
+            "eviction_policy": connector.eviction,
+        }
+        if connector.sync_load_blocks:
+            if not has("sync_load_budget_bytes"):
+                raise Unsupported("this vLLM's offloading has no sync loads")
+            options["sync_load_budget_bytes"] = connector.sync_load_blocks * block
         return {"kv_connector_extra_config": options}
 
     def transfers(self, metadata: Any) -> list[Transfer]:
@@ -27,7 +42,8 @@ class Offloading(Translator):
         for number, job in metadata.load_jobs.items():
             keys, blocks = _ends(job)
             pairs = list(zip(keys, blocks, strict=True))
-            transfers.append(Load(job.req_id, pairs, getattr(job, "sync", False), number))
+            is_sync = has("TransferJob.sync") and job.sync
+            transfers.append(Load(job.req_id, pairs, is_sync, number))
         for number, job in metadata.store_jobs.items():
             blocks, keys = _ends(job)
             transfers.append(Store(job.req_id, list(zip(keys, blocks, strict=True)), number))
@@ -36,11 +52,12 @@ class Offloading(Translator):
         return transfers
 
     def worker_metadata(self, jobs: list[int]) -> Any:
-        common: Any = first_module(_COMMON)
-        num_workers = self.layout.node.pipeline_stages
-        return common.OffloadingWorkerMetadata(completed_jobs=dict.fromkeys(jobs, num_workers))
+        completed = dict.fromkeys(jobs, self.num_workers)
+        return common.OffloadingWorkerMetadata(completed_jobs=completed)
 
 
 def _ends(job: Any) -> tuple[list[int], list[int]]:
-    source, target = getattr(job, "transfer_spec", None) or (job.src_spec, job.dst_spec)
+    source, target = (
+        job.transfer_spec if has("TransferJob.transfer_spec") else (job.src_spec, job.dst_spec)
+    )
     return source.block_ids.tolist(), target.block_ids.tolist()

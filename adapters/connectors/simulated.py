@@ -10,9 +10,12 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 from vllm.v1.request import RequestStatus
 
 from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.transfers import Connector, Transfer
 
+NEEDED_BY = ("connector",)
 _COMPLETED = (RequestStatus.FINISHED_STOPPED, RequestStatus.FINISHED_LENGTH_CAPPED)
+_LOADS = "it loads"
 
 
 class Bridge(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
@@ -21,6 +24,12 @@ class Bridge(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         self.num_groups = len(kv_cache_config.kv_cache_groups)
+        self.loads_as_producer = vllm_config.kv_transfer_config.get_from_extra_config(_LOADS, False)
+
+    @property
+    def has_unordered_loads(self) -> bool:
+        """Where vLLM asks, a producer must own up to its loads."""
+        return bool(self.loads_as_producer or super().has_unordered_loads)
 
     def get_num_new_matched_tokens(self, request: Any, local: int) -> tuple[int | None, bool]:
         return self.inner.lookup(request.request_id, request.num_tokens, local)
@@ -50,6 +59,11 @@ class Simulated(Translator):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.connector.inner = self.simulated
+
+    @classmethod
+    def options(cls, layout: Layout) -> dict[str, Any]:
+        assert layout.config.connector is not None
+        return {"kv_connector_extra_config": {_LOADS: layout.config.connector.loads_as_producer}}
 
     def transfers(self, metadata: Any) -> list[Transfer]:
         assert self.simulated is not None

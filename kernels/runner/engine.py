@@ -17,6 +17,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from pagedcheck.adapters import models
 from pagedcheck.adapters.compat import call
+from pagedcheck.adapters.drift.errors import first_line
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 
@@ -57,7 +58,7 @@ def running(config: Config) -> Iterator[Any]:
         try:
             vllm_config = _arguments(config, Path(folder)).create_engine_config()
         except (ValueError, NotImplementedError) as error:
-            refusal = f"vLLM refuses the configuration: {models.first_line(error)}"
+            refusal = f"vLLM refuses the configuration: {first_line(error)}"
             raise Unsupported(refusal) from error
         core = call(
             EngineCore,

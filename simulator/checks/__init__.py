@@ -19,6 +19,7 @@ from pagedcheck.simulator.checks.reuse import Reuse
 from pagedcheck.simulator.checks.settings import Settings
 from pagedcheck.simulator.checks.stats import Statistics
 from pagedcheck.simulator.checks.stores import Stores
+from pagedcheck.simulator.checks.zeroing import Zeroing
 
 # A malformed step is reported as such before anything tries to follow its tables.
 BUILT_IN: tuple[type[Check], ...] = (
@@ -28,6 +29,7 @@ BUILT_IN: tuple[type[Check], ...] = (
     EncoderCache,
     Handover,
     Ownership,
+    Zeroing,
     Holding,
     Outputs,
     Hashes,

@@ -11,7 +11,7 @@ class DraftUse(Check):
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
         node = layout.node
-        budget = node.max_scheduled_tokens or node.token_budget
+        budget = node.step_tokens
         room = min(budget - layout.lookahead.inputs, node.long_prefill_threshold or budget)
         is_plain = node.pipeline_stages == 1 and not node.dynamic_drafts
         return is_plain and room > node.num_drafts > 0

@@ -23,6 +23,9 @@ class EventSubscriber(Check):
         """For each hash, a request that has it and the token at which its block ends."""
         self.chains: dict[Story, list[Hashable]] = {}
         self.reset_pending = False
+        kinds = [group.kind for group in self.layout.groups]
+        self.full_group = kinds.index("full") if "full" in kinds else None
+        """No other kind of group hits a prompt from its start."""
         self.hits_due: list[tuple[str, list[int]]] = []
         """The requests whose hits the next events must announce, with those tokens."""
 
@@ -34,12 +37,12 @@ class EventSubscriber(Check):
         self.reset_pending = True  # Events go out with the next step's output.
 
     def on_launch(self, launch: Launch) -> None:
-        size = self.layout.groups[0].block_size
+        size = self.layout.scheduler_block_size
         for job in launch.jobs:
             self._note_hashes(job.tenant)
             is_fresh = job.work.tokens is not None and not job.resumes_session
             hit = rules.round_down(job.hit, size) if is_fresh and not job.tenant.external else 0
-            if hit and job.story.arrive.reports_hits:
+            if hit and job.story.arrive.reports_hits and self.full_group is not None:
                 self.hits_due.append((job.work.request, job.story.tokens[:hit]))
 
     def _note_hashes(self, tenant: Tenant) -> None:
@@ -51,7 +54,7 @@ class EventSubscriber(Check):
             self.owners[block_hash] = tenant.story, len(chain) * self.engine.traits.hash_block_size
 
     def _note_announced(self, event: BlocksStored) -> None:
-        if event.group == 0 and event.parent is None:
+        if event.group == self.full_group and event.parent is None:
             tokens = list(event.tokens)
             self.hits_due = [due for due in self.hits_due if due[1] != tokens[: len(due[1])]]
 
@@ -110,6 +113,7 @@ class EventSubscriber(Check):
                     tokens,
                     tuple(lookahead[i]),
                     repr(keys[i]) if keys else "None",
+                    event.adapter,
                 )
                 self._check_recipe(size, block_hash, recipe)
                 if block_hash in self.owners:

@@ -37,7 +37,9 @@ class Hashes(Check):
             if len(hashes) > checked:
                 self.num_checked[tenant.story] = len(hashes)
                 has_outputs = len(hashes) * self.size > tenant.story.prompt_len
-                if has_outputs and tenant.leg == "local" and tenant.session is None:
+                # A prefix LM's scheduler salts a request only as it takes it in.
+                is_plain = tenant.session is None and not tenant.story.arrive.prefix_len
+                if has_outputs and tenant.leg == "local" and is_plain:
                     self.grown[tenant] = None
                 self._check_count(tenant, len(hashes))
                 for index in range(checked, len(hashes)):
@@ -95,6 +97,7 @@ class Hashes(Check):
             return  # Whatever went wrong may well have spread to the cache.
         queued = (job for launch in self.ledger.queue for job in launch.jobs)
         unwritten = {block for job in queued for table in job.tables for block in table}
+        unwritten.update(c.block for q in self.ledger.queue for c in q.step.checkpoints or ())
         unwritten.update(target for q in self.ledger.queue for _, target in q.step.copies)
         for group, block_hash, block in self.engine.pool.cached():
             meaning = self.meaning_of.get(block_hash)

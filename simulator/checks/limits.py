@@ -21,7 +21,7 @@ class StepLimits(Check):
             self._check_tables(job)
             if job.work.tokens is not None:
                 self._check_admission(job)
-        if total > (budget := node.max_scheduled_tokens or node.token_budget):
+        if total > (budget := node.step_tokens):
             message = f"The step has {total} tokens, and the budget is {budget}."
             self.observer.fail("step.within-budget", "", message)
         if (rows := total + self.layout.lookahead.inputs * len(launch.jobs)) > node.token_budget:
@@ -129,8 +129,11 @@ class StepLimits(Check):
             self.observer.saw("chunked prompt")
         if tenant.hit:
             self.observer.saw("prefix hit")
-            if tenant.story.arrive.skips_cache:
-                message = f"Request {tenant.name!r} skips the cache, and hits {tenant.hit} tokens."
-                self.observer.report("reuse.opt-out", "", message)
+        # A session's later turn goes on from its own blocks, however it came by them.
+        if job.story.arrive.skips_cache and not job.resumes_session:
+            for signature, tokens in (("", tenant.hit), ("loaded", tenant.external)):
+                if tokens:
+                    message = f"Request {tenant.name!r} skips the cache, and takes {tokens} tokens."
+                    self.observer.report("reuse.opt-out", signature, message)
         if tenant.hit % self.layout.scheduler_block_size:
             self.observer.saw("partial hit")

@@ -153,6 +153,7 @@ class Ownership(Check):
 
     def _touched_by(self, launch: Launch) -> Iterator[tuple[str, list[int]]]:
         yield "zeroes", list(launch.step.zero)
+        yield "writes", [checkpoint.block for checkpoint in launch.step.checkpoints or ()]
         yield "copies", [block for copy in launch.step.copies for block in copy]
         for job in launch.jobs:
             start, end = job.work.start, job.work.start + job.work.num_tokens

@@ -74,17 +74,19 @@ class Reuse(Check):
                 self._note_reassigned(job.tenant, job.old_lengths)
             if job.resumes_session and self.layout.config.match_unit:
                 # A block keeps a partial hash for its prompt's end, and that end has moved on.
-                for block in job.tables[0]:
+                for block in job.tables[self.layout.draft_group]:
                     self._void(block)
         for source, target in launch.step.copies:
             self._void(target)
             # A copy may take a cached state along with it.
             self.resting_on[target] = list(self.resting_on.get(source, ()))
+        for checkpoint in launch.step.checkpoints or ():
+            self._void(checkpoint.block)
         for job in launch.jobs:
             if job.work.tokens is not None and self._is_plain(job.tenant):
                 self._check_hit(job)
             if not self.is_dense and not self.engine.traits.drops_last_hit:
-                pledges = [self._pledge(job, tokens) for tokens in self._resume_points(job)]
+                pledges = [self._pledge(launch, job, n) for n in self._resume_points(job)]
                 self.pledges[job.tenant, launch.number] = pledges
 
     def _is_plain(self, tenant: Tenant) -> bool:
@@ -113,6 +115,8 @@ class Reuse(Check):
     def _check_hit(self, job: Job) -> None:
         tenant, step = job.tenant, self.alignment
         limit = rules.reusable_prefix(tenant.known, self.depth, step)
+        if prefix_len := tenant.story.arrive.prefix_len:  # What follows it is not to be reused.
+            limit = min(limit, rules.round_down(prefix_len, step))
         if self.is_dense:
             due = 0
             while due < limit and self._is_promised(tenant, due + step):
@@ -161,11 +165,13 @@ class Reuse(Check):
         if tenant.emitted:
             return ()
         last = rules.reusable_prefix(tenant.story.prompt_len, self.depth, self.alignment)
+        if prefix_len := tenant.story.arrive.prefix_len:
+            last = min(last, rules.round_down(prefix_len, self.alignment))
         # A state exists only where a chunk ends.
         retained = (p for p in self.retained if p == tenant.end or not self.layout.recurrent)
         return {p for p in (*retained, last) if start < p <= min(tenant.end, last)}
 
-    def _pledge(self, job: Job, tokens: int) -> _Promise:
+    def _pledge(self, launch: Launch, job: Job, tokens: int) -> _Promise:
         """Note the point's blocks now: by the time the step is retired they may be gone."""
         tenant = job.tenant
         blocks = [
@@ -177,6 +183,7 @@ class Reuse(Check):
         if self.layout.config.checkpoint_alignment:  # It may lie in any of the chunk's entries.
             first = job.work.start // self.layout.scheduler_block_size
             blocks += [block for table in tenant.tables for block in table[first:]]
+            blocks += [c.block for c in launch.step.checkpoints or () if c.request == tenant.name]
         promise = self._rest_on(tenant, tokens, blocks)
         if self.layout.config.has_group("draft-window"):
             promise.shortest = tenant.story.prompt_len

@@ -40,7 +40,8 @@ class Settings(Check):
             self._check_limit("active requests", active, node.max_active_requests)
         # A prefill node may leave a prompt's last tokens to the decode node.
         is_cut = work.start + work.num_tokens < tenant.known and tenant.leg != "prefill"
-        if is_cut and not node.chunked_prefill:
+        # An encoder-only node has no KV to chunk, and goes through its media as they fit.
+        if is_cut and not (node.chunked_prefill or self.layout.config.encoder_only):
             what = f"Request {tenant.name!r} runs {work.num_tokens} tokens from {work.start}"
             self._report("chunk", f"{what} of {tenant.known}, and chunked prefill is off.")
         # A pause lets those go on that already hold blocks.

@@ -21,7 +21,9 @@ class Stores(Check):
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
         connector, kinds = layout.config.connector, [group.kind for group in layout.groups]
-        return connector is not None and connector.kind in STORE_CONNECTORS and kinds == ["full"]
+        if connector is None or connector.store_threshold > 1:
+            return False
+        return connector.kind in STORE_CONNECTORS and kinds == ["full"]
 
     def on_launch(self, launch: Launch) -> None:
         self.num_stored += sum(len(t.pairs) for t in launch.step.transfers if isinstance(t, Store))
@@ -39,7 +41,7 @@ class Stores(Check):
         assert connector is not None
         longest = self.layout.max_model_len // self.size
         ran_full = 0 < connector.store_blocks < self.num_stored + longest
-        if ran_full or not self.is_calm or traits.drops_last_hit:
+        if ran_full or not self.is_calm or traits.drops_last_hit or self.ledger.store_was_reset:
             return
         for tenant in self.completed:
             story = tenant.story

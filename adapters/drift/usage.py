@@ -1,0 +1,97 @@
+"""The names that the adapter uses, read from its own source, and the features that need each."""
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+ADAPTERS = Path(__file__).parent.parent
+# These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself.
+_APART = (
+    "compat",
+    "fields",
+    "loader",
+    "pins",
+    "plugins",
+    "processes",
+    "releases",
+    "revisions",
+    "theorems",
+)
+_NAME = re.compile(r"vllm(\.\w+)+|([A-Z]\w+\.)?[A-Za-z_]\w+")
+
+
+def needed_by(*features: str) -> Callable[[T], T]:
+    """Marks a function or class whose names of vLLM only these features need.
+
+    `NEEDED_BY = (...)` marks a whole module, and an argument `needed_by=` the call that it is in.
+    Any other name is needed by every episode. With no feature, losing a name costs nothing.
+    """
+    return lambda marked: marked
+
+
+class Use(NamedTuple):
+    name: str
+    file: str
+    features: tuple[str, ...] | None
+    """None is all of them."""
+
+
+def uses() -> list[Use]:
+    """Those of every name that may be vLLM's. The record of releases says which are."""
+    paths = [*ADAPTERS.glob("*.py"), *ADAPTERS.glob("connectors/*.py")]
+    found = []
+    for path in sorted(path for path in paths if path.stem not in _APART):
+        file = f"adapters/{path.relative_to(ADAPTERS)}"
+        found += [Use(name, file, f) for name, f in _walk(ast.parse(path.read_bytes()), None)]
+    return found
+
+
+def _walk(
+    node: ast.AST, features: tuple[str, ...] | None
+) -> Iterator[tuple[str, tuple[str, ...] | None]]:
+    if (marked := _mark(node)) is not None:
+        features = marked
+    yield from ((name, features) for name in _names(node))
+    for child in ast.iter_child_nodes(node):
+        yield from _walk(child, features)
+
+
+def _mark(node: ast.AST) -> tuple[str, ...] | None:
+    marks: list[ast.expr] = []
+    match node:
+        case ast.Module(body):
+            assignments = (each for each in body if isinstance(each, ast.Assign))
+            marks = [each.value for each in assignments if _is(each.targets[0], "NEEDED_BY")]
+        case ast.FunctionDef() | ast.ClassDef():
+            calls = (each for each in node.decorator_list if isinstance(each, ast.Call))
+            marks = [call for call in calls if _is(call.func, "needed_by")]
+        case ast.Call():
+            marks = [keyword.value for keyword in node.keywords if keyword.arg == "needed_by"]
+    if not marks:
+        return None
+    return tuple(str(each.value) for each in ast.walk(marks[0]) if isinstance(each, ast.Constant))
+
+
+def _is(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _names(node: ast.AST) -> list[str]:
+    match node:
+        case ast.ImportFrom(str(module), names) if module.startswith("vllm"):
+            return [module, *(alias.name for alias in names)]
+        case ast.Attribute(owner, name) if not _is(owner, "self"):
+            return [name]
+        case ast.keyword(str(name)):
+            return [name]
+        case ast.Constant(str(text)) if _NAME.fullmatch(text):
+            return [text]
+        case ast.ClassDef(body=body):  # vLLM calls the members of our stand-ins by their names.
+            methods = [each.name for each in body if isinstance(each, ast.FunctionDef)]
+            targets = [t for each in body if isinstance(each, ast.Assign) for t in each.targets]
+            return methods + [target.id for target in targets if isinstance(target, ast.Name)]
+    return []

@@ -1,0 +1,229 @@
+"""Describes a model's layers to vLLM's planner, and reads back the groups that it made of them."""
+
+import math
+import mmap
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from vllm.v1 import kv_cache_interface as interface
+from vllm.v1.core import single_type_kv_cache_manager as managers
+
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+
+# Before this, a layer was described by a spec class for each kind.
+_BY_MANAGER = has("KVCacheLayerConfig.manager_config")
+_RARE = ("reference-window", "draft-window", "replayed-window", "ring", "mamba-checkpoints")
+LACKS: dict[str, str] = {}
+if not _BY_MANAGER:
+    LACKS = dict.fromkeys(
+        (*_RARE, "hisparse"), "it is modelled only where a layer names its manager"
+    )
+
+
+def page_bytes(layout: Layout) -> int:
+    """Of a block of the plainest layer. Offloading rounds it up to whole pages of memory."""
+    return mmap.PAGESIZE * math.lcm(*(group.block_size for group in layout.config.groups))
+
+
+def by_worker(layout: Layout, steps_in_flight: int) -> list[dict[str, Any]]:
+    """What each worker reports. Every stage of a pipeline has one run of the model's layers."""
+    config = layout.config
+    used: list[str] = [group.kind for group in layout.groups]
+    used += ["mamba-checkpoints"] * bool(config.checkpoint_alignment or config.junction_checkpoints)
+    used += ["hisparse"] * config.is_tiered
+    if missing := [feature for feature in used if feature in LACKS]:
+        raise Unsupported(f"{missing[0]}: {LACKS[missing[0]]}")
+    if config.is_tiered:
+        layers = _sparse_layers(layout)
+    elif config.encoder_only:
+        layers = []
+    else:
+        describe = _with_manager if _BY_MANAGER else _as_spec
+        layers = [describe(layout, group, steps_in_flight) for group in layout.groups]
+    return [
+        {f"layers.{stage * len(layers) + index}": layer for index, layer in enumerate(layers)}
+        for stage in range(layout.node.pipeline_stages)
+        for _ in range(config.context_parallel)
+    ]
+
+
+def as_planned(layout: Layout, cache: Any) -> Layout:
+    """The layout whose groups are those of the scheduler's `KVCacheConfig`."""
+    config, groups = layout.config, []
+    for planned in cache.kv_cache_groups[own_groups(layout)]:
+        numbers = [int(name.split(".")[1]) for name in planned.layer_names]
+        layers = [config.groups[number % len(config.groups)] for number in numbers]
+        # The planner may give a window's layers the whole table of full attention.
+        group = next((layer for layer in layers if layer.kind == "full"), layers[0])
+        if len({layer.precision for layer in layers}) > 1:
+            group = replace(group, precision="mixed")
+        if group.follows_tokens:
+            size = planned.block_size if _BY_MANAGER else planned.kv_cache_spec.block_size
+            group = replace(group, block_size=size * config.context_parallel)
+        groups.append(group)
+    node = replace(layout.node, num_blocks=cache.num_blocks)
+    return Layout(replace(config, groups=tuple(groups), **{layout.name: node}), layout.name)
+
+
+def own_groups(layout: Layout) -> slice:
+    """Where the layout's groups lie among vLLM's. HiSparse has three more around its indexer."""
+    return slice(1, 2) if layout.config.is_tiered else slice(0, None)
+
+
+def worker_limits(
+    layout: Layout, cache: Any, vllm_config: Any
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """For each group, the length of a table row and the blocks that startup counts for it."""
+    if not has("KVCacheGroup.max_allocated_blocks_per_request"):
+        return (), ()
+    groups = cache.kv_cache_groups[own_groups(layout)]
+    longest = max(layout.max_model_len, layout.encoder_len)
+    return (
+        tuple(group.max_num_blocks_per_req(vllm_config, longest) for group in groups),
+        tuple(group.max_allocated_blocks_per_request(vllm_config) for group in groups),
+    )
+
+
+def block_size_on_a_rank(layout: Layout, layer: CacheGroup) -> int:
+    return layer.block_size // (layout.config.context_parallel if layer.follows_tokens else 1)
+
+
+def _attention(kind: Any, layout: Layout, layer: CacheGroup, **more: Any) -> Any:
+    """Its head is as wide as it takes to fill its page with K and V."""
+    size, dtype = block_size_on_a_rank(layout, layer), torch.float16
+    if layer.precision == "fp8":
+        dtype = torch.float8_e4m3fn
+    head_size = layer.page * page_bytes(layout) // (2 * size * dtype.itemsize)
+    return kind(block_size=size, num_kv_heads=1, head_size=head_size, dtype=dtype, **more)
+
+
+@needed_by("mamba")
+def _state(layout: Layout, layer: CacheGroup, **more: Any) -> Any:
+    shape = (1, layer.page * page_bytes(layout) // torch.float16.itemsize)
+    return interface.MambaSpec(
+        block_size=layer.block_size, shapes=(shape,), dtypes=(torch.float16,), **more
+    )
+
+
+def _with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
+    if layer.kind == "mamba":
+        return _mamba(layout, layer)
+    spec = _attention(interface.AttentionSpec, layout, layer)
+    match layer.kind:
+        case "sliding-window" | "replayed-window":
+            return _window(spec, layer)
+        case "draft-window":
+            return _draft_window(spec, layer, layout, steps_in_flight)
+        case "reference-window":
+            return _reference_window(spec, layer)
+        case "chunked-local":
+            return _chunked_local(spec, layer)
+        case "cross-attention" | "ring":
+            return _scratch(spec, layer)
+    return managers.FullAttentionManager.layer_config(spec)
+
+
+@needed_by("mamba")
+def _mamba(layout: Layout, layer: CacheGroup) -> Any:
+    return managers.MambaManager.layer_config(
+        _state(layout, layer),
+        enable_prefix_caching=layout.node.prefix_cache,
+        num_speculative_blocks=layout.node.num_drafts,
+        **_checkpoints(layout),
+        **_chunk_alignment(layout),
+    )
+
+
+@needed_by("mamba-checkpoints")
+def _checkpoints(layout: Layout) -> dict[str, int]:
+    if not (layout.node.prefix_cache and (alignment := layout.config.checkpoint_alignment)):
+        return {}
+    return {"num_prefill_checkpoint_blocks": 1, "prefill_checkpoint_alignment": alignment}
+
+
+@needed_by("layers")
+def _chunk_alignment(layout: Layout) -> dict[str, int]:
+    if not layout.config.chunk_alignment:
+        return {}
+    if not has("prefill_chunk_alignment"):
+        raise Unsupported("this vLLM does not align the chunks of a recurrent layer")
+    return {"prefill_chunk_alignment": layout.config.chunk_alignment}
+
+
+@needed_by("sliding-window", "replayed-window")
+def _window(spec: Any, layer: CacheGroup) -> Any:
+    options: dict[str, bool] = {}
+    if layer.kind == "replayed-window":
+        options["bounded_replay"] = True
+    if layer.reads_first:
+        if not has("same_step_hits"):
+            raise Unsupported("this vLLM has no window that reads before it writes")
+        options["same_step_hits"] = False
+    return managers.SlidingWindowManager.layer_config(spec, sliding_window=layer.window, **options)
+
+
+@needed_by("draft-window")
+def _draft_window(spec: Any, layer: CacheGroup, layout: Layout, steps_in_flight: int) -> Any:
+    return managers.DFlashSlidingWindowManager.layer_config(
+        spec,
+        sliding_window=layer.window,
+        num_speculative_tokens=layout.node.num_drafts,
+        max_in_flight_steps=steps_in_flight,
+        num_lookahead_tokens=layout.lookahead.slots,
+    )
+
+
+@needed_by("reference-window")
+def _reference_window(spec: Any, layer: CacheGroup) -> Any:
+    return managers.RSWAManager.layer_config(spec, rswa_window=layer.window)
+
+
+@needed_by("chunked-local")
+def _chunked_local(spec: Any, layer: CacheGroup) -> Any:
+    manager = managers.ChunkedLocalAttentionManager
+    return manager.layer_config(spec, attention_chunk_size=layer.window)
+
+
+@needed_by("cross-attention", "ring")
+def _scratch(spec: Any, layer: CacheGroup) -> Any:
+    if layer.kind == "ring":
+        return managers.CircularBufferManager.layer_config(spec)
+    return managers.CrossAttentionManager.layer_config(spec)
+
+
+@needed_by("hisparse")
+def _sparse_layers(layout: Layout) -> list[Any]:
+    """The planner adds the resident pages and hot regions."""
+    [layer], roles = layout.groups, interface.SparseCacheRole
+    specs = (
+        _attention(interface.MLAAttentionSpec, layout, layer, cache_role=role, head_size_v=None)
+        for role in (roles.SPARSE, roles.INDEXER)
+    )
+    return [managers.FullAttentionManager.layer_config(spec) for spec in specs]
+
+
+def _as_spec(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
+    if layer.reads_first or layout.config.chunk_alignment:
+        raise Unsupported("this vLLM can't describe such a layer")
+    match layer.kind:
+        case "mamba":
+            mode, drafts = mamba_cache_mode(layout), layout.node.num_drafts
+            return _state(layout, layer, mamba_cache_mode=mode, num_speculative_blocks=drafts)
+        case "sliding-window":
+            kind = interface.SlidingWindowSpec
+            return _attention(kind, layout, layer, sliding_window=layer.window)
+        case "chunked-local":
+            kind = interface.ChunkedLocalAttentionSpec
+            return _attention(kind, layout, layer, attention_chunk_size=layer.window)
+        case "cross-attention":
+            return _attention(interface.CrossAttentionSpec, layout, layer)
+    return _attention(interface.FullAttentionSpec, layout, layer)
+
+
+def mamba_cache_mode(layout: Layout) -> str:
+    return "align" if layout.recurrent and layout.node.prefix_cache else "none"
