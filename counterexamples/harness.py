@@ -1,8 +1,9 @@
-"""Builds vLLM 0.35.0's real scheduler on a CPU, for the `confirm.py` scripts. It uses vLLM alone.
+"""Builds vLLM's real scheduler on a CPU, for the `confirm.py` scripts. It uses vLLM alone.
 
     PYTHONPATH=<folder that holds vllm/>:counterexamples python counterexamples/<defect>/confirm.py
 
-A script prints what it sees and exits with 0 if the defect is there.
+A script prints what it sees and exits with 0 if the defect is there. The scripts run on 0.35.0
+and 0.36.0.
 """
 
 import json
@@ -10,6 +11,7 @@ import logging
 import os
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
 os.environ["VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"] = "1"
@@ -31,6 +33,7 @@ from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.core import encoder_cache_manager, kv_cache_utils
 from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.engine.core import EngineCore
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
@@ -68,6 +71,21 @@ def _layer(kind, block_size, window, caching, drafts):
     if kind == "local":
         return managers.ChunkedLocalAttentionManager.layer_config(spec, attention_chunk_size=window)
     return managers.FullAttentionManager.layer_config(spec)
+
+
+def _plan(config, layers):
+    """The scheduler's `KVCacheConfig`, from vLLM's planner and after its startup checks. The
+    workers are stand-ins, one for each pipeline stage, and each has one layer of every kind.
+    """
+    stages = range(config.parallel_config.pipeline_parallel_size)
+    executor = Mock()
+    executor.get_kv_cache_layer_configs.return_value = [
+        {f"model.layers.{stage * len(layers) + i}.attn": layer for i, layer in enumerate(layers)}
+        for stage in stages
+    ]
+    executor.get_supported_kv_cache_layouts.return_value = [["LBNHC"] for _ in stages]
+    executor.determine_available_memory.return_value = [1 << 30 for _ in stages]
+    return EngineCore._initialize_kv_caches(Mock(model_executor=executor), config)
 
 
 class Engine:
@@ -123,27 +141,25 @@ class Engine:
                 max_model_len, False, disable_hybrid_kv_cache_manager=False, **scheduling
             ),
             cache_config=vc.CacheConfig(
-                block_size=block_size, enable_prefix_caching=caching, **(cache or {})
+                block_size=block_size,
+                enable_prefix_caching=caching,
+                num_gpu_blocks_override=num_blocks,
+                **(cache or {}),
             ),
             lora_config=vc.LoRAConfig(max_loras=max_loras) if max_loras else None,
             kv_transfer_config=transfer and vc.KVTransferConfig(**transfer),
             kv_events_config=vc.KVEventsConfig(True, "null") if kv_events else None,
         )
-        config.cache_config.num_gpu_blocks = num_blocks
         state_size = block_size if caching else max_model_len
         layers = [
             _layer(kind, state_size if kind == "mamba" else block_size, window, caching, drafts)
             for kind in groups
         ]
-        names = [str(i) for i in range(len(layers))]
-        pool = kv.KVCacheConfig(
-            num_blocks,
-            [kv.KVCacheTensor(size=num_blocks << 20, layers=names, layer_stride=0, block_stride=0)],
-            [kv.KVCacheGroup.from_layers({str(i): layer}) for i, layer in enumerate(layers)],
-            config.cache_config.prefix_cache_retention_interval,
-        )
+        pool = _plan(config, layers)
+        assert pool.num_blocks == num_blocks
+        planned = [group.manager_cls for group in pool.kv_cache_groups]
+        assert planned == [layer.manager_cls for layer in layers], "The planner regrouped them."
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(pool, config)
-        pool.hash_block_size = sizes[1]
         kv_cache_utils.init_none_hash(sha256)
         self.hasher = kv_cache_utils.get_request_block_hasher(
             sizes[1], sha256, config.num_hash_lookahead_tokens

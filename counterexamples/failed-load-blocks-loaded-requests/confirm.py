@@ -28,6 +28,6 @@ def finished(groups, failing):
 
 
 assert finished(("full", "sliding"), failing=[]) == 50
-assert finished(("full", "full"), failing=[0]) == 50
+assert finished(("full",), failing=[0]) == 50
 assert finished(("full", "sliding"), failing=[0]) == 0
 assert finished(("full", "sliding"), failing=range(50)) == 0

@@ -7,7 +7,7 @@ NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
 
 def positions_in_null_block(kind, window, prompt):
     model = {"groups": ("full", kind), "window": window, "max_model_len": 16384, "transfer": NIXL}
-    prefill, decode = Engine(**model, num_blocks=2048), Engine(**model, num_blocks=2048)
+    prefill, decode = Engine(**model, num_blocks=4096), Engine(**model, num_blocks=4096)
     prefill.add("a", prompt, do_remote_decode=True)
     decode.add("a", prompt, **prefill.step()[1]["a"].kv_transfer_params)
     decode.step()

@@ -6,7 +6,7 @@ STAGED = {"kv_connector": "NixlConnector", "kv_role": "kv_producer", "kv_buffer_
 
 # Both prompts share the first step, which cuts the second at 8192 - 1000 = 7192, in mid-block.
 for prompt in (7195, 9000):
-    engine = Engine(transfer=STAGED, max_model_len=16384)
+    engine = Engine(transfer=STAGED, num_blocks=2048, max_model_len=16384)
     engine.add("other", 1000, do_remote_decode=True)
     request = engine.add("a", prompt, do_remote_decode=True)
     computed_at_copy = {}

@@ -30,10 +30,10 @@ EXTRA = {"kv_connector_extra_config": {"cpu_bytes_to_use": 64 << 20}}
 OFFLOADING = {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", **EXTRA}
 chunks = {"long_prefill_token_threshold": 64, "scheduler_reserve_full_isl": False}
 options = {"caching": True, "policy": "priority", "transfer": OFFLOADING, **chunks}
-engine = Engine(("full", "mamba"), num_blocks=17, max_model_len=512, **options)
+engine = Engine(("full", "mamba"), num_blocks=17, max_model_len=208, **options)
 for token in (9, 10, 11):
     engine.add(f"ends {token}", [token] * 16)
-engine.add("low", [1] * 500, priority=1)
+engine.add("low", [1] * 200, priority=1)
 first, _ = engine.step()
 engine.add("x", [5] * 16, max_tokens=30)
 second, _ = engine.step()
