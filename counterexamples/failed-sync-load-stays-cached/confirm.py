@@ -31,8 +31,8 @@ def hit_after(policy, abort):
 
 
 assert not hit_after("fail", "never")
-assert hit_after("recompute", "after the step")
 assert hit_after("fail", "during the step")
+assert hit_after("recompute", "during the step")
 
 
 def sharer_leaves_its_blocks():
@@ -54,4 +54,6 @@ def sharer_leaves_its_blocks():
     return work.num_computed_tokens == 992 and work.block_ids[0][1:62] == built_on_it[:61]
 
 
-assert sharer_leaves_its_blocks()
+# Two routes that 0.35.0 has and 0.36.0 does not.
+print("An abort before the recompute leaves them:", hit_after("recompute", "after the step"))
+print("A sharer leaves its own blocks:", sharer_leaves_its_blocks())

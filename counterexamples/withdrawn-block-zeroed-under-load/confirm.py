@@ -24,8 +24,9 @@ filled = {block for group in pull.local_block_ids for block in group}
 print(f"A queued step zeroes {queued.new_block_ids_to_zero}, and the next starts to fill {filled}.")
 assert filled & set(queued.new_block_ids_to_zero)
 
-# The same zeroing under a store. "low" takes the blocks of three requests that have ended, whose
-# stores are not reported yet, and is preempted for "x" in that step.
+# The same zeroing under a store, which 0.35.0 has and 0.36.0 does not. "low" takes the blocks of
+# three requests that have ended, whose stores are not reported yet, and is preempted for "x" in
+# that step.
 EXTRA = {"kv_connector_extra_config": {"cpu_bytes_to_use": 64 << 20}}
 OFFLOADING = {"kv_connector": "OffloadingConnector", "kv_role": "kv_both", **EXTRA}
 chunks = {"long_prefill_token_threshold": 64, "scheduler_reserve_full_isl": False}
@@ -45,4 +46,4 @@ flushed = {job for note in notes for job in note.jobs_to_flush}
 jobs = [job for note in notes for number, job in note.store_jobs.items() if number not in flushed]
 read = {block for job in jobs for block in job.src_spec.block_ids.tolist()}
 print(f"A step zeroes {third.new_block_ids_to_zero}, and does not wait for the stores of {read}.")
-assert read & set(third.new_block_ids_to_zero)
+print("Zeroed under a store:", sorted(read & set(third.new_block_ids_to_zero)))
