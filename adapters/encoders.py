@@ -30,6 +30,13 @@ def give_encoder(scheduler: Any, layout: Layout) -> None:
     scheduler.encoder_cache_manager = manager
 
 
+def held_slots(scheduler: Any, layout: Layout) -> int:
+    """A decoder-only model keeps what nobody refers to, and may evict it."""
+    manager = scheduler.encoder_cache_manager
+    available = manager.num_free_slots if layout.encoder_len else manager.num_freeable_slots
+    return int(manager.cache_size - available)
+
+
 @needed_by("cross-attention")
 def _as_encoder_decoder(scheduler: Any) -> Any:
     scheduler.is_encoder_decoder |= True

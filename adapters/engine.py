@@ -18,7 +18,7 @@ from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.crashes import under_test
 from pagedcheck.adapters.drift.usage import needed_by
 from pagedcheck.adapters.drift.vocabulary import has
-from pagedcheck.adapters.encoders import give_encoder
+from pagedcheck.adapters.encoders import give_encoder, held_slots
 from pagedcheck.adapters.layers import own_groups
 from pagedcheck.adapters.start_up import Setup
 from pagedcheck.spec.engine import CacheEvent, EngineCrash, Leg, Output, Step, StepResult
@@ -193,6 +193,10 @@ class VllmEngine:
         from pagedcheck.adapters.containers import containers_of
 
         return containers_of(self.scheduler, self.requests)
+
+    def held_media(self) -> int:
+        has_encoder = self.layout.encoder_budget or self.layout.encoder_len
+        return held_slots(self.scheduler, self.layout) if has_encoder else 0
 
     @needed_by("encoder-cache")
     def reset_media(self) -> None:

@@ -89,10 +89,11 @@ class MediaStore(ECConnectorBase):  # type: ignore[misc]
 
     def build_connector_meta(self, scheduler_output: Any) -> Loads:
         loads, self.loads = self.loads, Loads()
-        # A victim's item may be evicted in the pass that took it on. vLLM's Mooncake connector
-        # gives up such a load too.
-        for identifier in scheduler_output.free_encoder_mm_hashes:
-            loads.items.pop(identifier, None)
+        # A victim's item may be evicted in the pass that took it on. Where the scheduler has no way
+        # to cancel that load, vLLM's Mooncake connector gives it up by itself.
+        if not has("ECConnectorBase.cancel_pending_load"):
+            for identifier in scheduler_output.free_encoder_mm_hashes:
+                loads.items.pop(identifier, None)
         return loads
 
     def _worker_half(self, *arguments: Any, **options: Any) -> None:

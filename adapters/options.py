@@ -15,9 +15,13 @@ def _unless_none(value: Any) -> Any:
 class Option(NamedTuple):
     field: str
     attribute: str
-    needed_by: str | None = None
     to_vllm: Callable[[Any], Any] = _same
     from_vllm: Callable[[Any], Any] = _unless_none
+    needed_by: str | None = None
+
+
+def _share(percent: int) -> float:
+    return percent / 100
 
 
 def _percent(share: float) -> int:
@@ -30,24 +34,54 @@ ALWAYS = (
     Option("SchedulerConfig.enable_chunked_prefill", "chunked_prefill", from_vllm=bool),
     Option("SchedulerConfig.long_prefill_token_threshold", "long_prefill_threshold"),
     Option("SchedulerConfig.scheduler_reserve_full_isl", "admit_whole_prompt", from_vllm=bool),
-    Option("SchedulerConfig.async_scheduling", "async_steps", None, bool, int),
+    Option("SchedulerConfig.async_scheduling", "async_steps", bool, int),
     Option("CacheConfig.enable_prefix_caching", "prefix_cache", from_vllm=bool),
     Option("CacheConfig.num_gpu_blocks_override", "num_blocks"),
 )
 """Given to every tree, since vLLM's defaults are not a scenario's."""
 
 WHEN_SET = (
-    Option("SchedulerConfig.policy", "priority", needed_by="priority", to_vllm=lambda _: "priority", from_vllm=lambda policy: policy == "priority"),
-    Option("SchedulerConfig.disable_chunked_mm_input", "whole_media", needed_by="multimodal", from_vllm=bool),
-    Option("SchedulerConfig.watermark", "watermark", needed_by="admission", to_vllm=lambda n: n / 100, from_vllm=_percent),
-    Option("SchedulerConfig.cache_aware_admission_window", "cache_aware_window", needed_by="admission"),
-    Option("SchedulerConfig.cache_aware_admission_threshold", "cache_aware_usage", needed_by="admission", to_vllm=lambda n: n / 100, from_vllm=_percent),
+    Option(
+        "SchedulerConfig.policy",
+        "priority",
+        lambda _: "priority",
+        lambda policy: policy == "priority",
+        needed_by="priority",
+    ),
+    Option(
+        "SchedulerConfig.disable_chunked_mm_input",
+        "whole_media",
+        from_vllm=bool,
+        needed_by="multimodal",
+    ),
+    Option("SchedulerConfig.watermark", "watermark", _share, _percent, needed_by="admission"),
+    Option(
+        "SchedulerConfig.cache_aware_admission_window", "cache_aware_window", needed_by="admission"
+    ),
+    Option(
+        "SchedulerConfig.cache_aware_admission_threshold",
+        "cache_aware_usage",
+        _share,
+        _percent,
+        needed_by="admission",
+    ),
     Option("SchedulerConfig.max_num_active_seqs", "max_active_requests", needed_by="admission"),
     Option("SchedulerConfig.max_num_inflight_kv_loads", "max_loads", needed_by="admission"),
-    Option("SchedulerConfig.max_async_kv_loads_per_step", "max_loads_per_step", needed_by="admission"),
-    Option("SchedulerConfig.long_prefill_token_threshold_adaptive", "adaptive_threshold", needed_by="admission", from_vllm=bool),
-    Option("SchedulerConfig.max_num_scheduled_tokens", "max_scheduled_tokens", needed_by="admission"),
-    Option("SchedulerConfig.pp_microbatch_min_tokens", "microbatch_tokens", needed_by="engine-options"),
+    Option(
+        "SchedulerConfig.max_async_kv_loads_per_step", "max_loads_per_step", needed_by="admission"
+    ),
+    Option(
+        "SchedulerConfig.long_prefill_token_threshold_adaptive",
+        "adaptive_threshold",
+        from_vllm=bool,
+        needed_by="admission",
+    ),
+    Option(
+        "SchedulerConfig.max_num_scheduled_tokens", "max_scheduled_tokens", needed_by="admission"
+    ),
+    Option(
+        "SchedulerConfig.pp_microbatch_min_tokens", "microbatch_tokens", needed_by="engine-options"
+    ),
     Option("CacheConfig.prefix_caching_hash_algo", "hash_algorithm", needed_by="engine-options"),
-)  # fmt: skip
+)
 """Given only where the scenario does not leave them at its default. Older trees may lack them."""

@@ -34,9 +34,9 @@ _OF_NODES = (
     Option(
         "CacheConfig.prefix_cache_retention_interval", "retention_interval", from_vllm=lambda n: n
     ),
-    Option("SpeculativeConfig.num_speculative_tokens", "num_drafts", "spec"),
+    Option("SpeculativeConfig.num_speculative_tokens", "num_drafts", needed_by="spec"),
     Option("ParallelConfig.pipeline_parallel_size", "pipeline_stages"),
-    Option("LoRAConfig.max_loras", "max_adapters", "lora"),
+    Option("LoRAConfig.max_loras", "max_adapters", needed_by="lora"),
 )
 _OF_CONNECTORS = (
     Option("KVTransferConfig.kv_role", "role"),
@@ -45,12 +45,12 @@ _OF_CONNECTORS = (
         "recompute_failures",
         from_vllm="recompute".__eq__,
     ),
-    Option(f"{_EXTRA}.store_threshold", "store_threshold", "offloading"),
-    Option(f"{_EXTRA}.eviction_policy", "eviction", "offloading"),
+    Option(f"{_EXTRA}.store_threshold", "store_threshold", needed_by="offloading"),
+    Option(f"{_EXTRA}.eviction_policy", "eviction", needed_by="offloading"),
     Option(
         f"{_EXTRA}.offload_prompt_only",
         "stores_decodes",
-        "offloading",
+        needed_by="offloading",
         from_vllm=lambda only: not only,
     ),
 )

@@ -19,10 +19,11 @@ IRRELEVANT = {
     "It is a hint to the kernels": "num_common_prefix_blocks has_structured_output_requests",
     "It is for a kind of request or connector that no scenario has": """
         prompt_embeds prompt_is_token_ids prompt_embeds_offset aux_output_connector_metadata
-        kv_checksum_scheduled kv_checksums_to_send ec_manager_metadata
+        kv_checksum_scheduled kv_checksums_to_send ec_manager_metadata block_table_updates
     """,
     "The scheduler keeps it for itself": """
         kv_connector_block_state encoder_cache_events encoder_cache_epoch num_invalid_spec_tokens
+        scheduled_encoder_input_stats partial_tail_offloads
     """,
 }
 _READERS = ("adapters/steps.py", "adapters/stats.py", "adapters/engine.py")

@@ -12,33 +12,45 @@ from pathlib import Path
 from releases import RELEASES
 
 from pagedcheck.adapters.drift.losses import HAS, LACKS, RECORD
-from pagedcheck.adapters.drift.usage import ADAPTERS, uses
-from pagedcheck.adapters.drift.vocabulary import Vocabulary
+from pagedcheck.adapters.drift.renames import spellings
+from pagedcheck.adapters.drift.usage import members_of, uses
+from pagedcheck.adapters.drift.vocabulary import Vocabulary, source_files
 from pagedcheck.adapters.releases import find_tree
+from pagedcheck.spec.features import FEATURES
 
 
-def own_names() -> set[str]:
-    """Python's and pagedcheck's. If vLLM has one by chance, it is free to drop it."""
-    own = {name for kind in (dict, list, set, str, Path) for name in dir(kind)}
-    paths = [*ADAPTERS.rglob("*.py"), *(ADAPTERS.parent / "spec").glob("*.py")]
-    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))):
-        match node:
-            case ast.Module(body):
-                own.update(n.name for n in body if isinstance(n, ast.FunctionDef | ast.ClassDef))
-            case ast.Attribute(ast.Name("self"), name, ast.Store()):
-                own.add(name)
-            case ast.AnnAssign(ast.Name(name)):
-                own.add(name)
-    return own
+def defined_in(root: Path) -> set[str]:
+    """The names that a tree's code gives to something, and its keys. The adapter also has words of
+    its own, which vLLM may have in a comment or a local variable and is free to drop.
+    """
+    found = set()
+    for path in source_files(root):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            match node:
+                case ast.FunctionDef(name) | ast.arg(name) | ast.Constant(str(name)):
+                    found.add(name)
+                case ast.Attribute(_, name, ast.Store()) | ast.AnnAssign(ast.Name(name)):
+                    found.add(name)
+                case ast.ClassDef(name):
+                    found.update([name, *members_of(node)])
+                case ast.alias(name) if name[0].isupper():
+                    found.add(name)
+                case ast.Name(name, ast.Store()) if name.isupper():
+                    found.add(name)
+    return found
 
 
-def foreign_names() -> list[str]:
-    return sorted({use.name for use in uses()} - own_names())
+def names_of_vllm(roots: list[Path]) -> list[str]:
+    defined = set().union(*map(defined_in, roots)) | {p.stem for p in source_files(roots[-1])}
+    pythons = {name for kind in (dict, list, set, str, type, Path) for name in dir(kind)}
+    used = {use.name for use in uses()} - pythons - set(FEATURES)
+    return sorted(name for name in used if "." in name or not defined.isdisjoint(spellings(name)))
 
 
 def main() -> None:
-    trees = [Vocabulary(find_tree(release, print).root) for release in RELEASES]
-    rows = {n: "".join(HAS if n in tree else LACKS for tree in trees) for n in foreign_names()}
+    roots = [find_tree(release, print).root for release in RELEASES]
+    trees = [Vocabulary(root) for root in roots]
+    rows = {n: "".join(HAS if n in tree else LACKS for tree in trees) for n in names_of_vllm(roots)}
     names = {name: row for name, row in rows.items() if HAS in row}
     RECORD.write_text(json.dumps({"releases": RELEASES, "names": names}, indent=0) + "\n")
     print(f"{len(names)} names in {len(RELEASES)} releases")

@@ -103,7 +103,7 @@ class Coverage:
 
     @property
     def unmet_pairs(self) -> list[Pair]:
-        """Of the options that ran, those pairs that no episode had and the target did not refuse."""
+        """Of the options that ran, the pairs that were never drawn."""
         met, refused = self.total.met, self.total.met_if_run
         return [
             pair for pair in self._pairs if not (have_met(pair, met) or have_met(pair, refused))

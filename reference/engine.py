@@ -71,6 +71,9 @@ class ReferenceEngine:
     def hold(self, holds: Holding) -> None:
         raise Unsupported("the reference does not pause")
 
+    def held_media(self) -> int:
+        return 0  # Its encoder cache counts no slots.
+
     def reset_media(self) -> None:
         raise Unsupported("the reference does not reset its encoder cache")
 

@@ -218,6 +218,9 @@ class Engine(Protocol):
 
     def reset_media(self) -> None: ...
 
+    def held_media(self) -> int:
+        """The slots of the encoder cache that a new item could not have."""
+
     def hashes(self, request: str) -> Sequence[Hashable]:
         """The request's block hashes, as connectors see them."""
 

@@ -19,7 +19,10 @@ CATALOGUE: dict[str, str] = {
         "The drafter reads only KV that was written for exactly its prefix and lookahead tokens."
     ),
     "content.state": "A recurrent layer resumes from the state of exactly its prefix.",
-    "content.cached": "A block in the prefix cache holds the KV or state that its hash stands for.",
+    "content.cached": (
+        "A block in the prefix cache holds the KV or state that its hash stands for, and none"
+        " outlives a reset."
+    ),
     "content.sent": "What is sent or stored is the finished KV of the request that it is sent for.",
     "content.zeroed": (
         "A block that held a recurrent state, or KV of another precision, is zeroed before"
@@ -37,7 +40,9 @@ CATALOGUE: dict[str, str] = {
     "ownership.held": "No block is free while a table or a transfer needs it.",
     "ownership.load-is-alone": "No queued step reads or writes a block that an async load fills.",
     "holding.bounded": "A request holds no more blocks than its cache groups need.",
-    "holding.idle-is-empty": "When the engine is idle every block is free, exactly once.",
+    "holding.idle-is-empty": (
+        "When the engine is idle every block and encoder slot is free, exactly once."
+    ),
     "holding.host-memory": (
         "When the engine is idle the scheduler keeps nothing for ended requests, and nothing larger"
         " than its pool accounts for."
@@ -55,7 +60,7 @@ CATALOGUE: dict[str, str] = {
     ),
     "step.within-settings": (
         "A step keeps to the operator's limits: on active requests, on loads, on drafts by batch"
-        " size, on chunking and during a pause."
+        " size, on chunking, on what an admission leaves free, and during a pause."
     ),
     "step.describes-itself": (
         "What a step says of itself is true: its totals, its relayed tokens, and the flags that"
@@ -72,7 +77,8 @@ CATALOGUE: dict[str, str] = {
         "A request emits the tokens that it would emit alone, each position once."
     ),
     "output.stops-on-time": (
-        "A request ends exactly at its stop token, its max_tokens or the context limit."
+        "A request ends exactly at its stop token, its max_tokens or the context limit. After a"
+        " failed load it fails or goes on, as the policy says."
     ),
     "output.delivered": (
         "An output goes to its request's client, with the logprobs of exactly its tokens. Each"
@@ -84,10 +90,10 @@ CATALOGUE: dict[str, str] = {
     "progress.call-returns": "Every call into the scheduler returns.",
     "reuse.hits-in-full": "With no eviction in between, a request hits as far as the rules allow.",
     "reuse.verifies-drafts": "A request that decodes alone, with room, has its drafts verified.",
-    "reuse.opt-out": "A request that skips the prefix cache takes nothing from it, or from a store.",
+    "reuse.opt-out": "A request that skips the prefix cache takes nothing from it or a store.",
     "reuse.stores-in-full": (
         "A store with room saves every hashed prompt block, also one that is hashed late or at"
-        " finish."
+        " finish, and the blocks of outputs if it is told to."
     ),
     "events.well-formed": (
         "A stored event gives each hash its own parent, tokens, lookahead, adapter, group and flat"

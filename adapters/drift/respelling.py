@@ -13,6 +13,7 @@ from typing import Any
 from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.renames import RENAMED, spellings
+from pagedcheck.adapters.drift.usage import members_of
 
 
 class Respelled:
@@ -85,10 +86,7 @@ class _Respell(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         """vLLM calls the members of our stand-ins by its own spellings."""
         self.generic_visit(node)
-        members = [each.name for each in node.body if isinstance(each, ast.FunctionDef)]
-        targets = [t for each in node.body if isinstance(each, ast.Assign) for t in each.targets]
-        members += [target.id for target in targets if isinstance(target, ast.Name)]
-        for name in self.renamed.intersection(members):
+        for name in self.renamed.intersection(members_of(node)):
             alias = ast.Assign([ast.Name(_in_tree(name), ast.Store())], ast.Name(name, ast.Load()))
             node.body.append(alias)
         return node

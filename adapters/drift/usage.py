@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -21,6 +22,20 @@ _APART = (
     "revisions",
     "theorems",
 )
+_OURS = {
+    "arrive",
+    "each",
+    "layer",
+    "layout",
+    "node",
+    "notes",
+    "option",
+    "result",
+    "step",
+    "traits",
+    "work",
+}
+"""By convention a variable of such a name holds one of our own objects."""
 _NAME = re.compile(r"vllm(\.\w+)+|([A-Z]\w+\.)?[A-Za-z_]\w+")
 
 
@@ -40,24 +55,32 @@ class Use(NamedTuple):
     """None is all of them."""
 
 
+@cache
 def uses() -> list[Use]:
     """Those of every name that may be vLLM's. The record of releases says which are."""
     paths = [*ADAPTERS.glob("*.py"), *ADAPTERS.glob("connectors/*.py")]
     found = []
     for path in sorted(path for path in paths if path.stem not in _APART):
-        file = f"adapters/{path.relative_to(ADAPTERS)}"
-        found += [Use(name, file, f) for name, f in _walk(ast.parse(path.read_bytes()), None)]
+        file, module = f"adapters/{path.relative_to(ADAPTERS)}", ast.parse(path.read_bytes())
+        ours = _OURS.union(_imported_from_elsewhere(module))
+        found += [Use(name, file, features) for name, features in _walk(module, None, ours)]
     return found
 
 
+def _imported_from_elsewhere(module: ast.Module) -> Iterator[str]:
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import | ast.ImportFrom) and "vllm" not in ast.unparse(node):
+            yield from (alias.asname or alias.name for alias in node.names)
+
+
 def _walk(
-    node: ast.AST, features: tuple[str, ...] | None
+    node: ast.AST, features: tuple[str, ...] | None, ours: set[str]
 ) -> Iterator[tuple[str, tuple[str, ...] | None]]:
     if (marked := _mark(node)) is not None:
         features = marked
-    yield from ((name, features) for name in _names(node))
+    yield from ((name, features) for name in _names(node, ours))
     for child in ast.iter_child_nodes(node):
-        yield from _walk(child, features)
+        yield from _walk(child, features, ours)
 
 
 def _mark(node: ast.AST) -> tuple[str, ...] | None:
@@ -80,18 +103,26 @@ def _is(node: ast.AST, name: str) -> bool:
     return isinstance(node, ast.Name) and node.id == name
 
 
-def _names(node: ast.AST) -> list[str]:
+def _names(node: ast.AST, ours: set[str]) -> list[str]:
     match node:
         case ast.ImportFrom(str(module), names) if module.startswith("vllm"):
             return [module, *(alias.name for alias in names)]
-        case ast.Attribute(owner, name) if not _is(owner, "self"):
+        case ast.Attribute(owner, name) if not (_is(owner, "self") or _is_ours(owner, ours)):
             return [name]
-        case ast.keyword(str(name)):
-            return [name]
+        case ast.Call(function, _, keywords) if not _is_ours(function, ours):
+            return [keyword.arg for keyword in keywords if keyword.arg]
         case ast.Constant(str(text)) if _NAME.fullmatch(text):
             return [text]
-        case ast.ClassDef(body=body):  # vLLM calls the members of our stand-ins by their names.
-            methods = [each.name for each in body if isinstance(each, ast.FunctionDef)]
-            targets = [t for each in body if isinstance(each, ast.Assign) for t in each.targets]
-            return methods + [target.id for target in targets if isinstance(target, ast.Name)]
+        case ast.ClassDef():  # vLLM calls the members of our stand-ins by their names.
+            return members_of(node)
     return []
+
+
+def _is_ours(node: ast.expr, ours: set[str]) -> bool:
+    return ast.unparse(node).removeprefix("self.").partition(".")[0] in ours
+
+
+def members_of(node: ast.ClassDef) -> list[str]:
+    methods = [each.name for each in node.body if isinstance(each, ast.FunctionDef)]
+    targets = [t for each in node.body if isinstance(each, ast.Assign) for t in each.targets]
+    return methods + [target.id for target in targets if isinstance(target, ast.Name)]

@@ -41,13 +41,17 @@ _WORDS = (
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)|^    (?:def )?(\w+)(?=[:(]| =)", re.MULTILINE)
 
 
+def source_files(root: Path) -> set[Path]:
+    return {path for pattern in _SOURCES for path in (root / "vllm").glob(pattern)}
+
+
 class Vocabulary:
     """It answers for a word, for `Class.member`, and for a module's dotted path."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._names: set[str] = set()
-        for path in {path for pattern in _SOURCES for path in (root / "vllm").glob(pattern)}:
+        for path in source_files(root):
             source = path.read_bytes()
             self._names.update(source.translate(_WORDS).decode().split())
             self._names.update(_members(source.decode(errors="replace")))

@@ -47,6 +47,12 @@ class Hashes(Check):
         if launch.step.preempted:
             self._check_cache()
 
+    def on_reset(self) -> None:
+        """A reset follows new weights, under which all that was computed is wrong."""
+        if self.layout.node.prefix_cache and (cached := self.engine.pool.cached()):
+            message = f"The cache says that it was reset, and block {cached[0][2]} is still in it."
+            self.observer.report("content.cached", "reset", message, [cached[0][2]])
+
     def on_idle(self) -> None:
         self._check_cache()
         if self.grown and not self.observer.violations:

@@ -52,6 +52,9 @@ class Holding(Check):
                 )
 
     def on_idle(self) -> None:
+        if (held_media := self.engine.held_media()) != 0:
+            message = f"Every request has ended, and the encoder cache holds {held_media} slots."
+            self.observer.report("holding.idle-is-empty", "encoder", message)
         pool, usable = self.engine.pool, range(1, self.layout.node.num_blocks)
         if pool.num_free() != len(usable):
             held = [block for block in usable if not pool.is_free(block)]

@@ -7,6 +7,11 @@ from pagedcheck.spec.engine import Output
 
 
 class Outputs(Check):
+    @property
+    def _recomputes(self) -> bool:
+        connector = self.layout.config.connector
+        return connector is not None and connector.recompute_failures
+
     def on_output(self, tenant: Tenant, output: Output) -> None:
         story, name, tokens = tenant.story, tenant.name, list(output.tokens)
         if tenant.finished or (tenant.session and tenant.session.is_listening):
@@ -37,7 +42,11 @@ class Outputs(Check):
                 message = f"Request {name!r} has emitted {emitted}, and its grammar has seen {fed}."
                 self.observer.fail("output.same-as-alone", "grammar", message)
         if output.finish == "error":
-            is_right = self.ledger.may_be_wound_back(tenant) or arrive.grammar_failure != "none"
+            may_fail = self.ledger.may_be_wound_back(tenant) and not self._recomputes
+            is_right = may_fail or arrive.grammar_failure != "none"
+        elif tenant.load_failed and not self._recomputes:
+            message = f"The load of {name!r} has failed, and it goes on though the policy is fail."
+            self.observer.fail("output.stops-on-time", "failed load", message)
         elif arrive.grammar_failure != "none" and tokens:
             message = f"Request {name!r} emits {tokens} without an error, against its grammar."
             self.observer.fail("output.stops-on-time", "failed grammar", message)

@@ -2,8 +2,9 @@
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
+from pagedcheck.spec import rules
 from pagedcheck.spec.engine import Engine
-from pagedcheck.spec.transfers import Allocated, ConnectorCall
+from pagedcheck.spec.transfers import Allocated, ConnectorCall, Load
 
 
 class Settings(Check):
@@ -21,6 +22,13 @@ class Settings(Check):
         for job in launch.jobs:
             if job.work.tokens is not None:
                 self._check_admission(job)
+        node = self.layout.node
+        if launch.jobs and (node.watermark or node.admit_whole_prompt) and not self.new_loads:
+            self._check_room(launch)
+        if alignment := self.layout.config.chunk_alignment:
+            self._check_alignment(launch, alignment)
+        if self.sync_loads:
+            self._check_sync_loads(launch)
         self.sync_loads.clear()
         if launch.jobs and self.ledger.holds == "everything":
             self._report("pause", f"Request {launch.jobs[0].work.request!r} runs during a pause.")
@@ -49,6 +57,40 @@ class Settings(Check):
         had_blocks = was_loaded or tenant.load_failed or job.resumes_session
         if self.ledger.holds == "admissions" and not had_blocks:
             self._report("pause", f"Request {tenant.name!r} is admitted during a pause.")
+
+    def _check_room(self, launch: Launch) -> None:
+        """Whichever admission came last, it was to leave this much free."""
+        admitted = [job for job in launch.jobs if job.work.tokens is not None]
+        tenants = [job.tenant for job in admitted]
+        if not admitted or any(t.external or t.load_failed or t.has_earlier_turn for t in tenants):
+            return  # It had its blocks already.
+        node, groups, free = self.layout.node, self.layout.groups, self.engine.pool.num_free()
+        floor = node.watermark * node.num_blocks // 100 - 1  # vLLM rounds a float down.
+        if len(launch.jobs) > 1 and free < floor and not self.layout.config.is_tiered:
+            what = f"An admission leaves {free} of {node.num_blocks} blocks free"
+            self._report("watermark", f"{what}, and the watermark is {node.watermark}%.")
+        if node.admit_whole_prompt and len(groups) == 1 and groups[0].kind == "full":
+            size = groups[0].block_size
+            due = min(rules.blocks_for(t.known, size) - len(t.tables[0]) for t in tenants)
+            if free < due:
+                what = f"An admitted prompt needs {due} more blocks, and {free} are free"
+                self._report("whole prompt", f"{what}. Only one that fits whole may be admitted.")
+
+    def _check_alignment(self, launch: Launch, alignment: int) -> None:
+        for job in launch.jobs:
+            end = job.work.start + job.work.num_tokens
+            if end < job.story.prompt_len and end % alignment:
+                what = f"A chunk of {job.work.request!r} ends after {end} tokens"
+                self._report(
+                    "alignment", f"{what}, and its kernels need a multiple of {alignment}."
+                )
+
+    def _check_sync_loads(self, launch: Launch) -> None:
+        connector = self.layout.config.connector
+        if connector is not None and connector.sync_load_blocks and len(self.layout.groups) == 1:
+            loads = (t for t in launch.step.transfers if isinstance(t, Load) and t.sync)
+            blocks = sum(len(load.pairs) for load in loads)
+            self._check_limit("blocks loaded within it", blocks, connector.sync_load_blocks)
 
     def _check_loads(self) -> None:
         node = self.layout.node

@@ -45,15 +45,16 @@ class Stores(Check):
             return
         for tenant in self.completed:
             story = tenant.story
-            end = rules.publishable(
-                story.prompt_len, tenant.known, traits.hash_lookahead, self.size
-            )
+            # The block that its last tokens fill may be left to a request that asks for it.
+            stored = tenant.known - 1 - self.size if connector.stores_decodes else 0
+            stored = max(story.prompt_len, stored - self.layout.node.num_drafts)
+            end = rules.publishable(stored, tenant.known, traits.hash_lookahead, self.size)
             for tokens in range(self.size, end + 1, self.size):
                 if story.stamps[tokens - 1] not in self.ledger.stored_stamps:
                     self.observer.report(
                         "reuse.stores-in-full",
                         "",
-                        f"Request {tenant.name!r} ended with its first {tokens} prompt tokens"
+                        f"Request {tenant.name!r} ended with its first {tokens} tokens"
                         " computed and hashed, and the store had room. The block that ends there"
                         " was never stored.",
                         culprit="connector",
