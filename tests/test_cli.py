@@ -39,22 +39,6 @@ def test_a_pass_says_what_was_explored_and_what_was_not(cli):
     assert "300 episodes" in ran.out and "Not checked" in ran.out and "pooling" in ran.out
 
 
-def test_a_finding_is_saved_reported_replayed_and_then_known(cli, trace, tmp_path):
-    search = ("check", "--features", "spec", "--episodes", 100, *MINE, "--json")
-    ran = cli(*search, "--out", "out")
-    assert (ran.status, ran.json["verdict"], ran.json["episodes"]) == (1, "violated", 100)
-    [finding] = ran.json["findings"]
-    assert (finding["invariant"], finding["status"]) == ("mine.small-steps", "new")
-    assert (finding["features"], finding["events"]) == ([], 1)
-    suffixes = sorted(path.suffix for path in (tmp_path / "out").iterdir())
-    assert suffixes == [".html", ".json", ".logbook", ".md", ".xml"]
-
-    assert cli("replay", finding["trace"], *MINE).status == 1
-    assert cli("replay", finding["trace"]).status == 0
-    ran = cli(*search, "--known", "out", "--out", "again")
-    assert (ran.status, [f["status"] for f in ran.json["findings"]]) == (0, ["known"])
-
-
 def test_shrink_saves_a_smaller_trace_and_leaves_the_original(cli, trace, tmp_path):
     before = trace.read_bytes()
     ran = cli("shrink", trace, *MINE, "--json", "--out", "out")

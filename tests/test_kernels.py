@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from released import json_keys
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions, kernel_actions
@@ -55,6 +56,7 @@ def test_the_quick_profile_holds_on_0_35(cli, faults, device):
     assert ("interpreter" in result["ran_on"]) == (device == "cpu")
 
     kernels = result["kernels"]
+    assert result.keys() >= json_keys.KERNELS and kernels[0].keys() >= json_keys.KERNEL
     assert len(kernels) >= 30
     assert all(kernel["result"] == "agrees" and kernel["cases"] >= 3 for kernel in kernels)
     checks = {check["name"] for check in result["checks"]}

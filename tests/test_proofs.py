@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from mutants import RULES, mutants_of, rules_used_by
+from released import json_keys
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli.prove import prove_all
@@ -105,7 +106,8 @@ def test_a_failed_induction_alone_refutes_nothing(monkeypatch):
 
 def test_the_trace_from_the_unclipped_twin_fails_on_0_24_and_passes_on_0_25(cli, vllm):
     ran = cli("prove", "--twin", "unclipped", "--jobs", 1, "--json")
-    assert ran.status == 1
+    assert ran.status == 1 and ran.json.keys() >= json_keys.PROVE
+    assert all(theorem.keys() >= json_keys.THEOREM for theorem in ran.json["theorems"])
     refuted = {t["name"] for t in ran.json["theorems"] if t["result"] != "proved"}
     assert refuted == {"transfer.counts-match", "transfer.clipped-covers-computed"}
     [path] = [f["trace"] for f in ran.json["findings"] if f["invariant"] == "transfer.counts-match"]
