@@ -76,7 +76,10 @@ class Runner:
     def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
         if self.disposable:
             size = len(scenario.events) * scenario.config.max_model_len
-            signal.alarm(2 if hasty else BLOCKED_SECONDS + size // 1000)
+            # A busy machine can stall a sound episode for seconds. So the short alarm is only for
+            # code that has lost a process already: the watchdog catches a loop by its CPU time.
+            may_block = self.isolated or self._is_lethal
+            signal.alarm(2 if hasty and may_block else BLOCKED_SECONDS + size // 1000)
         try:
             patience = PATIENCE_SECONDS / 30 if hasty else PATIENCE_SECONDS
             return play(scenario, self.backend, self.checks, record, patience)

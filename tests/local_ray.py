@@ -8,6 +8,7 @@ RAY_AUTH_TOKEN.
 
 import os
 import sys
+import time
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,6 +21,11 @@ def main(folder, nodes):
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="",
+        # On a busy machine Ray would give up on a process that is only slow.
+        RAY_gcs_server_port_wait_time_s="600",
+        RAY_agent_register_timeout_ms="600000",
+        RAY_worker_register_timeout_seconds="600",
+        RAY_health_check_timeout_ms="600000",
     )
     # With statistics and the dashboard off, Ray's API server still reports that they are off, and
     # asks the clouds' metadata addresses where it runs, unless it has no URL and this file.
@@ -42,6 +48,10 @@ def main(folder, nodes):
         with patch.object(Node, "start_api_server"):  # Nothing here needs it.
             for _ in range(nodes):
                 cluster.add_node(**options)
+        # A node is listed before its CPU is, and a client takes only the CPUs that it sees.
+        free = cluster.global_state.available_resources_per_node
+        while sum(node.get("CPU", 0) for node in free().values()) < nodes:
+            time.sleep(0.05)
         print(cluster.address, flush=True)
         sys.stdin.read()
     finally:

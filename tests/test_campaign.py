@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from clocks import stepping_clock
 
 from pagedcheck.properties.budget import Search
 from pagedcheck.properties.campaign import run_campaign
@@ -12,6 +13,7 @@ from pagedcheck.spec.trace import Trace
 
 FEATURES = ("priority", "spec", "pd")
 SEARCH = Search(160, features=FEATURES)
+pytestmark = pytest.mark.xdist_group("campaign")  # They share `unclipped`.
 
 
 def campaign(twin, search=SEARCH, jobs=1, **options):
@@ -73,6 +75,8 @@ def test_too_short_a_search_is_not_a_pass():
 
 
 def test_a_budget_in_seconds_ends():
-    result = campaign(None, Search(1, seconds=1.0, features=()))
+    with stepping_clock(1):
+        result = campaign(None, Search(1, seconds=10.0, features=()))
+    assert result.seconds >= 10
     assert result.coverage.total.episodes > 1
     assert result.problem is None

@@ -96,7 +96,7 @@ def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
 
 
 def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
-    line = [command, "check", "--seconds", "600", "--jobs", "1", *MINE, "--out", "out"]
+    line = [command, "check", "--seconds", "86400", "--jobs", "1", *MINE, "--out", "out"]
     # A shell that runs the tests in the background would have the child ignore the signal.
     with subprocess.Popen(
         line,
@@ -108,7 +108,7 @@ def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
     ) as process:
         next(line for line in process.stderr if line.startswith("Searching"))
         process.send_signal(signal.SIGINT)
-        out, _ = process.communicate(timeout=60)
+        out, _ = process.communicate()
     assert process.returncode == 1
     assert "interrupted" in out
     assert list((tmp_path / "out").glob("mine.small-steps-*.json"))

@@ -55,6 +55,7 @@ def local_pool_processes(ray):
 @pytest.fixture
 def ray(root, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+    monkeypatch.setattr(cluster, "JOIN_SECONDS", 600)
     # Not under tmp_path, which is too long for a socket's name.
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder, "cache")

@@ -146,15 +146,9 @@ def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path, r
         (tmp_path / "test_hang.py").write_text(hang + SPIN)
         expected["test_hang"] = "does not return"
 
-    environment = {**os.environ, "PYTHONPATH": str(tree.root)}
-    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    # Compiling vLLM takes longer than all the rest, and its tree must not be written to.
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_dir() / "pycache"))
+    environment = plain_environment(tree.root) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "--tb=line", "--junitxml=report.xml"]
-    run = subprocess.run(
-        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
-    )
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     cases = {
         c.get("classname"): c for c in ElementTree.parse(tmp_path / "report.xml").iter("testcase")

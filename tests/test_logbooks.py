@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -28,27 +29,38 @@ def rules(tmp_path):
     (tmp_path / "rules.py").write_text(RULE)
 
 
-def test_a_killed_campaign_keeps_its_findings_and_resumes(cli, command, tmp_path):
-    night, path = (*STRICT, "--seconds", "3", "--out", "out"), tmp_path / "out" / "campaign.logbook"
-    with subprocess.Popen([command, *night], cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
-        while not (path.exists() and read_logbook(path).checkpoint.findings):
-            assert first.poll() is None
-            time.sleep(0.02)
-        first.send_signal(signal.SIGSTOP)
-        rival = cli(*night)
-        first.kill()
-    assert rival.status == 2 and "Another campaign is running" in rival.err
+def test_a_killed_campaign_keeps_its_findings_and_resumes(cli, root, tmp_path):
+    path = tmp_path / "out" / "campaign.logbook"
+
+    def night(clock_step):
+        clocked = [sys.executable, root / "tests" / "clocks.py", str(clock_step)]
+        return [*clocked, *STRICT, "--seconds", "12", "--out", "out"]
+
+    def run_night():
+        return subprocess.run(night(1), cwd=tmp_path, capture_output=True, text=True)
+
+    # Its clock stands still, so it is running whenever the kill comes.
+    with subprocess.Popen(night(0), cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
+        try:
+            while not (path.exists() and read_logbook(path).checkpoint.findings):
+                assert first.poll() is None
+                time.sleep(0.02)
+            first.send_signal(signal.SIGSTOP)
+            rival = run_night()
+        finally:
+            first.kill()
+    assert rival.returncode == 2 and "Another campaign is running" in rival.stderr
     before = read_logbook(path).checkpoint
     assert before.lore.corpus and list(path.parent.glob("mine.small-steps-*.json"))
     assert "has not ended" in cli("merge", "out", "--json").json["problem"]
 
-    second = cli(*night).json
+    second = json.loads(run_night().stdout)
     assert second["resumed"] and second["verdict"] == "violated"
     assert second["episodes"] == read_logbook(path).checkpoint.next_episode > before.next_episode
 
     # The next night, with the fault gone: new episodes, and no credit for the old ones.
     (tmp_path / "rules.py").write_text(RULE.replace("30", "30_000"))
-    third = cli(*STRICT, "--seconds", 1, "--out", "out").json
+    third = json.loads(run_night().stdout)
     assert (third["resumed"], third["verdict"], third["findings"]) == (False, "holds", [])
     assert read_logbook(path).checkpoint.next_episode == second["episodes"] + third["episodes"]
 

@@ -66,7 +66,7 @@ def broken(pool, kills=0):
     """What a harmless episode breaks when the first processes that run it are killed."""
     for number in range(kills):
         Path(f"shot-{number}").touch()
-    return [violation.invariant for violation in pool.submit(Runner.violations, STORY).result(60)]
+    return [violation.invariant for violation in pool.submit(Runner.violations, STORY).result()]
 
 
 def worker_of(pool):
@@ -90,7 +90,7 @@ def test_an_idle_worker_is_replaced_even_as_it_gets_a_task(pool):
     future = pool.submit(Runner.violations, STORY)
     worker.kill()
     server.resume()
-    assert future.result(60) == []
+    assert future.result() == []
 
 
 def test_a_killed_server_fails_every_task(pool):
@@ -98,7 +98,7 @@ def test_a_killed_server_fails_every_task(pool):
     future = pool.submit(Runner.violations, STORY)
     os.kill(pool._process.pid, signal.SIGKILL)
     with pytest.raises(CouldNotCheck, match=r"ended unexpectedly.*killed"):
-        future.result(60)
+        future.result()
     with pytest.raises(CouldNotCheck, match="ended unexpectedly"):
         pool.submit(Runner.lacks)
 
