@@ -1,5 +1,7 @@
+import compileall
 import importlib
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -13,7 +15,8 @@ ROOT = Path(__file__).parent.parent
 # `python -m pytest` puts the root on the path, where our folders would shadow other packages.
 sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT.resolve()]
 
-from pagedcheck.adapters.releases import Tree, find_tree  # noqa: E402
+import pagedcheck  # noqa: E402
+from pagedcheck.adapters.releases import Tree, cache_dir, find_tree  # noqa: E402
 from pagedcheck.cli.pytest_plugin import NIGHTLY  # noqa: E402
 from pagedcheck.properties.pool import Pool  # noqa: E402
 from pagedcheck.properties.target import Target  # noqa: E402
@@ -21,7 +24,19 @@ from pagedcheck.properties.target import Target  # noqa: E402
 pytest_plugins = ["pytester"]
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
+def pytest_collection_modifyitems(items):
+    """Tests that share the servers of releases go to one process, which imports each once."""
+    for item in items:
+        if "vllm" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("vllm"))
+
+
 def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE every process that a test starts would compile it all anew.
+        for package in Path(pagedcheck.__file__).parent.glob("*/"):
+            compileall.compile_dir(package, quiet=2)
     profiles.nightly = session.config.stash.get(NIGHTLY, None)
     if profiles.nightly:
         from pagedcheck.properties.strategies import seed_alone
@@ -49,6 +64,20 @@ def vllm():
             return pools[version]
 
         yield pool
+
+
+@pytest.fixture(scope="session")
+def plain_environment():
+    """For a process that imports vLLM from these folders by itself, without our loader."""
+
+    def environment(*folders):
+        variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders))}
+        # Compiling vLLM takes longer than all the rest, and its tree must not be written to.
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        variables.setdefault("PYTHONPYCACHEPREFIX", str(cache_dir() / "pycache"))
+        return variables
+
+    return environment
 
 
 @pytest.fixture(scope="session")

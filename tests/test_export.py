@@ -1,5 +1,4 @@
 import ast
-import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -7,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 
-from pagedcheck.adapters.releases import cache_dir, find_tree
+from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli.export import render
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import CouldNotCheck
@@ -133,7 +132,9 @@ def spin(engine):
 
 
 @pytest.mark.parametrize("release", [*BOTH, FAULTY])
-def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path, request):
+def test_exported_tests_fail_exactly_on_the_broken_releases(
+    release, plain_environment, tmp_path, request
+):
     tree = request.getfixturevalue("faulty_tree") if release == FAULTY else find_tree(release)
     expected = {}
     for name, (trace, invariant, broken, message) in CASES.items():

@@ -102,15 +102,14 @@ def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root
             assert broken == {path: trace.invariant for path, trace in fail.items()}
 
 
-def test_each_kernel_defect_is_confirmed_with_vllm_alone(root, tmp_path):
+def test_each_kernel_defect_is_confirmed_with_vllm_alone(root, plain_environment, tmp_path):
     folder, scripts = root / "counterexamples", {}
     for path, trace in read_known_kernels(folder).items():
         scripts.setdefault(trace.fails_on[-1], set()).add(str(path.with_name("confirm.py")))
     assert sum(map(len, scripts.values())) >= 6
     run_all = "import runpy, sys\nfor script in sys.argv[1:]: runpy.run_path(script)"
     for release, own in scripts.items():
-        path = os.pathsep.join([str(find_tree(release).root), str(folder)])
-        env = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        env = plain_environment(find_tree(release).root, folder)
         line = [sys.executable, "-c", run_all, *sorted(own)]
         done = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-2000:]

@@ -46,6 +46,7 @@ REFUTED_BY = {
     "warm-up.round-trip": "no-restore-after-an-exception",
     "content.warm-up": "unguarded-warm-up",
 }
+BY_COMMAND = "transfer.counts-match"  # The test of `prove --twin` refutes this one.
 EQUIVALENT = {"if 0 < left <= read_ahead:"}  # At equality the chunk is cut by nothing.
 
 
@@ -56,13 +57,16 @@ def test_it_is_proved(name):
     assert proof.assumptions
 
 
-@pytest.mark.parametrize("name", [name for name in THEOREMS if name in REFUTED_BY])
+@pytest.mark.parametrize("name", [n for n in THEOREMS if n in REFUTED_BY and n != BY_COMMAND])
 def test_a_twin_refutes_it(name):
     theorem, finding = decide(Target(twin=REFUTED_BY[name]), name)
     assert theorem.result == "refuted"
     if name in induction.INVARIANTS:
         assert finding.violation.invariant == name
         assert Runner(Target()).violations(finding.scenario) == []
+
+
+shares_proofs = pytest.mark.xdist_group("mutants")
 
 
 @cache
@@ -75,11 +79,13 @@ def refutes(mutant, name):
         return prove(THEOREMS[name]).result == "refuted"
 
 
+@shares_proofs
 @pytest.mark.parametrize("name", [name for name in THEOREMS if name not in REFUTED_BY])
 def test_an_edit_of_its_rule_refutes_it(name):
     assert any(refutes(mutant, name) for rule in rules_of(name) for _, mutant in mutants_of(rule))
 
 
+@shares_proofs
 @pytest.mark.parametrize("rule", RULES)
 def test_no_small_edit_of_a_rule_goes_unnoticed(rule):
     about = [theorem.name for theorem in arithmetic.THEOREMS if rule in rules_of(theorem.name)]
@@ -105,13 +111,14 @@ def test_a_failed_induction_alone_refutes_nothing(monkeypatch):
 
 
 def test_the_trace_from_the_unclipped_twin_fails_on_0_24_and_passes_on_0_25(cli, vllm):
-    ran = cli("prove", "--twin", "unclipped", "--jobs", 1, "--json")
+    ran = cli("prove", "--twin", REFUTED_BY[BY_COMMAND], "--jobs", 1, "--json")
     assert ran.status == 1 and ran.json.keys() >= json_keys.PROVE
     assert all(theorem.keys() >= json_keys.THEOREM for theorem in ran.json["theorems"])
     refuted = {t["name"] for t in ran.json["theorems"] if t["result"] != "proved"}
     assert refuted == {"transfer.counts-match", "transfer.clipped-covers-computed"}
     [path] = [f["trace"] for f in ran.json["findings"] if f["invariant"] == "transfer.counts-match"]
     scenario = load(Path(path)).scenario
+    assert Runner(Target()).violations(scenario) == []
     broken = vllm("0.24.0").submit(Runner.violations, scenario).result()
     assert "transfer.counts-match" in {violation.invariant for violation in broken}
     assert vllm("0.25.0").submit(Runner.violations, scenario).result() == []

@@ -103,6 +103,7 @@ def fermat(a: Positive, b: Positive, c: Positive):
 )
 def test_what_is_not_proved(claim, result, detail, monkeypatch):
     monkeypatch.setattr("pagedcheck.spec.proofs.solver.RESOURCE_LIMIT", 100_000)
+    monkeypatch.setattr("pagedcheck.spec.proofs.symbolic.MAX_BRANCHES", 10)
     usual = builtins.min, builtins.len
     proof = prove(Theorem("", "", (Case.of(claim),)))
     assert proof.result == result and detail in proof.detail
