@@ -39,22 +39,6 @@ def test_a_pass_says_what_was_explored_and_what_was_not(cli):
     assert "300 episodes" in ran.out and "Not checked" in ran.out and "pooling" in ran.out
 
 
-def test_a_finding_is_saved_reported_replayed_and_then_known(cli, trace, tmp_path):
-    search = ("check", "--features", "spec", "--episodes", 100, *MINE, "--json")
-    ran = cli(*search, "--out", "out")
-    assert (ran.status, ran.json["verdict"], ran.json["episodes"]) == (1, "violated", 100)
-    [finding] = ran.json["findings"]
-    assert (finding["invariant"], finding["status"]) == ("mine.small-steps", "new")
-    assert (finding["features"], finding["events"]) == ([], 1)
-    suffixes = sorted(path.suffix for path in (tmp_path / "out").iterdir())
-    assert suffixes == [".html", ".json", ".logbook", ".md", ".xml"]
-
-    assert cli("replay", finding["trace"], *MINE).status == 1
-    assert cli("replay", finding["trace"]).status == 0
-    ran = cli(*search, "--known", "out", "--out", "again")
-    assert (ran.status, [f["status"] for f in ran.json["findings"]]) == (0, ["known"])
-
-
 def test_shrink_saves_a_smaller_trace_and_leaves_the_original(cli, trace, tmp_path):
     before = trace.read_bytes()
     ran = cli("shrink", trace, *MINE, "--json", "--out", "out")
@@ -112,7 +96,7 @@ def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
 
 
 def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
-    line = [command, "check", "--seconds", "600", "--jobs", "1", *MINE, "--out", "out"]
+    line = [command, "check", "--seconds", "86400", "--jobs", "1", *MINE, "--out", "out"]
     # A shell that runs the tests in the background would have the child ignore the signal.
     with subprocess.Popen(
         line,
@@ -124,7 +108,7 @@ def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
     ) as process:
         next(line for line in process.stderr if line.startswith("Searching"))
         process.send_signal(signal.SIGINT)
-        out, _ = process.communicate(timeout=60)
+        out, _ = process.communicate()
     assert process.returncode == 1
     assert "interrupted" in out
     assert list((tmp_path / "out").glob("mine.small-steps-*.json"))

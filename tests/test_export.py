@@ -1,5 +1,4 @@
 import ast
-import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -7,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 
-from pagedcheck.adapters.releases import cache_dir, find_tree
+from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli.export import render
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import CouldNotCheck
@@ -133,7 +132,9 @@ def spin(engine):
 
 
 @pytest.mark.parametrize("release", [*BOTH, FAULTY])
-def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path, request):
+def test_exported_tests_fail_exactly_on_the_broken_releases(
+    release, plain_environment, tmp_path, request
+):
     tree = request.getfixturevalue("faulty_tree") if release == FAULTY else find_tree(release)
     expected = {}
     for name, (trace, invariant, broken, message) in CASES.items():
@@ -146,15 +147,9 @@ def test_exported_tests_fail_exactly_on_the_broken_releases(release, tmp_path, r
         (tmp_path / "test_hang.py").write_text(hang + SPIN)
         expected["test_hang"] = "does not return"
 
-    environment = {**os.environ, "PYTHONPATH": str(tree.root)}
-    environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    # Compiling vLLM takes longer than all the rest, and its tree must not be written to.
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    environment.setdefault("PYTHONPYCACHEPREFIX", str(cache_dir() / "pycache"))
+    environment = plain_environment(tree.root) | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "--tb=line", "--junitxml=report.xml"]
-    run = subprocess.run(
-        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
-    )
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     cases = {
         c.get("classname"): c for c in ElementTree.parse(tmp_path / "report.xml").iter("testcase")

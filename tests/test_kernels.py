@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from released import json_keys
 
 from pagedcheck.adapters.releases import Tree, find_tree
 from pagedcheck.cli import actions, kernel_actions
@@ -55,6 +56,7 @@ def test_the_quick_profile_holds_on_0_35(cli, faults, device):
     assert ("interpreter" in result["ran_on"]) == (device == "cpu")
 
     kernels = result["kernels"]
+    assert result.keys() >= json_keys.KERNELS and kernels[0].keys() >= json_keys.KERNEL
     assert len(kernels) >= 30
     assert all(kernel["result"] == "agrees" and kernel["cases"] >= 3 for kernel in kernels)
     checks = {check["name"] for check in result["checks"]}
@@ -100,15 +102,14 @@ def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root
             assert broken == {path: trace.invariant for path, trace in fail.items()}
 
 
-def test_each_kernel_defect_is_confirmed_with_vllm_alone(root, tmp_path):
+def test_each_kernel_defect_is_confirmed_with_vllm_alone(root, plain_environment, tmp_path):
     folder, scripts = root / "counterexamples", {}
     for path, trace in read_known_kernels(folder).items():
         scripts.setdefault(trace.fails_on[-1], set()).add(str(path.with_name("confirm.py")))
     assert sum(map(len, scripts.values())) >= 6
     run_all = "import runpy, sys\nfor script in sys.argv[1:]: runpy.run_path(script)"
     for release, own in scripts.items():
-        path = os.pathsep.join([str(find_tree(release).root), str(folder)])
-        env = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        env = plain_environment(find_tree(release).root, folder)
         line = [sys.executable, "-c", run_all, *sorted(own)]
         done = subprocess.run(line, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-2000:]
