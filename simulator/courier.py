@@ -173,6 +173,7 @@ class Courier:
         if failure == "none":
             return
         self.observer.saw("failed load")
+        tenant.num_failed_loads += 1
         failed = {"request": blocks, "first-block": blocks[:1], "last-block": blocks[-1:]}[failure]
         for block_id in failed:
             group = max(self.memory.blocks[block_id].group, 0)

@@ -49,6 +49,7 @@ class Tenant:
         self.sending = False
         self.finished = False
         self.load_failed = False
+        self.num_failed_loads = 0
         self.has_earlier_turn = False
         """Streaming: its tables are left from a turn that has ended."""
         self.session = Session(story.arrive) if story.arrive.turns else None

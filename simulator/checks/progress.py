@@ -22,9 +22,12 @@ def report_stall(ledger: Ledger, engine: Engine, spinning: bool) -> NoReturn:
     tenant = min(stuck, key=lambda tenant: _STATES.index(_state(tenant)))
     state, node = _state(tenant), ledger.layout.node
     what = "Steps run, but no request advances" if spinning else "Every step is empty"
+    signature = "livelock" if spinning else state if state in _STATES[:2] else "not admitted"
+    if any(other.num_failed_loads > 2 for other in stuck):
+        signature, what = "retries a load", f"A load fails again and again. {what}"
     ledger.observer.fail(
         "progress.finishes",
-        "livelock" if spinning else state if state in _STATES[:2] else "not admitted",
+        signature,
         f"Request {tenant.name!r} never ends: it stays {state}, with {tenant.settled} of"
         f" {tenant.known} tokens computed. {what}, though nothing else is to arrive or land."
         f" {engine.pool.num_free()} of {node.num_blocks - 1} blocks are free, and the token budget"

@@ -114,7 +114,9 @@ class Reuse(Check):
 
     def _check_hit(self, job: Job) -> None:
         tenant, step = job.tenant, self.alignment
-        limit = rules.reusable_prefix(tenant.known, self.depth, step)
+        # Kernels that need aligned chunks would take a last chunk of one token for a decode.
+        usable = tenant.known - bool(self.layout.config.chunk_alignment)
+        limit = rules.reusable_prefix(usable, self.depth, step)
         if prefix_len := tenant.story.arrive.prefix_len:  # What follows it is not to be reused.
             limit = min(limit, rules.round_down(prefix_len, step))
         if self.is_dense:

@@ -64,9 +64,11 @@ class Settings(Check):
         tenants = [job.tenant for job in admitted]
         if not admitted or any(t.external or t.load_failed or t.has_earlier_turn for t in tenants):
             return  # It had its blocks already.
+        if self.layout.config.is_tiered:
+            return  # Its pages come and go between the tiers.
         node, groups, free = self.layout.node, self.layout.groups, self.engine.pool.num_free()
         floor = node.watermark * node.num_blocks // 100 - 1  # vLLM rounds a float down.
-        if len(launch.jobs) > 1 and free < floor and not self.layout.config.is_tiered:
+        if len(launch.jobs) > 1 and free < floor:
             what = f"An admission leaves {free} of {node.num_blocks} blocks free"
             self._report("watermark", f"{what}, and the watermark is {node.watermark}%.")
         if node.admit_whole_prompt and len(groups) == 1 and groups[0].kind == "full":

@@ -130,15 +130,16 @@ class Statistics(Check):
         accepted = [len(result.sampled[work.request]) - 1 for work in verified]
         self.accepted.update(dict(zip((work.request for work in verified), accepted, strict=True)))
         decodes = self.decodes.pop(launch.number)
-        phases: dict[Count, int] = {
+        # A failed sync load may preempt its request at once, and only the next step says so.
+        by_state: dict[Count, int] = {
+            "running requests": running,
+            "waiting requests": len(live) - running,
+            "queued requests": len(live) - running,
             "decoding requests": len(decodes),
             "decoding tokens": sum(decodes),
         }
         return {
-            **({} if self.ledger.sync_load_failed else phases),
-            "running requests": running,
-            "waiting requests": len(live) - running,
-            "queued requests": len(live) - running,
+            **({} if self.ledger.sync_load_failed else by_state),
             "loading requests": sum(t.loading and t.name not in result.loaded for t in live),
             "used blocks": self.layout.node.num_blocks - 1 - self.engine.pool.num_free(),
             "scheduled requests": len(jobs),
