@@ -22,6 +22,9 @@ import vllm.platforms
 from vllm.platforms.interface import UnspecifiedPlatform
 
 UnspecifiedPlatform.support_hybrid_kv_cache = classmethod(lambda cls: True)
+UnspecifiedPlatform.get_hisparse_backend_cls = classmethod(
+    lambda cls: "vllm.v1.hisparse.backend.HiSparseBackend"
+)
 vllm.platforms._current_platform = UnspecifiedPlatform()
 
 from vllm import config as vc
@@ -65,6 +68,11 @@ def _layer(kind, block_size, window, caching, drafts):
         return managers.MambaManager.layer_config(
             spec, enable_prefix_caching=caching, num_speculative_blocks=drafts
         )
+    if kind in ("sparse", "indexer"):
+        shape = {"num_kv_heads": 1, "head_size": 32, "head_size_v": None, "dtype": torch.float16}
+        role = kv.SparseCacheRole[kind.upper()]
+        spec = kv.MLAAttentionSpec(block_size=block_size, cache_role=role, **shape)
+        return managers.FullAttentionManager.layer_config(spec)
     spec = kv.AttentionSpec(block_size=block_size, num_kv_heads=1, head_size=8, dtype=torch.float16)
     if kind == "sliding":
         return managers.SlidingWindowManager.layer_config(spec, sliding_window=window)
@@ -83,7 +91,7 @@ def _plan(config, layers):
         {f"model.layers.{stage * len(layers) + i}.attn": layer for i, layer in enumerate(layers)}
         for stage in stages
     ]
-    executor.get_supported_kv_cache_layouts.return_value = [["LBNHC"] for _ in stages]
+    executor.get_supported_kv_cache_layouts.return_value = [["LBNHC", "BLNHC"] for _ in stages]
     executor.determine_available_memory.return_value = [1 << 30 for _ in stages]
     return EngineCore._initialize_kv_caches(Mock(model_executor=executor), config)
 
@@ -92,7 +100,8 @@ class Engine:
     """`groups` lists "full", "sliding", "local" and "mamba". `method` is a speculative method;
     "mtp" has `mtp_modules` modules. `transfer` holds the fields of a `KVTransferConfig`, `cache`
     those of a `CacheConfig`, and the remaining arguments those of a `SchedulerConfig`.
-    `max_image` gives the model an encoder, whose largest item has that many tokens.
+    `max_image` gives the model an encoder, whose largest item has that many tokens. `top_k` is for
+    HiSparse, whose `groups` are "sparse" and "indexer".
     """
 
     def __init__(
@@ -112,6 +121,7 @@ class Engine:
         kv_events=False,
         max_image=0,
         max_loras=0,
+        top_k=0,
         **scheduling,
     ):
         folder = Path(_MODEL.name, str(mtp_modules))
@@ -123,6 +133,8 @@ class Engine:
         model = vc.ModelConfig(
             str(folder), skip_tokenizer_init=True, dtype="float16", max_model_len=max_model_len
         )
+        if top_k:
+            model.hf_text_config.index_topk = top_k
         parallel = vc.ParallelConfig(stages, distributed_executor_backend="mp")
         speculative = method and vc.SpeculativeConfig(
             method=method,
@@ -158,7 +170,8 @@ class Engine:
         pool = _plan(config, layers)
         assert pool.num_blocks == num_blocks
         planned = [group.manager_cls for group in pool.kv_cache_groups]
-        assert planned == [layer.manager_cls for layer in layers], "The planner regrouped them."
+        asked = [layer.manager_cls for layer in layers]
+        assert top_k or planned == asked, "The planner regrouped them."
         sizes = kv_cache_utils.resolve_kv_cache_block_sizes(pool, config)
         kv_cache_utils.init_none_hash(sha256)
         self.hasher = kv_cache_utils.get_request_block_hasher(
