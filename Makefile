@@ -12,7 +12,7 @@ venv: .venv/.installed
 	touch $@
 
 check: venv
-	$(BIN)/pagedcheck check --vllm 0.35.0 --known counterexamples
+	$(BIN)/pagedcheck check --vllm 0.36.0 --known counterexamples
 
 test: venv
 	$(BIN)/pytest -n auto

@@ -43,7 +43,7 @@ def find_tree(name: str, announce: Callable[[str], None] = lambda _: None) -> Tr
     if name == "installed":
         spec = importlib.util.find_spec("vllm")
         if spec is None or spec.origin is None:
-            raise UsageError("vLLM is not installed here. Name a release (0.35.0) or a checkout.")
+            raise UsageError("vLLM is not installed here. Name a release (0.36.0) or a checkout.")
         return Tree(name, Path(spec.origin).parent.parent)
     folder = Path(name).expanduser()
     if holds_vllm(folder):
@@ -52,7 +52,7 @@ def find_tree(name: str, announce: Callable[[str], None] = lambda _: None) -> Tr
         return Tree(name, _release(name, announce))
     if folder.is_dir():
         raise UsageError(f"{name!r} holds no vllm/ package. Give the root of a vLLM checkout.")
-    raise UsageError(f"{name!r} is not a release (such as 0.35.0), a folder, or 'installed'.")
+    raise UsageError(f"{name!r} is not a release (such as 0.36.0), a folder, or 'installed'.")
 
 
 def holds_vllm(folder: Path) -> bool:

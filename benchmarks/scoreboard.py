@@ -3,7 +3,8 @@
 python benchmarks/scoreboard.py [--episodes N | --seconds S] [--seed N] [--only NAME] [--save DIR]
 
 The episodes are those of `pagedcheck check`. A finding counts if its shrunk trace looks like the
-bug (`shipped.py`) and breaks that invariant no more on the release with the fix.
+bug (`shipped.py`) and breaks that invariant no more on the release with the fix. It resumes
+after a kill.
 """
 
 import argparse
@@ -16,11 +17,12 @@ from pathlib import Path
 from msgspec.structs import replace
 from shipped import BUGS, Bug
 
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.adapters.releases import cache_dir, find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
 from pagedcheck.properties.budget import Budget, Search
 from pagedcheck.properties.campaign import batches, prepare
 from pagedcheck.properties.guide import Guide
+from pagedcheck.properties.parcel import digest_of
 from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.shrink import shrink
@@ -29,6 +31,7 @@ from pagedcheck.spec.finding import Cause, Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace, dumps, write_whole
 
+MISSED = "**missed** | | |"
 MAX_SHRINKS = 60
 """For each bug."""
 Fix = Callable[[Scenario, Symptom], bool]
@@ -73,7 +76,8 @@ def hunt(bugs: list[Bug], search: Search) -> dict[Bug, tuple[Finding, int]]:
         broken = stack.enter_context(Pool(Target(find_tree(bugs[0].broken)), default_jobs()))
         is_gone = fix_of(bugs[0], broken, stack)
         _, plan = prepare(broken, search)
-        for batch in batches(broken, plan, Budget(search).ranges(), Guide(search.stream)):
+        guide = Guide(search.stream, features=plan.features)
+        for batch in batches(broken, plan, Budget(search).ranges(), guide):
             steps += batch.steps
             for witness in batch.witnesses:
                 scenario, cause = witness.scenario, witness.cause
@@ -96,6 +100,11 @@ def save(bug: Bug, finding: Finding, folder: Path) -> None:
     write_whole(folder / f"{bug.name}.json", dumps(trace))
 
 
+def row_of(finding: Finding, steps: int) -> str:
+    invariant, events = finding.violation.invariant, len(finding.scenario.events)
+    return f"`{invariant}` | {finding.episode:,} | {steps:,} | {events}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=CHECK_EPISODES)
@@ -106,19 +115,18 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [bug for bug in BUGS if not options.only or bug.name in options.only]
     print("| Bug | Broken in | Fixed in | Found as | Episode | Steps | Events |")
-    score = 0
-    for _, same_release in groupby(chosen, lambda bug: (bug.broken, bug.cure)):
-        bugs = list(same_release)
-        found = hunt(bugs, Search(options.episodes, options.seconds, seed=options.seed))
-        score += len(found)
-        for bug in bugs:
-            row = "**missed** | | |"
-            if bug in found:
-                finding, steps = found[bug]
-                invariant, events = finding.violation.invariant, len(finding.scenario.events)
-                row = f"`{invariant}` | {finding.episode:,} | {steps:,} | {events}"
-                if options.save and bug.fixed:
-                    save(bug, finding, options.save)
+    search, score = Search(options.episodes, options.seconds, seed=options.seed), 0
+    run = f"{digest_of(Target())}-{options.episodes}-{options.seconds}-{options.seed}"
+    for _, same_release in groupby(chosen, lambda bug: (bug.broken, bug.fixed, bug.cure)):
+        rows = {b: cache_dir() / "benchmarks" / f"scoreboard-{run}" / b.name for b in same_release}
+        if bugs := [bug for bug, path in rows.items() if not path.exists()]:
+            found = hunt(bugs, search)
+            for bug in bugs:
+                write_whole(rows[bug], row_of(*found[bug]) if bug in found else MISSED)
+                if options.save and bug.fixed and bug in found:
+                    save(bug, found[bug][0], options.save)
+        for bug, path in rows.items():
+            score += (row := path.read_text()) != MISSED
             print(f"| {bug.name} | {bug.broken} | {bug.fixed or 'open'} | {row} |", flush=True)
     print(f"Found {score} of {len(chosen)}")
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pagedcheck.cli.report import Report
     from pagedcheck.properties.campaign import Progress
 
-_TREE = "A release (0.35.0), a folder that holds vllm/, or 'installed'."
+_TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
 Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
 Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
 Features = Annotated[str | None, typer.Option(metavar="A,B", help="Combine only these features.")]

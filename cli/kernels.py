@@ -34,7 +34,7 @@ DeviceOption = Annotated[
 
 def kernels(
     vllm: Annotated[
-        str, typer.Option(metavar="V", help="A release (0.35.0), or a folder that holds vllm/.")
+        str, typer.Option(metavar="V", help="A release (0.36.0), or a folder that holds vllm/.")
     ] = "installed",
     device: DeviceOption = Device.cpu,
     profile: Annotated[

@@ -14,6 +14,10 @@ class Stores(Check):
         super().__init__(ledger, engine)
         self.size = self.layout.groups[0].block_size
         self.completed: list[Tenant] = []
+        self.last_blocks: list[tuple[Tenant, int, int]] = []
+        """Those that only a request's last output made ready, each with the token where it ends."""
+        self.forgone: set[tuple[Tenant, int]] = set()
+        """Those of them that the next step gave out again. A store need not hold up that step."""
         self.num_stored = 0
         self.is_calm = True
         """A preemption or an abort may cancel a store, and others rely on it having been made."""
@@ -27,11 +31,22 @@ class Stores(Check):
 
     def on_launch(self, launch: Launch) -> None:
         self.num_stored += sum(len(t.pairs) for t in launch.step.transfers if isinstance(t, Store))
+        for tenant, block, end in self.last_blocks:
+            if any(
+                block in other.tables[0] for other in self.ledger.tenants.values() if other.tables
+            ):
+                self.forgone.add((tenant, end))
+        self.last_blocks.clear()
 
     def on_output(self, tenant: Tenant, output: Output) -> None:
         # What a request loaded or hit was somebody else's to store.
         if output.finish == "done" and not (tenant.hit or tenant.external or tenant.session):
             self.completed.append(tenant)
+            ready = rules.num_hashes(tenant.known, self.engine.traits.hash_lookahead, self.size)
+            table = tenant.tables[0] if tenant.tables else []
+            self.last_blocks += [
+                (tenant, table[i], (i + 1) * self.size) for i in range(ready, len(table))
+            ]
 
     def on_release(self, tenant: Tenant) -> None:
         self.is_calm &= tenant.emitted == tenant.story.num_outputs
@@ -50,7 +65,8 @@ class Stores(Check):
             stored = max(story.prompt_len, stored - self.layout.node.num_drafts)
             end = rules.publishable(stored, tenant.known, traits.hash_lookahead, self.size)
             for tokens in range(self.size, end + 1, self.size):
-                if story.stamps[tokens - 1] not in self.ledger.stored_stamps:
+                is_stored = story.stamps[tokens - 1] in self.ledger.stored_stamps
+                if not is_stored and (tenant, tokens) not in self.forgone:
                     self.observer.report(
                         "reuse.stores-in-full",
                         "",
