@@ -58,7 +58,7 @@ def main() -> None:
     missed = set().union(*(every for every, _ in lines.values()))
     with Pool(Target(tree), default_jobs()) as pool:
         _, plan = prepare(pool, search := Search(options.episodes))
-        guide = Guide(search.stream)
+        guide = Guide(search.stream, features=plan.features)
         # The guide is not told of the lines, or it would aim at them.
         guide.hints = WatchingHints(guide.hints, missed)
         for batch in batches(pool, plan, Budget(search).ranges(), guide):

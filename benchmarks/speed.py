@@ -111,7 +111,8 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
 
 def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
     """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
-    plan, guide = Plan.with_edges(0, Coverage(None, runner.lacks()).features), Guide("0")
+    plan = Plan.with_edges(0, Coverage(None, runner.lacks()).features)
+    guide = Guide("0", features=plan.features)
     runner.search(Plan(1, plan.features), range(300))  # Lazy imports and first calls.
     gc.freeze()
     steps, seconds = [0, 0], [0.0, 0.0]

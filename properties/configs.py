@@ -255,7 +255,8 @@ def _add_prefill_node(
     choose: Choices, features: frozenset[str], config: Config, most_drafts: int
 ) -> Config:
     """The two sides differ wherever the handshake lets them: two faults may cancel otherwise."""
-    assert config.connector is not None
+    connector = config.connector
+    assert connector is not None
     optional = {"priority", "async", "kv-events"}
     if "mamba" not in features:
         optional |= {"prefix-cache", "chunked-prefill"}
@@ -271,10 +272,10 @@ def _add_prefill_node(
             prefill = replace(prefill, num_drafts=0, dynamic_drafts=False)
         else:
             config = replace(config, main=replace(config.main, num_drafts=0, dynamic_drafts=False))
-    if config.connector.kind.startswith("nixl") and "pipeline" in features:
+    if connector.kind.startswith("nixl") and "pipeline" in features:
         if "mamba" in features:  # NIXL takes no pipeline there.
             prefill = replace(prefill, pipeline_stages=1)
-        main, connector = replace(config.main, pipeline_stages=1), config.connector
+        main = replace(config.main, pipeline_stages=1)
         config = replace(config, main=main, connector=replace(connector, role="kv_consumer"))
     return replace(config, prefill=prefill)
 

@@ -36,11 +36,11 @@ class StoreConnector:
             )
 
     def save(self, request: Request, pool: BlockPool) -> None:
-        """Store each prompt block that is by now both computed and hashed."""
+        """Store each block that is by now both computed and hashed."""
         depth, size = self.layout.lookahead.depth, self.block_size
-        end = rules.publishable(
-            min(request.settled, request.prompt_len), request.known, depth, size
-        )
+        connector = self.layout.config.connector
+        wanted = request.known - 1 if connector and connector.stores_decodes else request.prompt_len
+        end = rules.publishable(min(request.settled, wanted), request.known, depth, size)
         ready = zip(self.keys(request), request.tables[0][: end // size], strict=False)
         pairs = [(key, block) for key, block in ready if key not in self.issued]
         if pairs:

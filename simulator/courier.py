@@ -252,7 +252,7 @@ class Courier:
         del self.jobs[_job_key(store)], self.storing[_job_key(store)]
         sources = self.store_sources.pop(_job_key(store), None)
         # With partial hits a block may be stored while it fills. Its first unit is surely final.
-        final = slice(self.layout.config.match_unit or None)
+        final = slice(self.layout.hash_block_size if self.layout.partial_hits else None)
         for position, (key, block_id) in enumerate(store.pairs):
             block = self.memory.blocks[block_id]
             if sources is not None and block.target[final] != sources[position].target[final]:

@@ -31,7 +31,12 @@ class Layout:
         sizes = [group.block_size for group in self.groups]
         self.scheduler_block_size = math.lcm(*sizes)
         self.hash_block_size = config.match_unit or math.gcd(*sizes) or 1
-        self.hit_alignment = config.match_unit or self.scheduler_block_size
+        # Ranks share an attention block and not a state, so vLLM lets hits end inside the former.
+        shared = config.context_parallel > 1 and self.recurrent and node.prefix_cache
+        self.partial_hits = config.match_unit > 0 or shared
+        self.hit_alignment = (
+            self.hash_block_size if self.partial_hits else self.scheduler_block_size
+        )
         self.encoder_budget = max(node.token_budget, config.max_media) if config.max_media else 0
         """The media tokens that a step may encode."""
         self.encoder_cache = self.encoder_budget + config.spare_media
@@ -64,7 +69,7 @@ class Layout:
         """The most blocks of `group` that one request needs at a time, with all legal slack."""
         node, size = self.node, group.block_size
         whole_context = rules.blocks_for(self.max_model_len, size)
-        copy_on_write = 1 if self.config.match_unit else 0
+        copy_on_write = int(self.partial_hits)
         match group.kind:
             case "full" | "reference-window":
                 return whole_context + copy_on_write
@@ -76,7 +81,14 @@ class Layout:
                 # The state that the oldest step reads, one written by each step in flight, one
                 # kept to resume from, and one for each draft.
                 checkpoints = node.steps_in_flight if self.config.checkpoint_alignment else 0
-                return 2 + node.steps_in_flight + node.num_drafts + copy_on_write + checkpoints
+                advance = rules.blocks_for(node.steps_in_flight * (1 + node.num_drafts), size)
+                return (
+                    2
+                    + max(node.steps_in_flight, advance)
+                    + node.num_drafts
+                    + copy_on_write
+                    + checkpoints
+                )
             case _:
                 ahead = node.steps_in_flight * node.token_budget + self.lookahead.slots
                 ahead += self.lookahead.provisional

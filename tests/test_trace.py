@@ -46,7 +46,7 @@ def test_an_edited_or_pasted_trace_reads_the_same(data):
         ('"times": 2', '"times": 2, "times": 3', "'times' appears twice"),
         ('"times": 2', '"times": 1000000000', "times must be from 1 to"),
         ('"times": 2', '"times": NaN', "Expected `int`"),
-        ('"num_blocks": 32', '"num_blocks": 2', "num_blocks must be from 9"),
+        ('"num_blocks": 32', '"num_blocks": 0', "num_blocks must be from 1"),
         ('"num_blocks": 32', '"num_blocks": 1000000000', "num_blocks must be from"),
         ('"block_size": 4', '"block_size": 0', "block_size must be from 1"),
         ("\\u00e9", "\\ud800", "not valid Unicode"),

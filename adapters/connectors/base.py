@@ -78,7 +78,7 @@ class NoConnector:
 
 @needed_by("load-failure")
 def _failures(result: StepResult) -> dict[str, Any]:
-    failures = {
+    failures: dict[str, Sequence[object]] = {
         "failed_recving": result.failed_requests,
         "invalid_block_ids": result.invalid_blocks,
     }

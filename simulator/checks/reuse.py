@@ -72,7 +72,7 @@ class Reuse(Check):
         for job in launch.jobs:
             if job.work.blocks is not None:
                 self._note_reassigned(job.tenant, job.old_lengths)
-            if job.resumes_session and self.layout.config.match_unit:
+            if job.resumes_session and self.layout.partial_hits:
                 # A block keeps a partial hash for its prompt's end, and that end has moved on.
                 for block in job.tables[self.layout.draft_group]:
                     self._void(block)

@@ -17,7 +17,7 @@ class Stores(Check):
         self.last_blocks: list[tuple[Tenant, int, int]] = []
         """Those that only a request's last output made ready, each with the token where it ends."""
         self.forgone: set[tuple[Tenant, int]] = set()
-        """Those of them that the next step gave out again. A store need not hold up that step."""
+        """Those of them that the next step gave out again. A store need not hold it up."""
         self.num_stored = 0
         self.is_calm = True
         """A preemption or an abort may cancel a store, and others rely on it having been made."""
@@ -32,9 +32,8 @@ class Stores(Check):
     def on_launch(self, launch: Launch) -> None:
         self.num_stored += sum(len(t.pairs) for t in launch.step.transfers if isinstance(t, Store))
         for tenant, block, end in self.last_blocks:
-            if any(
-                block in other.tables[0] for other in self.ledger.tenants.values() if other.tables
-            ):
+            tables = (other.tables[0] for other in self.ledger.tenants.values() if other.tables)
+            if any(block in table for table in tables):
                 self.forgone.add((tenant, end))
         self.last_blocks.clear()
 
