@@ -11,6 +11,7 @@ from vllm.v1.core.sched.interface import SchedulerInterface
 from pagedcheck.adapters import configs, layers, pins, runner_order, start_up, step_fields
 from pagedcheck.adapters.connectors import translator_for
 from pagedcheck.adapters.connectors.base import NoConnector
+from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
 from pagedcheck.adapters.engine import VllmEngine
 from pagedcheck.adapters.pinned_fields import known_to_vllm
@@ -32,7 +33,7 @@ class VllmBackend:
             **layers.LACKS,
             "warm-up": "vLLM's warm-up lies in its model runner, which is not run",
             **step_fields.reasons(),
-            **runner_order.lost_features(),
+            **runner_order.lost_features(vocabulary.current()),
             **lost,
         }
         self.scheduler_cls: type | None = None

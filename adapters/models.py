@@ -157,9 +157,9 @@ def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
 
 def _with_context(template: Any, max_model_len: int) -> Any:
     """Building a `ModelConfig` takes as long as ten episodes, and only this field varies."""
-    config = copy.copy(template)
-    config.max_model_len = config.original_max_model_len = max_model_len
-    return config
+    built = copy.copy(template)
+    built.max_model_len = built.original_max_model_len = max_model_len
+    return built
 
 
 @cache
@@ -169,7 +169,7 @@ def _speculative_template(
 ) -> Any:
     recipe = RECIPES[drafter]
     try:
-        config = configs.SpeculativeConfig(
+        built = configs.SpeculativeConfig(
             method=recipe.method,
             model=_folder(recipe.draft) if recipe.draft else None,
             num_speculative_tokens=num_drafts,
@@ -181,7 +181,7 @@ def _speculative_template(
         return Unsupported(f"{at_start_up(error)} (drafter {drafter})")
     if drafter == "multi-module-mtp" and not has("SpeculativeConfig.use_multi_module_mtp"):
         return Unsupported(f"drafter {drafter}: this vLLM runs one MTP module only")
-    return config
+    return built
 
 
 @needed_by("spec")
@@ -191,11 +191,11 @@ def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | N
     template = _speculative_template(drafter, node.num_drafts, stages, ranks, _key(pinned))
     if isinstance(template, Unsupported):
         raise Unsupported(str(template))
-    config = copy.copy(template)
-    config.target_model_config = model
+    built = copy.copy(template)
+    built.target_model_config = model
     if template.draft_model_config is not None:
-        config.draft_model_config = _with_context(template.draft_model_config, model.max_model_len)
-    return config
+        built.draft_model_config = _with_context(template.draft_model_config, model.max_model_len)
+    return built
 
 
 def parallel_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:

@@ -7,10 +7,10 @@ pass, with the runner's and its connector wrapper's own methods followed.
 import ast
 from collections.abc import Iterator
 from functools import cache
-from typing import get_args
+from pathlib import Path
+from typing import NamedTuple, get_args
 
-from pagedcheck.adapters.drift import vocabulary
-from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import Vocabulary
 from pagedcheck.spec.engine import Phase
 from pagedcheck.spec.errors import MOVED
 
@@ -18,44 +18,42 @@ _V2 = ("vllm.v1.worker.gpu.model_runner", "vllm.v1.worker.gpu.kv_connector")
 _V1 = ("vllm.v1.worker.gpu_model_runner", "vllm.v1.worker.kv_connector_model_runner_mixin")
 
 
-def _call(
-    name: str, phase: Phase, needed_by: tuple[str, ...]
-) -> tuple[str, tuple[Phase, tuple[str, ...]]]:
-    return name, (phase, needed_by)
+class _Call(NamedTuple):
+    name: str
+    phase: Phase
+    needed_by: tuple[str, ...]
 
 
-_CALLS = dict(
-    (
-        _call("handle_preemptions", "flush", needed_by=("offloading",)),
-        _call("zero_block_ids", "zero", needed_by=("mamba", "layers")),
-        _call("copy_kv_cache_blocks_inplace", "copy", needed_by=("partial-hits",)),
-        _call("preprocess_state", "move-states", needed_by=("mamba",)),
-        _call("preprocess_mamba", "move-states", needed_by=("mamba",)),
-        _call("start_load_kv", "load", needed_by=("connector", "offloading")),
-    )
+_CALLS = (
+    _Call("handle_preemptions", "flush", needed_by=("offloading",)),
+    _Call("zero_block_ids", "zero", needed_by=("mamba", "layers")),
+    _Call("copy_kv_cache_blocks_inplace", "copy", needed_by=("partial-hits", "context-parallel")),
+    _Call("preprocess_state", "move-states", needed_by=("mamba",)),
+    _Call("preprocess_mamba", "move-states", needed_by=("mamba",)),
+    _Call("start_load_kv", "load", needed_by=("connector", "offloading")),
 )
+_PHASES = {call.name: call.phase for call in _CALLS}
 
 
-def phases(is_v2: bool) -> tuple[Phase, ...]:
+def phases(root: Path, is_v2: bool) -> tuple[Phase, ...]:
     """A phase that the runner lacks comes last, where it can spoil nothing."""
-    return tuple(dict.fromkeys((*_found(_V2 if is_v2 else _V1), *get_args(Phase))))
+    return tuple(dict.fromkeys((*_found(root, _V2 if is_v2 else _V1), *get_args(Phase))))
 
 
-@needed_by()
-def lost_features() -> dict[str, str]:
+def lost_features(tree: Vocabulary) -> dict[str, str]:
     """Those that need a call which the tree has, and which no runner is seen to make."""
-    found = {*_found(_V2), *_found(_V1)}
+    found = {*_found(tree.root, _V2), *_found(tree.root, _V1)}
     return {
         feature: f"{MOVED}: its runner is not seen to call {name}. Mend adapters/runner_order.py"
-        for name, (phase, features) in _CALLS.items()
-        if phase not in found and vocabulary.has(name)
+        for name, phase, features in _CALLS
+        if phase not in found and name in tree
         for feature in features
     }
 
 
 @cache
-def _found(modules: tuple[str, ...]) -> tuple[Phase, ...]:
-    root, methods = vocabulary.current().root, dict[str, ast.FunctionDef]()
+def _found(root: Path, modules: tuple[str, ...]) -> tuple[Phase, ...]:
+    methods: dict[str, ast.FunctionDef] = {}
     for module in modules:
         if (path := root.joinpath(*module.split(".")).with_suffix(".py")).is_file():
             classes = (n for n in ast.parse(path.read_bytes()).body if isinstance(n, ast.ClassDef))
@@ -74,7 +72,7 @@ def _phases_in(node: ast.AST, methods: dict[str, ast.FunctionDef]) -> Iterator[P
         yield from _phases_in(child, methods)
     if isinstance(node, ast.Call):
         name = ast.unparse(node.func).rpartition(".")[2]
-        if name in _CALLS:
-            yield _CALLS[name][0]
+        if name in _PHASES:
+            yield _PHASES[name]
         elif name in methods:
             yield from _phases_in(methods.pop(name), methods)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from vllm.v1.engine import core
 
 from pagedcheck.adapters import layers, runner_order
+from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.usage import needed_by
 from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.spec.engine import Traits
@@ -89,7 +90,7 @@ def start_up(layout: Layout, vllm_config: Any) -> Setup:
         engine.batch_queue_size,
         handed["hash_block_size"],
         lookahead,
-        runner_order.phases(is_v2),
+        runner_order.phases(vocabulary.current().root, is_v2),
         drops_last_hit=layout.lookahead.reads > 0
         and not lookahead
         and _drops_last_hit(vllm_config),

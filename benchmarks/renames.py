@@ -17,6 +17,7 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from unittest.mock import patch
 
@@ -34,6 +35,7 @@ from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.features import parse_features
 
 RELEASE = "0.36.0"
+_BYTECODE = shutil.ignore_patterns("__pycache__")
 COMMON = ("prefix-cache", "chunked-prefill", "async", "lora")
 
 
@@ -56,22 +58,26 @@ def new_name(name: str) -> str:
     return f"{name}V2" if name[0].isupper() else f"{name}_v2"
 
 
-def renamed_copy(root: Path, name: str, folder: Path) -> Tree:
+def renamed_copy(root: Path, names: Collection[str], folder: Path) -> Tree:
+    pattern = re.compile(rf"\b({'|'.join(names)})\b")
+
     def copy(source: str, target: str) -> None:
-        data = Path(source).read_bytes()
-        Path(target).write_bytes(re.sub(rf"\b{name}\b".encode(), new_name(name).encode(), data))
+        text = Path(source).read_text()
+        if any(name in text for name in names):
+            text = pattern.sub(lambda match: new_name(match[0]), text)
+        Path(target).write_text(text)
 
-    shutil.copytree(root / "vllm", folder / "vllm", copy_function=copy)
-    return Tree(f"without {name}", folder)
+    shutil.copytree(root / "vllm", folder / "vllm", copy_function=copy, ignore=_BYTECODE)
+    return Tree("renamed", folder)
 
 
-def with_one_line(name: str, folder: Path) -> dict[str, str]:
-    """The environment of a copy of pagedcheck whose table has the rename."""
+def with_lines(names: Collection[str], folder: Path) -> str:
+    """The `PYTHONPATH` of a copy of pagedcheck whose table has a line for each rename."""
     shutil.copytree(Path(pagedcheck.__file__).parent, folder / "pagedcheck")
     table = folder / "pagedcheck/adapters/drift/renames.py"
-    line = f'    "{name}": "{new_name(name)}",\n'
-    table.write_text(table.read_text().replace("= {\n", "= {\n" + line, 1))
-    return {"PYTHONPATH": str(folder)}
+    lines = "".join(f'    "{name}": "{new_name(name)}",\n' for name in names)
+    table.write_text(table.read_text().replace("= {\n", "= {\n" + lines, 1))
+    return str(folder)
 
 
 def gate(base: Pool, tree: Tree, search: Search) -> tuple[int, str, list[str]]:
@@ -93,9 +99,9 @@ def judge(base: Pool, name: str, episodes: int) -> dict[str, object]:
     needed = {each for feature in lost for each in completed([feature])}
     search = Search(episodes * (1 + len(lost) // 2), features=parse_features({*COMMON, *needed}))
     with tempfile.TemporaryDirectory() as folder:
-        tree = renamed_copy(base.target.tree.root, name, Path(folder, "tree"))
+        tree = renamed_copy(base.target.tree.root, [name], Path(folder, "tree"))
         status, problem, checked = gate(base, tree, search)
-        with patch.dict(os.environ, with_one_line(name, Path(folder, "path"))):
+        with patch.dict(os.environ, PYTHONPATH=with_lines([name], Path(folder, "path"))):
             mended, remaining, _ = gate(base, tree, search)
     others = [] if None in marks else [f for f in COMMON if lost.isdisjoint(completed([f]))]
     is_named = name in problem and "adapters/" in problem

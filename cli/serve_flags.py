@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from pagedcheck.spec.config import Config, ConnectorKind
+from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.layout import Layout
 
@@ -25,7 +25,10 @@ CONNECTOR_NAMES: dict[ConnectorKind, str] = {
 
 def serve_commands(config: Config) -> dict[str, str]:
     """One for each node. MODEL must have the layers and the drafter that the comment names."""
-    needs = [f"{g.kind} {g.window}" if g.window else g.kind for g in config.groups]
+    needs = [_layer(layer) for layer in config.groups]
+    needs += ["prefix LM"] * (config.main.scheduler == "prefix-lm")
+    needs += ["diffusion"] * (config.main.scheduler == "diffusion")
+    needs += [f"chunks aligned to {config.chunk_alignment}"] * bool(config.chunk_alignment)
     needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
     needs += [f"images of up to {config.max_media} tokens"] if config.max_media else []
     if config.checkpoint_alignment:
@@ -34,13 +37,31 @@ def serve_commands(config: Config) -> dict[str, str]:
     return {name: shlex.join(_flags(Layout(config, name))) + comment for name in config.nodes}
 
 
+def _layer(layer: CacheGroup) -> str:
+    words = [layer.kind, *[str(layer.window)] * bool(layer.window)]
+    words += [f"in {layer.precision}"] * (layer.precision != "fp16")
+    words += [f"with {layer.page} times the page"] * (layer.page > 1)
+    return " ".join(words + ["that reads first"] * layer.reads_first)
+
+
 def _flags(layout: Layout) -> list[str]:
     config, node, connector = layout.config, layout.node, layout.config.connector
     has_window = config.has_group("sliding-window") or config.has_group("draft-window")
     is_sparse = node.prefix_cache and (layout.recurrent or has_window)
+    ranks = config.context_parallel
+    sizes = [g.block_size // (ranks if g.follows_tokens else 1) for g in config.groups]
+    usage = node.cache_aware_usage / 100 if node.cache_aware_window else None
     values: dict[str, object] = {
         "max-model-len": config.max_model_len,
-        "block-size": min(group.block_size for group in config.groups),
+        "block-size": min(sizes),
+        "tensor-parallel-size": ranks if ranks > 1 else None,
+        "decode-context-parallel-size": ranks if ranks > 1 else None,
+        "mm-encoder-only": config.encoder_only or None,
+        "prefix-caching-hash-algo": None
+        if node.hash_algorithm == "sha256"
+        else node.hash_algorithm,
+        "pp-microbatch-min-tokens": node.microbatch_tokens or None,
+        "enable-prefill-hold": node.prefill_hold or None,
         "num-gpu-blocks-override": node.num_blocks,
         "max-num-batched-tokens": node.token_budget,
         "max-num-seqs": node.max_requests,
@@ -58,6 +79,9 @@ def _flags(layout: Layout) -> list[str]:
         "disable-chunked-mm-input": node.whole_media or None,
         "watermark": node.watermark / 100 or None,
         "cache-aware-admission-window": node.cache_aware_window or None,
+        "cache-aware-admission-threshold": node.cache_aware_usage / 100
+        if node.cache_aware_window
+        else None,
         "max-num-active-seqs": node.max_active_requests or None,
         "max-num-inflight-kv-loads": node.max_loads or None,
         "max-async-kv-loads-per-step": node.max_loads_per_step or None,
@@ -91,8 +115,17 @@ def _flags(layout: Layout) -> list[str]:
             transfer["kv_load_failure_policy"] = "recompute"
         if connector.host_buffer and layout.name == "prefill":
             transfer["kv_buffer_device"] = "cpu"
-        if connector.stores_decodes:
-            transfer["kv_connector_extra_config"] = {"offload_prompt_only": False}
+        blocks = connector.sync_load_blocks
+        extra = {
+            "offload_prompt_only": False if connector.stores_decodes else None,
+            "store_threshold": connector.store_threshold or None,
+            "eviction_policy": None if connector.eviction == "lru" else connector.eviction,
+            "sync_load_budget_bytes": f"BYTES_OF_{connector.sync_load_blocks}_BLOCKS"
+            if connector.sync_load_blocks
+            else None,
+        }
+        if chosen := {key: value for key, value in extra.items() if value is not None}:
+            transfer["kv_connector_extra_config"] = chosen
         values["kv-transfer-config"] = transfer
 
     flags = ["vllm", "serve", "MODEL"]

@@ -5,9 +5,12 @@ from msgspec.structs import replace
 from pagedcheck.adapters.pins import Pins
 from pagedcheck.properties.rare import completed
 from pagedcheck.properties.room import make_room
-from pagedcheck.spec.config import Config
+from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
+from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import FEATURES
+from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.scenario import Scenario
 
 # For each, the feature that it turns on and the largest value at which that is still off.
 _SWITCHES = {
@@ -17,6 +20,7 @@ _SWITCHES = {
     "async_steps": ("async", 0),
     "pipeline_stages": ("pipeline", 1),
 }
+_NEED_A_MODEL = ("whole_media", "retention_interval")
 
 
 def _switched(pins: Pins, on: bool) -> set[str]:
@@ -26,6 +30,7 @@ def _switched(pins: Pins, on: bool) -> set[str]:
 
 def required_by(pins: Pins) -> frozenset[str]:
     """The features that every episode must have."""
+    _check_bounds(pins)
     required = completed(pins.features | _switched(pins, on=True))
     if required is None or required & _switched(pins, on=False):
         raise UsageError("No configuration has all that --set asks for.")
@@ -40,11 +45,26 @@ def ruled_out_by(pins: Pins) -> dict[str, str]:
     }
 
 
+def _check_bounds(pins: Pins) -> None:
+    """A value that no scenario may have is bad input, and not a search that finds nothing."""
+    size = pins.sizes.get("block_size", 4)
+    node = NodeConfig(1, 1, 1, prefix_cache=True, num_drafts=1)
+    node = replace(node, **{k: v for k, v in pins.node.items() if k not in _NEED_A_MODEL})
+    drafter: Drafter | None = "ngram" if node.num_drafts else None
+    context = pins.sizes.get("max_model_len", 8)
+    config = Config(context, (CacheGroup("full", size),), node, drafter=drafter)
+    if problem := first_problem(Scenario(config, ())):
+        raise UsageError(f"--set: in a scenario, {problem}.")
+
+
 def pinned(config: Config, pins: Pins) -> Config:
     """What is not pinned makes room for what is."""
 
     def pin(config: Config) -> Config:
-        nodes = {name: replace(node, **pins.node) for name, node in config.nodes.items()}
+        fields = dict(pins.node)
+        if not (config.has_group("mamba") or config.has_group("sliding-window")):
+            fields.pop("retention_interval", None)  # It means nothing to full attention.
+        nodes = {name: replace(node, **fields) for name, node in config.nodes.items()}
         connector = config.connector and replace(config.connector, **pins.connector)
         context = pins.sizes.get("max_model_len", config.max_model_len)
         return replace(config, connector=connector, max_model_len=context, **nodes)

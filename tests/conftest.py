@@ -81,10 +81,18 @@ def plain_environment():
 
 
 @pytest.fixture(scope="session")
-def edits():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(ROOT / "benchmarks")
-        return importlib.import_module("edits")
+def benchmark_module():
+    def load(name):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(ROOT / "benchmarks")
+            return importlib.import_module(name)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def edits(benchmark_module):
+    return benchmark_module("edits")
 
 
 @pytest.fixture(scope="session")

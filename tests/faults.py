@@ -4,6 +4,7 @@
 
 SCHEDULER = "core/sched/scheduler.py"
 GROUPS = "core/single_type_kv_cache_manager.py"
+OFFLOADING = "../distributed/kv_transfer/kv_connector/v1/offloading"
 
 # By the features that it takes, and the invariant and signature that it breaks.
 VLLM_FAULTS = {
@@ -53,4 +54,21 @@ VLLM_FAULTS = {
         "core/block_pool.py", r"block_hashes\[num_cached_blocks - 1\]", "block_hashes[0]"),
     ("prefix-cache sliding-window", "reuse.hits-in-full checkpoint"): (
         GROUPS, r"(if need >= per_segment:\n(?: *#.*\n)* +)return None", r"\1segment_tokens = per_segment = 1 << 20"),
+    ("admission", "step.within-settings watermark"): (
+        "core/kv_cache_manager.py", r"watermark_blocks = self\.watermark_blocks", "pass"),
+    ("", "step.within-settings whole prompt"): (
+        SCHEDULER, r"full_sequence_must_fit=self\.scheduler_reserve_full_isl", r"\g<0> and self.max_num_running_reqs != 3"),
+    ("connector load-failure", "output.stops-on-time failed load"): (
+        SCHEDULER, r'kv_load_failure_policy == "recompute"', r'kv_load_failure_policy == "fail"'),
+    ("connector request-options", "reuse.opt-out loaded"): (
+        SCHEDULER, r"if request\.skip_reading_external_kv:", "if False:"),
+    ("prefix-cache cache-reset", "content.cached reset"): (
+        "core/block_pool.py", r"(for block in self\.blocks)(:\n +block\.reset_hash)", r"\1[2:]\2"),
+    ("offloading", "step.within-settings blocks loaded within it"): (
+        f"{OFFLOADING}/scheduler.py", r"self\._current_batch_sync_load_bytes \+ num_bytes > budget", "False"),
+    ("offloading", "reuse.stores-in-full"): (
+        f"{OFFLOADING}/state.py", r"if self\.config\.offload_prompt_only:", "if True:"),
+    # Behind an option that no scenario draws, so only `--set` reaches it.
+    ("lora", "crash.no-exception ZeroDivisionError in schedule: _ / 0"): (
+        SCHEDULER, r"self\.current_step \+= 1\n", r"\g<0>        if self.lora_config and self.scheduler_config.stream_interval == 7:\n            self.current_step / 0\n"),
 }  # fmt: skip

@@ -1,13 +1,13 @@
 """The gate as a user meets it: a git checkout of vLLM with an edit that is not committed."""
 
 import importlib.util
-import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import Future
 
 import pytest
+from released import json_keys
 
 from pagedcheck.adapters.releases import find_tree
 from pagedcheck.properties.budget import Search
@@ -50,15 +50,14 @@ def edit(checkout, old, new, file=SCHEDULER):
     path.write_text(path.read_text().replace(old, new))
 
 
-def exported_test_passes(checkout, test):
-    env = {**os.environ, "PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": "1"}
+def exported_test_passes(test, env):
     line = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test.name]
     status = subprocess.run(line, cwd=test.parent, env=env, capture_output=True).returncode
     assert status in (0, 1)
     return status == 0
 
 
-def test_report_export_fix_and_gate_again(cli, checkout, tmp_path):
+def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environment):
     # A harmless change of policy, which moves the old bugs to other traces...
     edit(checkout, "self.waiting.add_request(request)", "self.waiting.prepend_request(request)")
     # ...and a fault that breaks an invariant which the old bugs break too.
@@ -68,6 +67,7 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path):
 
     ran = cli(*GATE, *SEARCH, "--out", tmp_path / "out", cwd=checkout)
     assert ran.status == 1, ran.err
+    assert ran.json.keys() >= json_keys.GATE
     [new] = [f for f in ran.json["findings"] if f["status"] == "new"]
     existing = {f["invariant"] for f in ran.json["findings"] if f["status"] == "existing"}
     assert new["invariant"] == "progress.finishes" and new["invariant"] in existing
@@ -76,7 +76,7 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path):
     assert git(checkout, "status", "--porcelain", "--ignored") == f" M {SCHEDULER}\n"
 
     test = tmp_path / cli("export", new["trace"], "--json").json["test"]
-    assert not exported_test_passes(checkout, test)
+    assert not exported_test_passes(test, plain_environment(checkout))
 
     edit(checkout, faulty, sound)
     ran = cli(*GATE, *SEARCH, "--out", tmp_path / "again", cwd=checkout)
@@ -85,8 +85,8 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path):
 
 
 def test_an_api_that_the_adapter_cannot_follow_is_named(cli, checkout):
-    for file in (SCHEDULER, "vllm/v1/core/sched/interface.py"):
-        edit(checkout, "def update_from_output(", "def absorb(", file)
+    for file in (checkout / "vllm").rglob("*.py"):
+        file.write_bytes(file.read_bytes().replace(b"update_from_output", b"absorb"))
     ran = cli("check", "--vllm", checkout, "--episodes", 20, "--jobs", 1, "--json")
     assert (ran.status, ran.json["findings"]) == (3, [])
     assert "update_from_output" in ran.json["problem"]

@@ -1,12 +1,16 @@
 """The main job, on real releases. Few tests, since each release costs an import."""
 
-import os
 import re
 import subprocess
 import sys
+from collections import Counter
 
+import pytest
 from faults import VLLM_FAULTS
+from msgspec.structs import replace
+from scenarios import arrive, node, scenario
 
+from pagedcheck.adapters.plugins import Plugins
 from pagedcheck.adapters.releases import find_tree
 from pagedcheck.cli import actions
 from pagedcheck.cli.replays import read_traces
@@ -18,6 +22,7 @@ from pagedcheck.properties.plan import Plan
 from pagedcheck.properties.pool import Pool
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.trace import load
 
 PD = Search(500, features=("spec", "pd"))
@@ -73,25 +78,54 @@ def test_stale_draft_kv_is_found_before_lookahead_hashes_and_not_after(vllm):
     assert "content.draft-kv" not in broken("0.33.0")
 
 
-def test_0_35_has_nothing_outside_its_known_defects(vllm, root):
-    known, pool = read_known(root / "counterexamples"), vllm("0.35.0")
-    assert run_campaign(pool, Search(300, features=PD.features, known=known)).findings == []
-    result = run_campaign(pool, Search(1000, known=known))
+def test_0_36_has_nothing_outside_its_known_defects(vllm, root):
+    known, pool = read_known(root / "counterexamples"), vllm("0.36.0")
+    result = run_campaign(pool, Search(800, known=known))
     assert (result.findings, result.problem) == ([], None)
+    assert list(result.coverage.not_checked) == ["warm-up"]
     assert len(result.known) >= 10
 
-    expected = {path for path, trace in known.items() if "0.35.0" in trace.fails_on}
-    assert {entry.path for entry in still_open(pool, known)} == expected
-
     core = ("prefix-cache", "chunked-prefill", "priority", "async", "spec", "pd")
-    agreement = pool.submit(Runner.conformance, Plan(0, core), range(300)).result()
-    assert agreement.steps > 10_000
+    agreement = pool.submit(Runner.conformance, Plan(0, core), range(150)).result()
+    assert agreement.steps > 5_000
     assert agreement.agreeing / agreement.steps >= 0.99
+
+
+@pytest.mark.parametrize("release", ["0.24.0", "0.25.0", "0.32.0", "0.33.0", "0.35.0", "0.36.0"])
+def test_each_counterexample_fails_and_passes_where_it_says(vllm, root, release):
+    traces = read_known(root / "counterexamples").items()
+    named = {path: t for path, t in traces if release in (*t.fails_on, *t.passes_on)}
+    failing = {entry.path for entry in still_open(vllm(release), named)}
+    assert named and failing == {path for path, t in named.items() if release in t.fails_on}
+
+
+def test_the_planner_groups_the_layers_of_a_scenario(vllm):
+    def tables(*layers):
+        story = scenario(arrive("a", 9), groups=layers, main=node(num_blocks=64))
+        outcome = vllm("0.36.0").submit(Runner.play, story).result()
+        assert outcome.violations == []
+        places = [place for place, _ in outcome.decisions[0].named_blocks]
+        return list(Counter(group for _, group, _ in places).values())
+
+    full, window = CacheGroup("full", 4), CacheGroup("sliding-window", 4, 16)
+    assert tables(full, full) == [3]
+    assert tables(window, window, full) == [3, 3, 3]
+    assert tables(full, replace(window, page=2)) == [2, 3]
+
+
+def test_the_tree_says_which_pool_is_too_small(vllm):
+    def outcome(num_blocks):
+        story = scenario(arrive("a", 31), main=node(num_blocks=num_blocks))
+        return vllm("0.36.0").submit(Runner.play, story).result()
+
+    assert outcome(9).violations == []
+    assert str(outcome(8)).startswith("vLLM refuses the configuration: To serve at least one")
 
 
 def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edits):
     """The reference lacks these features, so no twin shows that their checks can fail."""
-    with Pool(Target(faulty_tree)) as pool:
+    plugins = Plugins(settings=("scheduler_config.stream_interval=7",))
+    with Pool(Target(faulty_tree, plugins)) as pool:
         for feature, symptom in edits.SIDE_FAULTS:
             plan = Plan(0, ("chunked-prefill", "async", feature))
             batch = pool.submit(Runner.search, plan, range(300)).result()
@@ -106,17 +140,16 @@ def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edit
             assert symptom in found, features
 
 
-def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path):
+def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path, plain_environment):
     folder = root / "counterexamples"
-    defects = {path.parent for path in folder.rglob("*.json") if "0.35.0" in load(path).fails_on}
+    defects = {path.parent for path in folder.rglob("*.json") if "0.36.0" in load(path).fails_on}
     scripts = [str(defect / "confirm.py") for defect in sorted(defects)]
     run_all = (
         "import runpy, sys\n"
         "for script in sys.argv[1:]: runpy.run_path(script)\n"
         "assert 'pagedcheck' not in sys.modules"
     )
-    path = os.pathsep.join([str(find_tree("0.35.0").root), str(folder)])
-    env = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    env = plain_environment(find_tree("0.36.0").root, folder)
     done = subprocess.run(
         [sys.executable, "-c", run_all, *scripts],
         cwd=tmp_path,

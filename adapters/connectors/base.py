@@ -99,11 +99,11 @@ class Translator(NoConnector):
     @classmethod
     @cache
     def connector_class(cls) -> Any:
-        config = configs.KVTransferConfig(
+        transfer = configs.KVTransferConfig(
             kv_connector=cls.name, kv_connector_module_path=cls.module, kv_role="kv_both"
         )
         try:
-            connector_type = factory.KVConnectorFactory.get_connector_class(config)
+            connector_type = factory.KVConnectorFactory.get_connector_class(transfer)
         except ValueError as error:
             raise Unsupported(f"this vLLM has no {cls.name}") from error
         for name, module in list(sys.modules.items()):

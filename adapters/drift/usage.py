@@ -24,6 +24,8 @@ _APART = (
 )
 _OURS = {
     "arrive",
+    "call",
+    "config",
     "each",
     "layer",
     "layout",
@@ -62,7 +64,8 @@ def uses() -> list[Use]:
     found = []
     for path in sorted(path for path in paths if path.stem not in _APART):
         file, module = f"adapters/{path.relative_to(ADAPTERS)}", ast.parse(path.read_bytes())
-        ours = _OURS.union(_imported_from_elsewhere(module))
+        classes = (node.name for node in module.body if isinstance(node, ast.ClassDef))
+        ours = _OURS.union(classes, _imported_from_elsewhere(module))
         found += [Use(name, file, features) for name, features in _walk(module, None, ours)]
     return found
 
