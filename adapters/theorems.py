@@ -54,6 +54,7 @@ def _(held: Natural, computed: Natural, block_size: Positive) -> bool:
     manager = _instance(
         KVCacheManager,
         kv_cache_config=SimpleNamespace(kv_cache_groups=[group]),
+        coordinator=SimpleNamespace(single_type_managers=[SimpleNamespace(block_size=block_size)]),
         get_block_ids=lambda *_: (list_of(held),),
     )
     [table] = manager.get_block_ids_for_computed_tokens("", computed)
@@ -80,9 +81,12 @@ def _(loaded: Positive, known: Positive) -> bool:
 
 
 @theorem("vllm._reserve_prefill_lookahead", ("chunked-prefill", "spec"))
-def _(computed: Natural, new: Natural, known: Positive, reads: Natural) -> bool:
+def _(
+    computed: Natural, new: Natural, known: Positive, reads: Natural, alignment: Positive
+) -> bool:
     """A chunk leaves either nothing or all that the drafter reads ahead (C5)."""
-    scheduler = _instance(Scheduler, num_prefill_lookahead=reads)
+    assume(alignment == 1, "no layer needs its chunks aligned")
+    scheduler = _instance(Scheduler, num_prefill_lookahead=reads, prefill_chunk_alignment=alignment)
     chunk = scheduler._reserve_prefill_lookahead(
         _instance(Request, num_tokens=known), computed, new
     )
