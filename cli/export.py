@@ -5,6 +5,7 @@ has its feature, or if something already kept reads it (`uses.NAME`).
 """
 
 import ast
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,15 @@ from jinja2.ext import Extension
 
 from pagedcheck.simulator.checks.reuse import retained_points
 from pagedcheck.spec import rules
-from pagedcheck.spec.config import STORE_CONNECTORS, CacheGroup, Config, ConnectorConfig, plain
+from pagedcheck.spec.config import (
+    STORE_CONNECTORS,
+    CacheGroup,
+    Config,
+    ConnectorConfig,
+    Data,
+    NodeConfig,
+    plain,
+)
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import RARE_FEATURES, RIDERS, SIDE_FEATURES, ingredients_of
 from pagedcheck.spec.invariants import CATALOGUE
@@ -51,7 +60,29 @@ _CLAIMS = {
 }
 EXPORTABLE = {f"{family}.{claim}" for family in _CLAIMS for claim in _CLAIMS[family].split()}
 
-_NOT_IN_THE_TEMPLATES = {*SIDE_FEATURES, *RARE_FEATURES, *RIDERS, "stored-decodes"}
+_NOT_IN_THE_TEMPLATES = {
+    *SIDE_FEATURES,
+    *RARE_FEATURES,
+    *RIDERS,
+    "stored-decodes",
+    "one-sided-drafter",
+}
+# The keys that the templates follow. Any other is refused, and so is a new one.
+_KEYS: dict[type[Data], str] = {
+    Config: "max_model_len groups main prefill drafter connector match_unit",
+    CacheGroup: "kind block_size window",
+    NodeConfig: "num_blocks token_budget max_requests prefix_cache chunked_prefill priority"
+    " long_prefill_threshold async_steps pipeline_stages num_drafts admit_whole_prompt"
+    " retention_interval kv_events",
+    ConnectorConfig: "kind role recompute_failures host_buffer store_blocks sync_loads rounding"
+    " delay_sends",
+    Arrive: "event request prompt max_tokens min_tokens samples stop_at priority salt accepts"
+    " proposes disaggregated external_tokens deferred_lookups load_failure",
+    Tick: "event times node",
+    Land: "event pick",
+    Abort: "event request mid_step",
+    ResetCache: "event preempt node",
+}
 
 WIDTH = 100
 _PIECE = 66
@@ -124,6 +155,10 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
         return f"there is no stand-alone check for {invariant}"
     if beyond := sorted(_NOT_IN_THE_TEMPLATES & ingredients_of(trace.scenario)):
         return f"an exported test can't drive {', '.join(beyond)}"
+    if keys := sorted(set(_other_keys(trace))):
+        return f"an exported test can't drive {', '.join(keys)}"
+    if gap := _blind_spot(trace, invariant):
+        return gap
     if not arrivals:
         return "no request arrives in the trace"
     connector, nodes = config.connector, config.nodes.values()
@@ -152,6 +187,31 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
     for prefix, (met, what) in requirements.items():
         if invariant.startswith(prefix) and not met:
             return f"{invariant} can't fail without {what}"
+    return None
+
+
+def _other_keys(trace: Trace) -> Iterator[str]:
+    config = trace.config
+    for part in (config, *config.groups, *config.nodes.values(), config.connector, *trace.events):
+        if part is not None:
+            yield from plain(part).keys() - _KEYS.get(type(part), "").split()
+
+
+def _blind_spot(trace: Trace, invariant: str) -> str | None:
+    """Where the simulator can see what the templates' worker and checks would miss."""
+    config, connector = trace.config, trace.config.connector
+    # Only a recurrent model has blocks zeroed, copied and moved before the forward pass.
+    races = connector and (connector.sync_loads or connector.kind == "offloading")
+    if invariant.startswith("content.") and races and config.has_group("mamba"):
+        return (
+            "the outcome depends on the order in which vLLM's model runner loads, flushes and"
+            " moves states, which an exported test does not follow"
+        )
+    if invariant == "content.cached" and any(isinstance(e, ResetCache) for e in trace.events):
+        return "an exported test does not check what a reset leaves in the cache"
+    fails = any(arrive.load_failure != "none" for arrive in trace.scenario.arrivals)
+    if invariant == "output.stops-on-time" and fails:
+        return "an exported test does not check the policy for failed loads"
     return None
 
 
@@ -192,6 +252,7 @@ def _context(trace: Trace, invariant: str) -> dict[str, Any]:
         "layouts": layouts,
         "layout": layouts[-1],
         "any_node": {name for node in config.nodes.values() for name in plain(node)},
+        "page_units": math.lcm(*(group.block_size for group in config.groups)),
         "first_reads": [_first_read(group) for group in config.groups],
         "retained": retained_points(layouts[-1]),
         "options": options,

@@ -16,6 +16,7 @@ from pagedcheck.spec.trace import Trace
 
 FULL = (CacheGroup("full", 2),)
 PLAIN = Config(4, FULL, NodeConfig(3, 4, 1))
+LOCAL = Arrive("a", (3,))
 REMOTE = Arrive("a", (3,), disaggregated=True)
 
 
@@ -50,7 +51,9 @@ BUSY = trace_of(
     ResetCache(),
 )
 SLIDING = (CacheGroup("sliding-window", 2, 2),)
-BOTH = ("0.24.0", "0.25.0")
+HYBRID = (*FULL, CacheGroup("mamba", 2))
+OLD = "0.24.0"
+BOTH = (OLD, "0.36.0")
 FAULTY = "faulty"
 """0.35.0 with the edits of `faults.py`."""
 
@@ -59,19 +62,19 @@ CASES = {
     "counts": (
         trace_of(pair("dflash", 1, 1), REMOTE),
         "transfer.counts-match",
-        ("0.24.0",),
+        (OLD,),
         "the prefill node hands over the blocks [1, 2]",
     ),
     "clipped": (
         trace_of(pair("draft-model", 2, 1), REMOTE),
         "transfer.clipped-covers-computed",
-        ("0.24.0",),
+        (OLD,),
         "The connector is given [1, 2]",
     ),
     "mispaired": (
         trace_of(pair("dflash", 1, 1), Arrive("a", (3, 4), disaggregated=True)),
         "content.target-kv",
-        ("0.24.0",),
+        (OLD,),
         "Request 'a' reads position 0",
     ),
     "window": (
@@ -86,7 +89,7 @@ CASES = {
     "overrun": (
         trace_of(Config(2, FULL, NodeConfig(2, 2, 1)), Arrive("a", (10,), 2, min_tokens=2)),
         "output.stops-on-time",
-        BOTH,
+        (OLD,),
         "It should end after 1",
     ),
     "drafter": (
@@ -118,6 +121,23 @@ CASES = {
         (FAULTY,),
         "Request 'b' hits 0 tokens",
     ),
+    # Only the planner's cache config has the scheduler zero what a state has left in a block.
+    "zeroed": (
+        trace_of(
+            Config(6, HYBRID, NodeConfig(5, 6, 1)),
+            Arrive("a", (10,)),
+            Arrive("b", (11, 12, 13, 14, 15)),
+        ),
+        "content.zeroed",
+        (),
+        "",
+    ),
+    "push": (
+        trace_of(replace(pair(None, 0, 0), connector=ConnectorConfig("nixl-push")), REMOTE),
+        "progress.finishes",
+        (),
+        "",
+    ),
     "busy_content": (BUSY, "content.target-kv", (), ""),
     "busy_progress": (BUSY, "progress.finishes", (), ""),
     "busy_ownership": (BUSY, "ownership.held", (), ""),
@@ -142,7 +162,7 @@ def test_exported_tests_fail_exactly_on_the_broken_releases(
             continue
         (tmp_path / f"test_{name}.py").write_text(render(trace, invariant))
         expected[f"test_{name}"] = message if release in broken else None
-    if release == BOTH[0]:
+    if release == OLD:
         hang = render(trace_of(PLAIN, Arrive("a", (10,))), "progress.call-returns")
         (tmp_path / "test_hang.py").write_text(hang + SPIN)
         expected["test_hang"] = "does not return"
@@ -181,7 +201,7 @@ def test_a_file_needs_only_vllm(invariant):
 def test_a_plain_trace_leaves_out_what_it_does_not_need():
     text = render(trace_of(PLAIN, Arrive("a", (10,)), Tick(2), Land()), "crash.no-exception")
     assert '    engine.add("a", [10])\n    engine.step(2)\n    drain(engine)\n' in text
-    assert not any(word in text for word in ("connector", "memory", "draft", "abort"))
+    assert not any(word in text for word in ("connector", "self.memory", "draft", "abort"))
 
 
 @pytest.mark.parametrize(
@@ -219,6 +239,35 @@ def test_text_from_a_trace_stays_text(hostile):
             "crash.no-exception",
             "cross-attention",
         ),
+        (pair("eagle", 1, 0), [REMOTE], "crash.no-exception", "one-sided-drafter"),
+        (
+            replace(
+                BUSY.config,
+                connector=ConnectorConfig("offloading", "kv_both", store_blocks=4, eviction="arc"),
+            ),
+            [LOCAL],
+            "crash.no-exception",
+            "eviction",
+        ),
+        (
+            BUSY.config,
+            [replace(LOCAL, external_tokens=1, external_persists=True)],
+            "progress.finishes",
+            "external_persists",
+        ),
+        (
+            Config(
+                6,
+                HYBRID,
+                NodeConfig(5, 6, 1),
+                connector=ConnectorConfig("simulated", sync_loads=True),
+            ),
+            [LOCAL],
+            "content.state",
+            "the order",
+        ),
+        (BUSY.config, [LOCAL, ResetCache()], "content.cached", "a reset"),
+        (BUSY.config, [replace(LOCAL, load_failure="request")], "output.stops-on-time", "policy"),
         (PLAIN, [Tick()], "progress.finishes", "no request"),
         (PLAIN, [REMOTE], "transfer.counts-match", "can't fail"),
         (pair("dflash", 1, 1), [Arrive("a", (3,))], "content.sent", "can't fail"),
