@@ -70,6 +70,7 @@ def _describe_platform(device: Device) -> None:
 
     # The interpreter reads host memory, and a GPU reads pinned host memory at the same address.
     torch_utils.get_accelerator_view_from_cpu_tensor = lambda tensor: tensor
+    platform.get_accelerator_view_from_cpu_tensor = staticmethod(lambda tensor: tensor)
 
 
 def _do_without_gpu() -> None:

@@ -76,7 +76,7 @@ def worker_of(core: Any) -> Any:
 
 
 def _arguments(config: Config, folder: Path) -> Any:
-    """Through vLLM's own arguments and cache planner, which the adapter only imitates."""
+    """Through vLLM's own arguments, which the adapter only imitates."""
     node = config.main
     recipe = models.RECIPES[config.drafter] if config.drafter else models.Recipe("")
     speculative = None

@@ -1,7 +1,7 @@
 """Plays a recorded run again in the simulator, and notes what the simulated worker writes."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -122,9 +122,18 @@ class _Tap(Check):
             for position, stamp in enumerate(job.tenant.story.stamps)
         }
         slots = {slot: self._source(slot, rows.get(stamp)) for slot, stamp in self.stamps.items()}
-        self.retired.append(SimulatedStep(launch.step, slots, states, set(before)))
+        beyond = set(self._past_the_context(launch))
+        self.retired.append(SimulatedStep(launch.step, slots, states, set(before), beyond))
         self.stamps.clear()
         log.clear()
+
+    def _past_the_context(self, launch: Launch) -> Iterator[Slot]:
+        group = self.layout.draft_group
+        size = self.layout.groups[group].block_size
+        entry, first = divmod(self.layout.max_model_len, size)
+        for job in launch.jobs:
+            for block in job.tables[group][entry : entry + 1]:
+                yield from (Slot(True, block, offset) for offset in range(first, size))
 
     def _source(self, slot: Slot, last: Source | None) -> Source | None:
         """A stamp ends with the last token read, and a drafter reads ahead of its position."""

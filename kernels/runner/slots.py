@@ -106,6 +106,8 @@ def _in_slots(
         if slot in theirs.slots:
             if meant and (found := theirs.slots[slot]) and found != meant:
                 yield f"{slot} gets {found} in the real runner, and {meant} in the simulator."
+        elif slot in ours.past_the_context:
+            continue  # Nothing reads these, and only some releases' DFlash fills them.
         # MTP modules keep KV that rested on a right guess, where a stamp has to be written anew.
         elif not (slot.draft and meant and held.get(slot) == meant):
             yield f"only the simulated worker writes {slot}."

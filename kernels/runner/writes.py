@@ -47,3 +47,5 @@ class SimulatedStep(Struct):
     """The blocks that got another recurrent state than they had."""
     touched: set[int] = set()
     """The blocks that were written, zeroed or copied to."""
+    past_the_context: set[Slot] = set()
+    """The draft slots that the step's requests hold beyond the context limit."""
