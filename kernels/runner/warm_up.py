@@ -9,6 +9,7 @@ from pagedcheck.kernels.runner.engine import running, worker_of
 
 # isort: split
 from vllm.distributed.elastic_ep import elastic_execute
+from vllm.v1.worker.gpu import warmup
 
 from pagedcheck.adapters.backend import VllmBackend
 from pagedcheck.kernels.runner.recording import Recorder, changed_blocks
@@ -22,6 +23,8 @@ from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick
 
 _WARM_UP = "warm_and_capture"
 _GUARD = "preserve_serving_state"
+_GUARD_MODULES = (elastic_execute, warmup)
+"""The warm-up imports V2's guard at the top of its module, or only as it runs."""
 # The V1 runner's dummy runs write no attention KV. It is a recurrent state that they can harm.
 _CONFIG = Config(48, (FULL, MAMBA), NodeConfig(10, 20, 2, prefix_cache=True, chunked_prefill=True))
 _FIRST = Arrive("a", text(18), max_tokens=3)
@@ -51,7 +54,7 @@ def check(v1_runner: bool) -> list[Checked]:
     name = f"warm-up, {'V1' if v1_runner else 'V2'} runner"
     if not hasattr(elastic_execute.ElasticEPScalingExecutor, _WARM_UP):
         # With a guard but no such method, the warm-up has only moved.
-        fields = {"absent": not hasattr(elastic_execute, _GUARD)}
+        fields = {"absent": not any(hasattr(module, _GUARD) for module in _GUARD_MODULES)}
         return [Checked(name, "not-checked", f"This vLLM has no {_WARM_UP}.", fields)]
     unguarded = _trial(scenario, guarded=False)
     trials = {
@@ -128,7 +131,7 @@ def _serve_on(recorder: Recorder, event: Event) -> str:
 
 def _without_guard(runner: Any) -> Any:
     """V1's guard is a method of the runner, and V2's a function that the warm-up imports."""
-    for owner in (runner, elastic_execute):
+    for owner in (runner, *_GUARD_MODULES):
         if hasattr(owner, _GUARD):
             return patch.object(owner, _GUARD, lambda *_: nullcontext())
     return nullcontext()
