@@ -79,9 +79,7 @@ def _flags(layout: Layout) -> list[str]:
         "disable-chunked-mm-input": node.whole_media or None,
         "watermark": node.watermark / 100 or None,
         "cache-aware-admission-window": node.cache_aware_window or None,
-        "cache-aware-admission-threshold": node.cache_aware_usage / 100
-        if node.cache_aware_window
-        else None,
+        "cache-aware-admission-threshold": usage,
         "max-num-active-seqs": node.max_active_requests or None,
         "max-num-inflight-kv-loads": node.max_loads or None,
         "max-async-kv-loads-per-step": node.max_loads_per_step or None,
@@ -120,9 +118,7 @@ def _flags(layout: Layout) -> list[str]:
             "offload_prompt_only": False if connector.stores_decodes else None,
             "store_threshold": connector.store_threshold or None,
             "eviction_policy": None if connector.eviction == "lru" else connector.eviction,
-            "sync_load_budget_bytes": f"BYTES_OF_{connector.sync_load_blocks}_BLOCKS"
-            if connector.sync_load_blocks
-            else None,
+            "sync_load_budget_bytes": f"BYTES_OF_{blocks}_BLOCKS" if blocks else None,
         }
         if chosen := {key: value for key, value in extra.items() if value is not None}:
             transfer["kv_connector_extra_config"] = chosen

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, repeat
 from pathlib import Path
 
-from pagedcheck.adapters.drift.errors import moved
+from pagedcheck.adapters.drift.errors import is_the_adapters, moved
 from pagedcheck.adapters.loader import load_backend
 from pagedcheck.adapters.pins import parse
 from pagedcheck.adapters.plugins import resolve
@@ -79,9 +79,14 @@ class Runner:
         self.lines.hits |= reply[1]
         return reply[0]
 
+    def _lost_for(self, scenario: Scenario) -> str | None:
+        """Why it can't be judged, if it needs a name that the tree has lost."""
+        features = features_of(scenario) if self._lost else ()
+        return next((self._lost[name] for name in features if name in self._lost), None)
+
     def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
-        if self._lost and (lost := [f for f in features_of(scenario) if f in self._lost]):
-            return Unsupported(self._lost[lost[0]])
+        if reason := self._lost_for(scenario):
+            return Unsupported(reason)
         if self.disposable:
             size = len(scenario.events) * scenario.config.max_model_len
             # A busy machine can stall a sound episode for seconds. So the short alarm is only for
@@ -94,7 +99,7 @@ class Runner:
         except Unsupported as refusal:
             return Unsupported(str(refusal))
         except Exception as error:
-            if self.target.tree is None:
+            if not is_the_adapters(error):
                 raise
             return Unsupported(moved(error))
         finally:
@@ -186,6 +191,8 @@ class Runner:
         return decide(self.target, name)
 
     def exhaust(self, scope: Scope) -> Exploration:
+        if reason := self._lost_for(Scenario(scope.config, scope.requests)):
+            return Exploration(problem=reason)
         # A log of decisions would tell every history from every other.
         return explore(scope, self.backend, [c for c in self.checks if c is not DecisionLog])
 

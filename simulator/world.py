@@ -103,15 +103,18 @@ class World:
         try:
             with watchdog(lambda: self.num_ticks, patience):
                 yield
-            return
         except EpisodeOver:
-            pass
+            self.is_over = True
         except EngineCrash as crash:
+            self.is_over = True
             report_crash(self.observer, crash)
         except Hang:
+            self.is_over = True
             message = "A call into the scheduler spins and does not return."
             self.observer.report("progress.call-returns", "", message)
-        self.is_over = True
+        if self.observer.unread and self.observer.violations:
+            self.observer.violations.clear()
+            raise Unsupported(self.observer.unread)
 
     def apply(self, event: Event) -> None:
         node = self._node_for(event)
@@ -215,8 +218,6 @@ class World:
                 hook()
 
     def outcome(self) -> Outcome:
-        if self.observer.violations and self.observer.unread:
-            raise Unsupported(self.observer.unread)
         if self.journal is not None:
             self.journal.complete_entry()
         return Outcome(

@@ -13,14 +13,23 @@ _WRONG_SHAPE = ("missing", "unexpected_keyword_argument", "extra_forbidden")
 """pydantic's words for a call that does not fit the class, as against a value that it dislikes."""
 
 
+def _our_last_file(error: BaseException) -> Path | None:
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    ours = [path for path in files if path.parent in (ADAPTERS, ADAPTERS / "connectors")]
+    return next((path for path in reversed(ours) if path.stem not in ("crashes", "compat")), None)
+
+
+def is_the_adapters(error: BaseException) -> bool:
+    """As against the simulator's, or that of a user's invariant or translator."""
+    return (file := _our_last_file(error)) is not None and file.stem != "custom"
+
+
 def moved(error: BaseException) -> str:
     """The reason why nothing could be checked, with the file of ours to mend."""
-    frames = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
-    ours = [path for path in frames if path.parent in (ADAPTERS, ADAPTERS / "connectors")]
-    ours = [path for path in ours if path.stem not in ("crashes", "compat")]
-    where = f"adapters/{ours[-1].relative_to(ADAPTERS)}" if ours else frames[-1].name
+    last, file = Path(traceback.extract_tb(error.__traceback__)[-1].filename), _our_last_file(error)
+    where = f"adapters/{file.relative_to(ADAPTERS)}" if file else last.name
     what = f"{type(error).__name__}: {first_line(error)}"
-    return f"{MOVED}: {what} (in {frames[-1].name}). Mend {where}"
+    return f"{MOVED}: {what} (in {last.name}). Mend {where}"
 
 
 def at_start_up(error: Exception) -> Unsupported:
