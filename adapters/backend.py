@@ -8,20 +8,21 @@ from typing import Any, get_args
 from msgspec.structs import replace
 from vllm.v1.core.sched.interface import SchedulerInterface
 
-from pagedcheck.adapters import configs, layers, pins, runner_order, start_up, step_fields
 from pagedcheck.adapters.connectors import translator_for
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
-from pagedcheck.adapters.engine import VllmEngine
-from pagedcheck.adapters.pinned_fields import known_to_vllm
-from pagedcheck.adapters.plugins import Plugins, resolve
+from pagedcheck.adapters.planner import configs, layers, pins, runner_order, start_up
+from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
+from pagedcheck.adapters.scheduler import step_fields
+from pagedcheck.adapters.scheduler.engine import VllmEngine
+from pagedcheck.adapters.trees.plugins import Plugins, resolve
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig, NodeName
 from pagedcheck.spec.drafters import Drafter
-from pagedcheck.spec.engine import WarmUpGuard
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Connector
+from pagedcheck.spec.protocols.engine import WarmUpGuard
+from pagedcheck.spec.protocols.transfers import Connector
 
 PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(8, 16, 1))
 

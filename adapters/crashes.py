@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pagedcheck.spec.engine import EngineCrash
+from pagedcheck.spec.protocols.engine import EngineCrash
 
 T = TypeVar("T")
 

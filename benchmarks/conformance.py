@@ -6,10 +6,10 @@ python benchmarks/conformance.py [--vllm 0.35.0] [--steps 100000]
 import argparse
 import itertools
 
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.adapters.trees.releases import find_tree
+from pagedcheck.execution.pool import Pool, default_jobs
 from pagedcheck.properties.conformance import Agreement
-from pagedcheck.properties.plan import Plan
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 

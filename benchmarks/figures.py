@@ -22,13 +22,13 @@ from edits import edited_copy
 from scaling import cost_ratios
 from speed import steps_a_second
 
-from pagedcheck.adapters.releases import Tree, find_tree
-from pagedcheck.properties.budget import Search
-from pagedcheck.properties.campaign import Campaign
-from pagedcheck.properties.known import read_known
-from pagedcheck.properties.plan import Plan
-from pagedcheck.properties.pool import Pool
+from pagedcheck.adapters.trees.releases import Tree, find_tree
+from pagedcheck.execution.pool import Pool
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.campaign import Campaign
+from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import Trace, dumps
 

@@ -17,17 +17,17 @@ from pathlib import Path
 import edits
 import msgspec
 
-from pagedcheck.adapters.releases import Tree, find_tree
-from pagedcheck.properties.budget import Budget, Search
-from pagedcheck.properties.campaign import batches, prepare
-from pagedcheck.properties.guide import Guide
+from pagedcheck.adapters.trees.releases import Tree, find_tree
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG
-from pagedcheck.properties.known import read_known
-from pagedcheck.properties.plan import Plan
-from pagedcheck.properties.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Budget, Search
+from pagedcheck.properties.search.campaign import batches, prepare
+from pagedcheck.properties.search.guide import Guide
+from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
-from pagedcheck.reference.twins import TWINS
+from pagedcheck.reference.mutants import MUTANTS
 from pagedcheck.spec.scenario import Scenario
 
 ROOT = Path(__file__).parent.parent
@@ -58,11 +58,11 @@ def in_process(name: str, record: list[Played] | None) -> Iterator[Played]:
         plan = Plan.with_edges(0)
         episodes = [(f" {i}", plan.episode(i)) for i in range(1000)]
     else:
-        sound = {n: each for n, each in TWINS.items() if each.breaks not in (HANG, DEATH)}
+        sound = {n: each for n, each in MUTANTS.items() if each.breaks not in (HANG, DEATH)}
         plans = {n: Plan(0, each.features) for n, each in sound.items()}
         episodes = [(f"{n} {i}", plan.episode(i)) for n, plan in plans.items() for i in range(60)]
     for label, scenario in episodes:
-        runner = Runner(Target(twin=label.partition(" ")[0] or None))
+        runner = Runner(Target(mutant=label.partition(" ")[0] or None))
         yield played(label, scenario, runner.play(scenario))
 
 

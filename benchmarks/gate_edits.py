@@ -13,12 +13,12 @@ from typing import Any
 
 from edits import FAULTS, HARMLESS, LOOKALIKES, Edit, edited_copy
 
-from pagedcheck.adapters.releases import Tree, find_tree
+from pagedcheck.adapters.trees.releases import Tree, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
-from pagedcheck.properties.budget import Search
-from pagedcheck.properties.gate import run_gate
-from pagedcheck.properties.known import read_known
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.gate.verdict import run_gate
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import Trace, dumps
 
@@ -60,7 +60,7 @@ def judge(base: Pool, name: str, edit: Edit, seeds: list[int], known: Path | Non
                     flush=True,
                 )
                 for finding in new:
-                    print("       ", finding.violation.symptom, sorted(finding.cause.ingredients))
+                    print("       ", finding.violation.symptom, sorted(finding.cause.preconditions))
                     if not is_fault:
                         print(dumps(Trace.of(finding.scenario, note=finding.violation.message)))
     return all_right

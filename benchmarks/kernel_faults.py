@@ -12,11 +12,11 @@ from pathlib import Path
 from edits import edited_copy
 from kernel_edits import FAULTS, Fault
 
-from pagedcheck.adapters.releases import Tree, find_tree
+from pagedcheck.adapters.trees.releases import Tree, find_tree
+from pagedcheck.execution.pool import Pool
 from pagedcheck.kernels.families import TESTS
-from pagedcheck.properties.kernel_gate import touched_tests
-from pagedcheck.properties.kernel_search import EFFORT, KernelResult, run_kernel_tests
-from pagedcheck.properties.pool import Pool
+from pagedcheck.properties.gate.kernels import touched_tests
+from pagedcheck.properties.search.kernels import EFFORT, KernelResult, run_kernel_tests
 from pagedcheck.properties.target import Target
 
 

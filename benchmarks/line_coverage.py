@@ -10,15 +10,15 @@ import argparse
 import ast
 from collections import deque
 
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
-from pagedcheck.properties.batch import Hints
-from pagedcheck.properties.budget import Budget, Search
-from pagedcheck.properties.campaign import batches, prepare
-from pagedcheck.properties.changes import as_ranges, function_lines
-from pagedcheck.properties.guide import Guide
-from pagedcheck.properties.line_watch import Line, statements
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.gate.changes import as_ranges, function_lines
+from pagedcheck.properties.gate.line_watch import SourceLine, statements
+from pagedcheck.properties.search.batch import Hints
+from pagedcheck.properties.search.budget import Budget, Search
+from pagedcheck.properties.search.campaign import batches, prepare
+from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.target import Target
 
 FILES = (
@@ -34,7 +34,7 @@ FILES = (
 class WatchingHints(deque[Hints]):
     """Each batch watches what is still missed."""
 
-    def __init__(self, hints: deque[Hints], missed: set[Line]) -> None:
+    def __init__(self, hints: deque[Hints], missed: set[SourceLine]) -> None:
         super().__init__(hints)
         self.missed = missed
 

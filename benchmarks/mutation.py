@@ -25,15 +25,15 @@ from edits import edited_copy
 from mutants import Mutant, all_mutants
 from survivors import LABELS
 
-from pagedcheck.adapters.releases import Tree, cache_dir, find_tree
+from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
-from pagedcheck.properties.budget import Search
-from pagedcheck.properties.changes import changed_lines
-from pagedcheck.properties.comparison import Comparison
-from pagedcheck.properties.labelling import Labeller
-from pagedcheck.properties.line_watch import replace_code
-from pagedcheck.properties.pool import default_jobs
+from pagedcheck.execution.pool import default_jobs
+from pagedcheck.properties.gate.changes import changed_lines
+from pagedcheck.properties.gate.comparison import Comparison
+from pagedcheck.properties.gate.labelling import Labeller
+from pagedcheck.properties.gate.line_watch import replace_code
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 

@@ -15,7 +15,7 @@ from pagedcheck.adapters.drift.losses import HAS, LACKS, RECORD
 from pagedcheck.adapters.drift.renames import spellings
 from pagedcheck.adapters.drift.usage import members_of, uses
 from pagedcheck.adapters.drift.vocabulary import Vocabulary, source_files
-from pagedcheck.adapters.releases import find_tree
+from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.spec.features import FEATURES
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pagedcheck.adapters.releases import find_tree
-from pagedcheck.properties.budget import Budget, Search
-from pagedcheck.properties.campaign import batches, prepare
-from pagedcheck.properties.guide import Guide
-from pagedcheck.properties.known import read_known, still_open
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.adapters.trees.releases import find_tree
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.search.budget import Budget, Search
+from pagedcheck.properties.search.campaign import batches, prepare
+from pagedcheck.properties.search.guide import Guide
+from pagedcheck.properties.search.known import read_known, still_open
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.trace import dumps, write_whole

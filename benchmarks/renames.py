@@ -24,12 +24,12 @@ from unittest.mock import patch
 import pagedcheck
 from pagedcheck.adapters.drift.losses import HAS, RECORD
 from pagedcheck.adapters.drift.usage import uses
-from pagedcheck.adapters.releases import Tree, cache_dir, find_tree
-from pagedcheck.properties.budget import Search
-from pagedcheck.properties.gate import run_gate
-from pagedcheck.properties.parcel import digest_of
-from pagedcheck.properties.pool import Pool, default_jobs
-from pagedcheck.properties.rare import completed
+from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
+from pagedcheck.execution.archive import digest_of
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.gate.verdict import run_gate
+from pagedcheck.properties.generate.rare import completed
+from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.features import parse_features

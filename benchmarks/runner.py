@@ -14,9 +14,9 @@ from pathlib import Path
 
 from edits import Edit, edited_copy
 
-from pagedcheck.adapters.releases import Tree, find_tree
+from pagedcheck.adapters.trees.releases import Tree, find_tree
 from pagedcheck.kernels.runner import check_slots, check_warm_up
-from pagedcheck.kernels.runner.scenarios import CASES, FULL, MAMBA, WINDOW, Case, text
+from pagedcheck.kernels.runner.scenarios import CASES, FULL, MAMBA, WINDOW, RunnerCase, text
 from pagedcheck.spec.config import Config, NodeConfig
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Scenario, Tick
@@ -65,7 +65,7 @@ WARM_UP_FAULTS: dict[str, tuple[str, Edit]] = {
 }
 
 
-def random_case(seed: int) -> Case:
+def random_case(seed: int) -> RunnerCase:
     draw = random.Random(seed)
     groups, drafter = MODELS[seed % len(MODELS)]
     length = draw.choice([32, 37, 48])
@@ -92,7 +92,7 @@ def random_case(seed: int) -> Case:
         events.append(Abort(draw.choice("abc")))
     pool = Layout(config(1), "main").min_blocks + draw.randint(0, 1)
     name = f"{seed} ({groups[-1].kind}, {drafter or 'no drafter'})"
-    return Case(name, Scenario(config(pool), tuple(events)))
+    return RunnerCase(name, Scenario(config(pool), tuple(events)))
 
 
 def compare_random(release: str, seeds: range) -> bool:

@@ -11,14 +11,14 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.choices import SeededChoices
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.histories import History
-from pagedcheck.properties.plan import Plan
-from pagedcheck.properties.room import make_room
+from pagedcheck.properties.generate.histories import History
+from pagedcheck.properties.generate.plan import Plan
+from pagedcheck.properties.generate.room import make_room
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import play
+from pagedcheck.spec.choices import SeededChoices
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.legality import first_problem
@@ -40,7 +40,7 @@ def enlarged(scenario: Scenario, seed: int) -> Scenario:
 
 def measure(runner: Runner, scenario: Scenario) -> Counter[str] | None:
     """Tokens, seconds, and those of the seconds that vLLM took. None if the episode ends early."""
-    from pagedcheck.adapters import engine
+    from pagedcheck.adapters.scheduler import engine
 
     counts, real = Counter[Any](), engine.under_test
 

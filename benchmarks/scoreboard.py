@@ -17,15 +17,15 @@ from pathlib import Path
 from msgspec.structs import replace
 from shipped import BUGS, Bug
 
-from pagedcheck.adapters.releases import cache_dir, find_tree
+from pagedcheck.adapters.trees.releases import cache_dir, find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
-from pagedcheck.properties.budget import Budget, Search
-from pagedcheck.properties.campaign import batches, prepare
-from pagedcheck.properties.guide import Guide
-from pagedcheck.properties.parcel import digest_of
-from pagedcheck.properties.pool import Pool, default_jobs
+from pagedcheck.execution.archive import digest_of
+from pagedcheck.execution.pool import Pool, default_jobs
 from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.shrink import shrink
+from pagedcheck.properties.search.budget import Budget, Search
+from pagedcheck.properties.search.campaign import batches, prepare
+from pagedcheck.properties.search.guide import Guide
+from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.finding import Cause, Finding, Symptom
 from pagedcheck.spec.scenario import Scenario

@@ -20,18 +20,18 @@ class Bug(NamedTuple):
     symptoms: str
     """Prefixes of "invariant signature", with | between them."""
     needs: str = ""
-    """Ingredients that its shrunk trace keeps."""
+    """Preconditions that its shrunk trace keeps."""
     lacks: str = ""
-    """Ingredients that would make the trace another bug's."""
+    """Preconditions that would make the trace another bug's."""
     cure: Callable[[Scenario], Scenario] | None = None
-    """Takes its trigger away. For an open bug that ingredients can't tell from others."""
+    """Takes its trigger away. For an open bug that preconditions can't tell from others."""
 
     def may_be_in(self, cause: Cause) -> bool:
         is_alike = " ".join(cause.symptom).startswith(tuple(self.symptoms.split("|")))
-        return is_alike and set(self.needs.split()) <= cause.ingredients
+        return is_alike and set(self.needs.split()) <= cause.preconditions
 
     def is_shown_by(self, shrunk: Cause) -> bool:
-        return self.may_be_in(shrunk) and shrunk.ingredients.isdisjoint(self.lacks.split())
+        return self.may_be_in(shrunk) and shrunk.preconditions.isdisjoint(self.lacks.split())
 
 
 def _with_room_to_pad(scenario: Scenario) -> Scenario:

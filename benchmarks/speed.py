@@ -12,11 +12,11 @@ from collections import deque
 from types import SimpleNamespace
 from typing import Any
 
-from pagedcheck.properties.budget import Budget, Search
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.guide import Guide
-from pagedcheck.properties.plan import Plan
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Budget, Search
+from pagedcheck.properties.search.coverage import Coverage
+from pagedcheck.properties.search.guide import Guide
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.errors import Unsupported
 

@@ -27,7 +27,7 @@ from pagedcheck.spec.config import (
     plain,
 )
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
-from pagedcheck.spec.features import RARE_FEATURES, RIDERS, SIDE_FEATURES, ingredients_of
+from pagedcheck.spec.features import RARE_FEATURES, RIDERS, SIDE_FEATURES, preconditions_of
 from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.legality import first_problem
@@ -153,7 +153,7 @@ def _refusal(trace: Trace, invariant: str) -> str | None:
         return "vLLM's warm-up lies in its model runner, which an exported test does not start"
     if invariant not in EXPORTABLE:
         return f"there is no stand-alone check for {invariant}"
-    if beyond := sorted(_NOT_IN_THE_TEMPLATES & ingredients_of(trace.scenario)):
+    if beyond := sorted(_NOT_IN_THE_TEMPLATES & preconditions_of(trace.scenario)):
         return f"an exported test can't drive {', '.join(beyond)}"
     if keys := sorted(set(_other_keys(trace))):
         return f"an exported test can't drive {', '.join(keys)}"

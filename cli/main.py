@@ -15,35 +15,35 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pagedcheck
-from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import kernels
-from pagedcheck.cli.command import (
+from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.cli.commands import kernels
+from pagedcheck.cli.commands.common import (
     AsJson,
-    Connector,
+    ConnectorOption,
     Episodes,
     FailFast,
     Features,
     Invariants,
     Jobs,
-    Known,
+    KnownOption,
     Out,
     Ray,
     SchedulerCls,
     Seconds,
-    Seed,
-    Settings,
+    SeedOption,
+    SetOption,
     Side,
-    Translator,
+    TranslatorOption,
     Vllm,
     finish,
 )
-from pagedcheck.properties.limits import MAX_REQUESTS, MAX_STATES
+from pagedcheck.properties.exhaustive.limits import MAX_REQUESTS, MAX_STATES
 from pagedcheck.spec.errors import UsageError
 
 if TYPE_CHECKING:
-    from pagedcheck.cli.report import Report
-    from pagedcheck.properties.budget import Search
-    from pagedcheck.properties.campaign import Progress
+    from pagedcheck.cli.reports.report import Report
+    from pagedcheck.properties.search.budget import Search
+    from pagedcheck.properties.search.campaign import Progress
 
 CHECK_EPISODES = 12000
 GATE_EPISODES = 2400
@@ -82,8 +82,8 @@ def _search(
     known: Path | None,
     fail_fast: bool,
 ) -> Search:
-    from pagedcheck.properties.budget import Search
-    from pagedcheck.properties.known import read_known
+    from pagedcheck.properties.search.budget import Search
+    from pagedcheck.properties.search.known import read_known
     from pagedcheck.spec.features import parse_features
 
     if episodes is not None and seconds is not None:
@@ -98,17 +98,17 @@ def _search(
 def check(
     vllm: Vllm = None,
     features: Features = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     episodes: Episodes = None,
     seconds: Seconds = None,
     jobs: Jobs = None,
-    known: Known = None,
+    known: KnownOption = None,
     fail_fast: FailFast = False,
     scheduler_cls: SchedulerCls = None,
-    connector: Connector = None,
-    translator: Translator = None,
+    connector: ConnectorOption = None,
+    translator: TranslatorOption = None,
     invariant: Invariants = None,
-    settings: Settings = None,
+    settings: SetOption = None,
     as_json: AsJson = False,
     out: Out = None,
     shard: Annotated[
@@ -120,8 +120,8 @@ def check(
     """Search for violations, and shrink what is found."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions, logged_check
-        from pagedcheck.properties.budget import sharded
+        from pagedcheck.cli.commands import actions, logged_check
+        from pagedcheck.properties.search.budget import sharded
 
         search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         search = search if shard is None else sharded(search, shard)
@@ -148,8 +148,8 @@ def merge(
     """Join the results of a sharded check. This needs no vLLM."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli.actions import findings_folder
-        from pagedcheck.cli.merge import merge_logbooks
+        from pagedcheck.cli.commands.actions import findings_folder
+        from pagedcheck.cli.commands.merge import merge_logbooks
 
         return merge_logbooks(folders, findings_folder(out))
 
@@ -161,26 +161,26 @@ def gate(
     base: Side,
     head: Side,
     features: Features = None,
-    seed: Seed = 0,
+    seed: SeedOption = 0,
     episodes: Episodes = None,
     seconds: Seconds = None,
     jobs: Jobs = None,
-    known: Known = None,
+    known: KnownOption = None,
     fail_fast: FailFast = False,
     scheduler_cls: SchedulerCls = None,
-    connector: Connector = None,
-    translator: Translator = None,
+    connector: ConnectorOption = None,
+    translator: TranslatorOption = None,
     invariant: Invariants = None,
-    settings: Settings = None,
+    settings: SetOption = None,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Fail if head breaks an invariant that held on base. This runs the code of both."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions
-        from pagedcheck.properties.known import read_known_kernels
-        from pagedcheck.properties.pool import Pool, default_jobs
+        from pagedcheck.cli.commands import actions
+        from pagedcheck.execution.pool import Pool, default_jobs
+        from pagedcheck.properties.search.known import read_known_kernels
 
         search = _search(GATE_EPISODES, features, seed, episodes, seconds, known, fail_fast)
         plugins = Plugins(
@@ -207,18 +207,18 @@ def replay(
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Files or folders.")],
     vllm: Vllm = None,
     scheduler_cls: SchedulerCls = None,
-    connector: Connector = None,
-    translator: Translator = None,
+    connector: ConnectorOption = None,
+    translator: TranslatorOption = None,
     invariant: Invariants = None,
-    settings: Settings = None,
-    device: kernels.DeviceOption = kernels.Device.cpu,
+    settings: SetOption = None,
+    device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Run saved traces, and explain what they break."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import replays
+        from pagedcheck.cli.commands import replays
 
         loaded = replays.read_traces(traces)
         plugins = Plugins(
@@ -228,7 +228,7 @@ def replay(
         if vllm is None and plugins == Plugins() and len(scenarios) == len(loaded):
             return replays.on_reference(scenarios)
 
-        from pagedcheck.cli import actions
+        from pagedcheck.cli.commands import actions
 
         target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
         with actions.pool_for(target, loaded.values()) as pool:
@@ -242,18 +242,18 @@ def shrink(
     trace: Annotated[Path, typer.Argument(metavar="TRACE")],
     vllm: Vllm = None,
     scheduler_cls: SchedulerCls = None,
-    connector: Connector = None,
-    translator: Translator = None,
+    connector: ConnectorOption = None,
+    translator: TranslatorOption = None,
     invariant: Invariants = None,
-    settings: Settings = None,
-    device: kernels.DeviceOption = kernels.Device.cpu,
+    settings: SetOption = None,
+    device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
     as_json: AsJson = False,
     out: Out = None,
 ) -> None:
     """Save a smaller trace that breaks the same invariant. TRACE is left as it is."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions
+        from pagedcheck.cli.commands import actions
         from pagedcheck.spec.trace import load
 
         loaded = load(trace)
@@ -280,8 +280,8 @@ def export(
     """Write a pytest regression test for a trace. The test needs only vLLM."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions
-        from pagedcheck.properties.pool import Pool
+        from pagedcheck.cli.commands import actions
+        from pagedcheck.execution.pool import Pool
 
         loaded = actions.exportable(trace)
         if vllm is not None:
@@ -295,8 +295,11 @@ def export(
 @app.command()
 def prove(
     vllm: Vllm = None,
-    twin: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A broken twin of the reference, to refute.")
+    mutant: Annotated[
+        str | None,
+        typer.Option(
+            "--mutant", "--twin", metavar="NAME", help="A mutant of the reference, to refute."
+        ),
     ] = None,
     assumptions: Annotated[
         bool, typer.Option("--assumptions", help="Print each statement and its assumptions.")
@@ -308,9 +311,9 @@ def prove(
     """Prove the rules and invariants for all sizes, or vLLM's integer functions, with Z3."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli.prove import prove_target
+        from pagedcheck.cli.commands.prove import prove_target
 
-        return prove_target(vllm, twin, assumptions, jobs, out, progress)
+        return prove_target(vllm, mutant, assumptions, jobs, out, progress)
 
     finish(run, as_json, out)
 
@@ -332,7 +335,7 @@ def exhaust(
     ] = 2,
     max_states: Annotated[int, typer.Option(min=1, help="Give up on a larger scope.")] = MAX_STATES,
     jobs: Jobs = None,
-    known: Known = None,
+    known: KnownOption = None,
     scheduler_cls: SchedulerCls = None,
     as_json: AsJson = False,
     out: Out = None,
@@ -340,10 +343,10 @@ def exhaust(
     """Try every order of events for a few small requests."""
 
     def run(progress: Progress) -> Report:
-        from pagedcheck.cli import actions
-        from pagedcheck.cli.exhaust import choose_scopes, exhaust_all
-        from pagedcheck.properties.known import read_known, still_open
-        from pagedcheck.properties.pool import Pool, default_jobs
+        from pagedcheck.cli.commands import actions
+        from pagedcheck.cli.commands.exhaust import choose_scopes, exhaust_all
+        from pagedcheck.execution.pool import Pool, default_jobs
+        from pagedcheck.properties.search.known import read_known, still_open
 
         chosen = choose_scopes(traces, scope, requests, max_states)
         known_traces = read_known(known)
@@ -359,7 +362,7 @@ def exhaust(
 @app.command()
 def invariants(as_json: AsJson = False) -> None:
     """List what is checked."""
-    from pagedcheck.cli import terminal
+    from pagedcheck.cli.reports import terminal
     from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 
     catalogue = CATALOGUE | KERNEL_CATALOGUE

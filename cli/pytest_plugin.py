@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pytest
 
 if TYPE_CHECKING:
-    from pagedcheck.adapters.plugins import Plugins
-    from pagedcheck.properties.pool import Pool
+    from pagedcheck.adapters.trees.plugins import Plugins
+    from pagedcheck.execution.pool import Pool
 
 OpenPool = Callable[[str, "Plugins"], "Pool"]
 
@@ -92,8 +92,8 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 @pytest.fixture(scope="session")
 def _pagedcheck_pools(pytestconfig: pytest.Config) -> Iterator[OpenPool]:
     """Starts each tree's server once, and stops them all at the end."""
-    from pagedcheck.cli.actions import choose_target
-    from pagedcheck.properties.pool import Pool, default_jobs
+    from pagedcheck.cli.commands.actions import choose_target
+    from pagedcheck.execution.pool import Pool, default_jobs
 
     # Under xdist the test processes already fill the cores.
     jobs = 1 if hasattr(pytestconfig, "workerinput") else default_jobs()

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.cli import actions, terminal
+from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.cli.commands import actions
 from pagedcheck.cli.pytest_plugin import NIGHTLY, OpenPool
-from pagedcheck.cli.report import Report, save
-from pagedcheck.properties.budget import Search
-from pagedcheck.properties.coverage import Coverage
-from pagedcheck.properties.known import read_known, still_open
-from pagedcheck.properties.pool import Pool
+from pagedcheck.cli.reports import terminal
+from pagedcheck.cli.reports.report import Report, save
+from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.coverage import Coverage
+from pagedcheck.properties.search.known import read_known, still_open
 from pagedcheck.simulator.checks.custom import Invariant
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import parse_features

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Literal
 
-from pagedcheck.adapters.loader import importing
-from pagedcheck.adapters.releases import Tree
+from pagedcheck.adapters.trees.loader import importing
+from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.spec.errors import CouldNotCheck
 
 Device = Literal["cpu", "cuda"]

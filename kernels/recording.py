@@ -10,8 +10,8 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
 from pagedcheck.simulator.observer import EpisodeOver
 from pagedcheck.simulator.world import play
-from pagedcheck.spec.engine import Engine, Step
-from pagedcheck.spec.kernel_cases import Batch, Request
+from pagedcheck.spec.kernel_cases import BatchRequest, InputBatch
+from pagedcheck.spec.protocols.engine import Engine, Step
 from pagedcheck.spec.scenario import Scenario
 
 SITUATIONS = ("padding", "preemption", "shared prefix", "several groups", "rejected draft")
@@ -30,7 +30,7 @@ FEATURES = (
 
 class Recorded(NamedTuple):
     step: Step
-    batch: Batch
+    batch: InputBatch
     """Its requests are in the order of the step's work."""
     stamps: list[list[int]]
     """For each request and position, a number for the prefix that ends there."""
@@ -44,7 +44,7 @@ def record(scenario: Scenario, limit: int = 200) -> list[Recorded]:
     class Recorder(Check):
         def __init__(self, ledger: Ledger, engine: Engine) -> None:
             super().__init__(ledger, engine)
-            self.worker = _Worker(ledger)
+            self.worker = _RequestSlots(ledger)
 
         def on_retire(self, launch: Launch) -> None:
             if (recorded := self.worker.run(launch)) is not None:
@@ -56,7 +56,7 @@ def record(scenario: Scenario, limit: int = 200) -> list[Recorded]:
     return steps
 
 
-class _Worker:
+class _RequestSlots:
     """Hands out slots and keeps counts as a real worker does."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -84,12 +84,12 @@ class _Worker:
         }
         return Recorded(
             launch.step,
-            Batch(requests, self.layout.groups, padding=-len(requests) % 4),
+            InputBatch(requests, self.layout.groups, padding=-len(requests) % 4),
             [job.tenant.story.stamps for job in launch.jobs],
             frozenset(name for name in SITUATIONS if reached[name]),
         )
 
-    def _request(self, job: Job) -> Request:
+    def _request(self, job: Job) -> BatchRequest:
         work, name = job.work, job.work.request
         if work.tokens is not None:
             self.slots.pop(name, None)
@@ -101,7 +101,7 @@ class _Worker:
         start, tokens = self.computed[name], work.num_tokens - work.num_drafts
         self.computed[name] = job.computed
         past_prefill = start + tokens - self.prefill_len[name]
-        return Request(
+        return BatchRequest(
             self.slots[name],
             start,
             tokens,

@@ -9,23 +9,23 @@ import numpy as np
 
 from pagedcheck.kernels.differential import Array, ints, junk
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PAD_SLOT, PLACEHOLDER, Batch, Request
+from pagedcheck.spec.kernel_cases import PAD_SLOT, PLACEHOLDER, BatchRequest, InputBatch
 
 VOCABULARY = 70
 """More than two words of a packed token mask, and few enough for tokens to repeat."""
 
 
-class Row(NamedTuple):
+class InputRow(NamedTuple):
     number: int
     """Its place in the batch."""
-    request: Request
+    request: BatchRequest
     tokens: slice
     """Its part of the batch's tokens."""
     logits: slice
 
 
-class Step:
-    def __init__(self, batch: Batch) -> None:
+class StepInputs:
+    def __init__(self, batch: InputBatch) -> None:
         self.batch = batch
         self.requests = requests = batch.requests
         self.random = np.random.default_rng(batch.seed)
@@ -48,16 +48,16 @@ class Step:
         # One more than the context, for the token that its last position samples.
         self.all_token_ids = self.some_tokens(self.num_slots, self.max_model_len + 1)
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[InputRow]:
         for i, request in enumerate(self.requests):
             tokens, logits = self.query_start_loc[i : i + 2], self.cu_num_logits[i : i + 2]
-            yield Row(i, request, slice(*tokens), slice(*logits))
+            yield InputRow(i, request, slice(*tokens), slice(*logits))
 
-    def each(self, value: Callable[[Request], int]) -> Array:
+    def each(self, value: Callable[[BatchRequest], int]) -> Array:
         """In batch order."""
         return ints([value(request) for request in self.requests])
 
-    def by_slot(self, value: Callable[[Request], int]) -> Array:
+    def by_slot(self, value: Callable[[BatchRequest], int]) -> Array:
         """In the order of the persistent state, with junk for requests that sit this step out."""
         array = junk(self.num_slots)
         array[self.idx_mapping] = self.each(value)

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from pagedcheck.spec.config import CacheGroup, GroupKind
 from pagedcheck.spec.kernel_cases import (
-    Attention,
-    Batch,
+    AttentionCase,
+    BatchRequest,
+    InputBatch,
     Pages,
     Proposal,
-    Request,
     States,
     Verification,
     Write,
@@ -32,17 +32,17 @@ def sizes(low: int, tile: int) -> st.SearchStrategy[int]:
 
 
 @st.composite
-def _requests(draw: st.DrawFn, slot: int, tile: int, phases: Sequence[str]) -> Request:
+def _requests(draw: st.DrawFn, slot: int, tile: int, phases: Sequence[str]) -> BatchRequest:
     computed = draw(sizes(0, tile))
     phase = draw(st.sampled_from(phases))
     if phase == "padded":
-        return Request(slot, computed, drafts=draw(st.integers(1, 4)))
+        return BatchRequest(slot, computed, drafts=draw(st.integers(1, 4)))
     if phase == "decode":
         drafts, generated = draw(st.integers(0, 4)), draw(st.integers(1, min(computed + 1, 9)))
         accepted = draw(st.sampled_from([*range(drafts), drafts, drafts]))
-        return Request(slot, computed + 1, 1, 0, generated, drafts, accepted)
+        return BatchRequest(slot, computed + 1, 1, 0, generated, drafts, accepted)
     left = draw(st.integers(1, 5)) if phase == "chunk" else 0
-    return Request(slot, computed, draw(sizes(1, tile)), left)
+    return BatchRequest(slot, computed, draw(sizes(1, tile)), left)
 
 
 @st.composite
@@ -59,12 +59,12 @@ def batches(
     kinds: Sequence[GroupKind] = (*ATTENTION_KINDS, "mamba"),
     max_groups: int = 3,
     phases: Sequence[str] = _PHASES,
-) -> Batch:
+) -> InputBatch:
     slots = draw(st.lists(st.integers(0, 5), min_size=1, max_size=4, unique=True))
     groups = draw(st.lists(_groups(kinds, tile), min_size=1, max_size=max_groups))
     shards = draw(st.sampled_from([1, 1, 1, 2, 3]))
     stripes = [n for n in (1, 2, 4) if all(group.block_size % n == 0 for group in groups)]
-    return Batch(
+    return InputBatch(
         tuple(draw(_requests(slot, tile, phases)) for slot in slots),
         tuple(groups),
         padding=draw(st.integers(0, 3)),
@@ -80,9 +80,9 @@ def _legal(strategy: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
     return strategy.filter(lambda case: case.problem is None)
 
 
-def attentions(head_sizes: Sequence[int]) -> st.SearchStrategy[Attention]:
+def attentions(head_sizes: Sequence[int]) -> st.SearchStrategy[AttentionCase]:
     return st.builds(
-        Attention,
+        AttentionCase,
         batches(32, ATTENTION_KINDS, 1),
         kv_heads=st.sampled_from([1, 2, 3]),
         queries_per_kv=st.sampled_from([1, 2, 3]),
@@ -94,11 +94,11 @@ def attentions(head_sizes: Sequence[int]) -> st.SearchStrategy[Attention]:
 
 
 @st.composite
-def split_attentions(draw: st.DrawFn) -> Attention:
+def split_attentions(draw: st.DrawFn) -> AttentionCase:
     """Decodes alone, which is when vLLM splits a context into segments."""
     case = draw(attentions([16, 24]))
     contexts = draw(st.lists(sizes(0, 32), min_size=1, max_size=2))
-    requests = tuple(Request(slot, computed) for slot, computed in enumerate(contexts))
+    requests = tuple(BatchRequest(slot, computed) for slot, computed in enumerate(contexts))
     batch = replace(case.batch, requests=requests)
     return replace(case, batch=batch, segments=draw(st.sampled_from([2, 4])))
 

@@ -12,8 +12,8 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.checks.decisions import DecisionLog
 from pagedcheck.simulator.observer import Decision
 from pagedcheck.simulator.world import play
-from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.protocols.engine import Backend
 from pagedcheck.spec.scenario import Scenario
 
 

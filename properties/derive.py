@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.room import make_room
+from pagedcheck.proofs.reference.bounded import Counterexample, violations
+from pagedcheck.proofs.reference.induction import INVARIANTS
+from pagedcheck.proofs.reference.life import FINISHED, PREFILL, System
+from pagedcheck.properties.generate.room import make_room
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.reference.proofs.bounded import History, violations
-from pagedcheck.reference.proofs.induction import INVARIANTS
-from pagedcheck.reference.proofs.life import FINISHED, PREFILL, System
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig, NodeName
 from pagedcheck.spec.finding import Finding
@@ -25,7 +25,9 @@ from pagedcheck.spec.scenario import (
 _REQUEST = "a"
 
 
-def derive_finding(backend: ReferenceBackend, invariant: str) -> tuple[Finding, History] | None:
+def derive_finding(
+    backend: ReferenceBackend, invariant: str
+) -> tuple[Finding, Counterexample] | None:
     """From the shortest history whose scenario breaks the invariant in the simulator too."""
     for history in violations(System(backend.engine_type), INVARIANTS[invariant].claim):
         scenario = Scenario(_config(history), (_arrival(history), *_events(history)))
@@ -36,11 +38,11 @@ def derive_finding(backend: ReferenceBackend, invariant: str) -> tuple[Finding, 
     return None
 
 
-def _hit(history: History) -> int:
+def _hit(history: Counterexample) -> int:
     return max((move.choices.get("hit", 0) for move in history.moves), default=0)
 
 
-def _config(history: History) -> Config:
+def _config(history: Counterexample) -> Config:
     life = history.moves[0].after
     node = NodeConfig(
         0, history.token_budget, 1, chunked_prefill=True, num_drafts=history.num_drafts
@@ -56,7 +58,7 @@ def _config(history: History) -> Config:
     return make_room(replace(config, connector=connector))
 
 
-def _arrival(history: History) -> Arrive:
+def _arrival(history: Counterexample) -> Arrive:
     first, last = history.moves[0].after, history.moves[-1].after
     loads = [move.choices["tokens"] for move in history.moves if move.transition == "load"]
     verified = [move.choices for move in history.moves if move.transition == "verify"]
@@ -72,7 +74,7 @@ def _arrival(history: History) -> Arrive:
     )
 
 
-def _events(history: History) -> list[Event]:
+def _events(history: Counterexample) -> list[Event]:
     events: list[Event] = []
     for transition, _, life in history.moves:
         node: NodeName = "prefill" if life.leg == PREFILL else "main"

@@ -14,7 +14,7 @@ from pagedcheck.kernels.examples import absence, draw
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.loading import load_kernels
 from pagedcheck.kernels.rig import Missing, find
-from pagedcheck.properties.kernel_shrink import shrink_case
+from pagedcheck.properties.shrink.kernels import shrink_case
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import KernelFinding, Symptom
@@ -25,7 +25,7 @@ class Absent(Unsupported):
     """The tree has no such kernel, as some releases don't."""
 
 
-class Job(Struct, frozen=True):
+class KernelJob(Struct, frozen=True):
     test: str
     cases: tuple[AnyCase, ...] = ()
     draws: int = 0
@@ -33,7 +33,7 @@ class Job(Struct, frozen=True):
     seed: int = 0
 
 
-class Tally(Struct):
+class KernelTally(Struct):
     """What a test came to."""
 
     cases: int = 0
@@ -45,7 +45,7 @@ class Tally(Struct):
     problem: str | None = None
     """It should have run, and could not."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "KernelTally") -> None:
         self.cases += other.cases
         self.launched += other.launched
         for symptom, findings in other.failing.items():
@@ -86,8 +86,8 @@ class KernelRunner:
         except Exception as error:
             return Unsupported(_describe(error))
 
-    def search(self, job: Job) -> Tally:
-        tally, strategy = Tally(), TESTS[job.test].cases
+    def search(self, job: KernelJob) -> KernelTally:
+        tally, strategy = KernelTally(), TESTS[job.test].cases
         drawn = (
             []
             if isinstance(strategy, tuple) or not job.draws
@@ -96,7 +96,7 @@ class KernelRunner:
         for case in (*drawn, *job.cases):
             outcome = self.play(job.test, case)
             if isinstance(outcome, Absent):
-                return Tally(absence=str(outcome))
+                return KernelTally(absence=str(outcome))
             if isinstance(outcome, Unsupported):
                 tally.problem = str(outcome)
                 break

@@ -8,32 +8,32 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from pagedcheck.adapters.drift.errors import is_the_adapters, moved
-from pagedcheck.adapters.loader import load_backend
-from pagedcheck.adapters.pins import parse
-from pagedcheck.adapters.plugins import resolve
-from pagedcheck.properties.batch import Batch, Hints
+from pagedcheck.adapters.planner.pins import parse
+from pagedcheck.adapters.trees.loader import load_backend
+from pagedcheck.adapters.trees.plugins import resolve
+from pagedcheck.proofs.reference.shadow import ShadowedEngine
 from pagedcheck.properties.conformance import Agreement, compare
-from pagedcheck.properties.exhaustive import Exploration, Scope, explore
+from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
+from pagedcheck.properties.gate.line_watch import LineWatch
+from pagedcheck.properties.generate.neighbours import neighbours
+from pagedcheck.properties.generate.pinning import ruled_out_by
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG, in_child
-from pagedcheck.properties.line_watch import LineWatch
-from pagedcheck.properties.neighbours import neighbours
-from pagedcheck.properties.pinning import ruled_out_by
-from pagedcheck.properties.plan import Plan
-from pagedcheck.properties.shrink import shrink
+from pagedcheck.properties.search.batch import Batch, Hints
+from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.reference.proofs.shadow import ShadowedEngine
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.checks.custom import Invariant, as_check
 from pagedcheck.simulator.checks.decisions import DecisionLog
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.engine import Backend
 from pagedcheck.spec.errors import MOVED, Unsupported, UsageError
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.protocols.engine import Backend
 from pagedcheck.spec.scenario import Scenario
 
 BLOCKED_SECONDS = 30
@@ -204,7 +204,7 @@ class Runner:
         known: list[Cause],
         database: Path | None = None,
     ) -> Finding | None:
-        from pagedcheck.properties.machine import find_violation
+        from pagedcheck.properties.machines.scheduler import find_violation
 
         known = list(known)
         while found := find_violation(
@@ -230,10 +230,10 @@ def _load(target: Target) -> Backend:
     backend: Backend
     if target.tree is not None:
         backend = real = load_backend(target.tree)
-    elif target.twin is not None:
-        from pagedcheck.reference.twins import TWINS
+    elif target.mutant is not None:
+        from pagedcheck.reference.mutants import MUTANTS
 
-        backend = TWINS[target.twin].backend
+        backend = MUTANTS[target.mutant].backend
     else:
         backend = ReferenceBackend(ShadowedEngine)
     if target.plugins.names:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pagedcheck.adapters.plugins import Plugins
-from pagedcheck.adapters.releases import Tree, is_release
+from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.adapters.trees.releases import Tree, is_release
 
 if TYPE_CHECKING:
     from pagedcheck.kernels.loading import Device
@@ -14,7 +14,7 @@ class Target(NamedTuple):
     tree: Tree | None = None
     """None is the reference."""
     plugins: Plugins = Plugins()
-    twin: str | None = None
+    mutant: str | None = None
     logs_decisions: bool = False
     is_base: bool = False
     """Of a gate."""
@@ -25,7 +25,7 @@ class Target(NamedTuple):
     @property
     def title(self) -> str:
         if self.tree is None:
-            return f"the twin {self.twin}" if self.twin else "the reference"
+            return f"the mutant {self.mutant}" if self.mutant else "the reference"
         label = self.tree.label
         return f"vLLM {label}" if is_release(label) else f"vLLM at {label}"
 

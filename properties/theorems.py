@@ -2,27 +2,27 @@
 
 from functools import cache
 
+from pagedcheck.proofs import arithmetic
+from pagedcheck.proofs.reference import induction, pool, warm_up
+from pagedcheck.proofs.reference.bounded import MAX_STEPS
+from pagedcheck.proofs.reference.life import System
+from pagedcheck.proofs.symbolic.theorem import Proof, Theorem, prove
 from pagedcheck.properties.derive import derive_finding
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.reference.proofs import induction, pool, warm_up
-from pagedcheck.reference.proofs.bounded import MAX_STEPS
-from pagedcheck.reference.proofs.life import System
-from pagedcheck.reference.twins import TWINS
+from pagedcheck.reference.mutants import MUTANTS
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.proofs import arithmetic
-from pagedcheck.spec.proofs.theorem import Proof, Theorem, prove
 
 
 def _backend(target: Target) -> ReferenceBackend:
-    return TWINS[target.twin].backend if target.twin else ReferenceBackend()
+    return MUTANTS[target.mutant].backend if target.mutant else ReferenceBackend()
 
 
 @cache
 def theorems_about(target: Target) -> dict[str, Theorem]:
     if target.tree is not None:
-        from pagedcheck.adapters.theorems import THEOREMS
+        from pagedcheck.proofs.vllm_functions import THEOREMS
 
         return {theorem.name: theorem for theorem in THEOREMS}
     backend = _backend(target)

@@ -10,11 +10,11 @@ from pagedcheck.reference.limits import beyond_the_reference
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
 from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.drafters import lookahead
-from pagedcheck.spec.engine import Engine, EngineCrash, WarmUpGuard
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import RIDERS
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Connector
+from pagedcheck.spec.protocols.engine import Engine, EngineCrash, WarmUpGuard
+from pagedcheck.spec.protocols.transfers import Connector
 
 P = ParamSpec("P")
 T = TypeVar("T")

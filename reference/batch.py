@@ -27,7 +27,7 @@ class Share:
     admitted: bool
 
 
-class Batch:
+class StepBuilder:
     def __init__(self, layout: Layout, blocks: BlockManager, num_requests: int) -> None:
         self.layout = layout
         self.blocks = blocks

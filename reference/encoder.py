@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pagedcheck.reference.request import Request
-from pagedcheck.spec.engine import Work
+from pagedcheck.spec.protocols.engine import Work
 
 
 class Encoder:

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 
 from pagedcheck.reference.handoff import Handoff
 from pagedcheck.reference.hashing import Hasher
-from pagedcheck.reference.request import Request, Status
+from pagedcheck.reference.request import Request, RequestStatus
 from pagedcheck.reference.scheduler import Scheduler
 from pagedcheck.reference.store import StoreConnector
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS
-from pagedcheck.spec.engine import CacheEvent, Leg, Output, Step, StepResult, Traits, Work
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Container, Report
+from pagedcheck.spec.protocols.engine import CacheEvent, Leg, Output, Step, StepResult, Traits, Work
+from pagedcheck.spec.protocols.reports import Container, EngineReport
+from pagedcheck.spec.protocols.transfers import Connector, ConnectorCall, HandedOver
 from pagedcheck.spec.scenario import Arrive, Holding
-from pagedcheck.spec.transfers import Connector, ConnectorCall, HandedOver
 
 
 class ReferenceEngine:
@@ -77,7 +77,7 @@ class ReferenceEngine:
     def reset_media(self) -> None:
         raise Unsupported("the reference does not reset its encoder cache")
 
-    def take_report(self) -> Report:
+    def take_report(self) -> EngineReport:
         raise Unsupported("the reference makes no reports")
 
     def containers(self) -> list[Container]:
@@ -85,7 +85,7 @@ class ReferenceEngine:
 
     def _live(self, name: str) -> Request | None:
         request = self.requests.get(name)
-        return None if request is None or request.status is Status.FINISHED else request
+        return None if request is None or request.status is RequestStatus.FINISHED else request
 
     def has_work(self) -> bool:
         return bool(self.requests or self.newly_finished or (self.store and self.store.jobs))
@@ -97,7 +97,9 @@ class ReferenceEngine:
             for work in step.work:
                 work.encodes = () if work.tokens is None else (0,)
         loading = self.scheduler.loading
-        self.receiving.update(other.name for other in loading if other.status is Status.LOADING)
+        self.receiving.update(
+            other.name for other in loading if other.status is RequestStatus.LOADING
+        )
         if self.handoff is not None:
             for work in step.work:
                 tables, end = self.requests[work.request].tables, work.start + work.num_tokens
@@ -109,7 +111,11 @@ class ReferenceEngine:
     def propose(self, num_drafts: Mapping[str, int]) -> None:
         for name, count in num_drafts.items():
             request = self._live(name)
-            if request is not None and request.status is Status.RUNNING and not request.prefilling:
+            if (
+                request is not None
+                and request.status is RequestStatus.RUNNING
+                and not request.prefilling
+            ):
                 request.drafts = count
 
     # A step's output
@@ -123,7 +129,7 @@ class ReferenceEngine:
             if (request := self.requests.get(work.request)) is None:
                 continue
             request.in_flight -= work.num_tokens
-            if request.status is not Status.FINISHED and request not in failed:
+            if request.status is not RequestStatus.FINISHED and request not in failed:
                 outputs.append(self._retire(request, work, result.sampled.get(work.request, [])))
         outputs += map(self._recover, failed)
         for job in result.jobs:
@@ -131,8 +137,8 @@ class ReferenceEngine:
             self.store.end_job(job, self.blocks.pool)
         for name in result.loaded:
             self.receiving.remove(name)
-            if self.requests[name].status is Status.LOADING:
-                self.requests[name].status = Status.LOADED
+            if self.requests[name].status is RequestStatus.LOADING:
+                self.requests[name].status = RequestStatus.LOADED
             self.free_if_unused(self.requests[name])
         for name in result.sent:
             self.sending.remove(name)
@@ -168,7 +174,7 @@ class ReferenceEngine:
             request.tokens.append(emitted[-1])
             stopped = self.has_stopped(request)
         self.hasher.extend(request)
-        if request.status is Status.RUNNING:
+        if request.status is RequestStatus.RUNNING:
             request.computed -= len(sampled) - len(emitted)
             self.publish_on_append(request)
             if self.store is not None:
@@ -205,13 +211,13 @@ class ReferenceEngine:
         return Output(request.name, [], "error")
 
     def restart(self, request: Request) -> None:
-        if request.status is Status.RUNNING:
+        if request.status is RequestStatus.RUNNING:
             self.scheduler.preempt(request, drop_output=True)
             return
         self.scheduler.loading.remove(request)
         self.scheduler.waiting.insert(0, request)
         self.scheduler.free(request)
-        request.status, request.computed = Status.WAITING, 0
+        request.status, request.computed = RequestStatus.WAITING, 0
 
     # The end
 
@@ -225,7 +231,7 @@ class ReferenceEngine:
         for queue in (scheduler.waiting, scheduler.loading, scheduler.running):
             if request in queue:
                 queue.remove(request)
-        request.status = Status.FINISHED
+        request.status = RequestStatus.FINISHED
         self.newly_finished.add(request.name)
         if self.connector is not None:
             tables = self.blocks.clip(request)
@@ -236,7 +242,7 @@ class ReferenceEngine:
         self.free_if_unused(request)
 
     def free_if_unused(self, request: Request) -> None:
-        if request.status is Status.FINISHED and not self.is_transferring(request):
+        if request.status is RequestStatus.FINISHED and not self.is_transferring(request):
             self.scheduler.free(request)
             del self.requests[request.name]
 

@@ -1,9 +1,9 @@
 """The reference's own P/D connector. The decode node pulls what the prefill node offers (A4)."""
 
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Leg
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.transfers import HostCopy, Offer, Pull, Tables, Transfer
+from pagedcheck.spec.protocols.engine import Leg
+from pagedcheck.spec.protocols.transfers import HostCopy, Offer, Pull, Tables, Transfer
 
 
 class Handoff:

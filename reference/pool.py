@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 
-from pagedcheck.spec.engine import BlocksRemoved, CacheCleared, CacheEvent
 from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.protocols.engine import BlocksRemoved, CacheCleared, CacheEvent
 
 Key = tuple[int, int]
 """A cache group and a block hash."""

@@ -7,7 +7,7 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive
 
 
-class Status(Enum):
+class RequestStatus(Enum):
     WAITING = auto()
     LOADING = auto()
     LOADED = auto()
@@ -26,7 +26,7 @@ class Request:
     """On a prefill node: where it ends without sampling, if that is short of the prompt (C8)."""
     has_failed_load: bool = False
     """The connector may go on offering what it can't load, so it is not asked again."""
-    status: Status = Status.WAITING
+    status: RequestStatus = RequestStatus.WAITING
     hashes: list[int] = field(default_factory=list)
 
     computed: int = 0

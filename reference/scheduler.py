@@ -2,20 +2,20 @@
 
 from collections import deque
 
-from pagedcheck.reference.batch import Batch, Chunk, Share
+from pagedcheck.reference.batch import Chunk, Share, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.manager import BlockManager, Hit
-from pagedcheck.reference.request import Request, Status
+from pagedcheck.reference.request import Request, RequestStatus
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Step, Work
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Allocated, Claimed, Connector, ConnectorCall
+from pagedcheck.spec.protocols.engine import Step, Work
+from pagedcheck.spec.protocols.transfers import Allocated, Claimed, Connector, ConnectorCall
 
 
 class Scheduler:
     manager_type = BlockManager
-    batch_type = Batch
+    batch_type = StepBuilder
     encoder_type = Encoder
 
     def __init__(self, layout: Layout, connector: Connector | None) -> None:
@@ -50,13 +50,13 @@ class Scheduler:
 
     # Running requests
 
-    def _schedule_running(self, batch: Batch) -> bool:
+    def _schedule_running(self, batch: StepBuilder) -> bool:
         """Returns False if it had to preempt, in which case nothing more is admitted."""
         num_running = len(self.running)
         for request in list(self.running):
             if batch.room <= 0:
                 break
-            if request.status is not Status.RUNNING or self._sits_out(request):
+            if request.status is not RequestStatus.RUNNING or self._sits_out(request):
                 continue
             chunk = batch.next_chunk(request)
             if chunk.tokens <= 0:
@@ -77,7 +77,7 @@ class Scheduler:
         ends_in_flight = request.sampling_steps >= outputs_left
         return ends_in_flight or self.num_passes < request.next_decode_step
 
-    def _make_room(self, batch: Batch, request: Request, span: Span) -> bool:
+    def _make_room(self, batch: StepBuilder, request: Request, span: Span) -> bool:
         self.blocks.release_passed(request)
         while not self.blocks.fits(request, span):
             victim = self.choose_victim()
@@ -104,7 +104,7 @@ class Scheduler:
         self.waiting.insert(0, request)
         self.preempted.add(request.name)
         self.free(request)
-        request.status = Status.WAITING
+        request.status = RequestStatus.WAITING
         request.drop_stale = drop_output or (request.drop_stale and request.stale > 0)
         request.stale = request.in_flight
         request.computed = request.drafts = request.placeholders = request.sampling_steps = 0
@@ -123,15 +123,15 @@ class Scheduler:
 
     # Admission
 
-    def _admit_waiting(self, batch: Batch) -> None:
+    def _admit_waiting(self, batch: StepBuilder) -> None:
         for request in self._in_order(self.loading) + self._in_order(self.waiting):
             if batch.room <= 0 or not self.has_free_row():
                 break
-            if request.status is Status.LOADING or self.awaits_stale_output(request):
+            if request.status is RequestStatus.LOADING or self.awaits_stale_output(request):
                 continue
             if not self.has_room_for_adapter(batch, request):
                 continue
-            admit = self._resume_loaded if request.status is Status.LOADED else self._admit
+            admit = self._resume_loaded if request.status is RequestStatus.LOADED else self._admit
             if not admit(batch, request):
                 break
 
@@ -146,7 +146,7 @@ class Scheduler:
     def has_free_row(self) -> bool:
         return len(self.running) < self.node.max_requests
 
-    def has_room_for_adapter(self, batch: Batch, request: Request) -> bool:
+    def has_room_for_adapter(self, batch: StepBuilder, request: Request) -> bool:
         """Running requests count whether or not they are in this step: they will be in a later."""
         return self.adapters_fit([*self.running, request])
 
@@ -157,7 +157,7 @@ class Scheduler:
         """Resumed now, it would sample again a position that a step in flight delivers."""
         return request.stale > 0 and not request.drop_stale
 
-    def _admit(self, batch: Batch, request: Request) -> bool:
+    def _admit(self, batch: StepBuilder, request: Request) -> bool:
         """Returns whether the scan may go on to the next request."""
         hit = self.blocks.longest_hit(request)
         if not self.blocks.is_ready(hit):
@@ -194,7 +194,7 @@ class Scheduler:
         whole = self.blocks.num_wanted_to_finish(tables, request.known)
         return whole <= room or not self.node.admit_whole_prompt
 
-    def _start_running(self, batch: Batch, request: Request, hit: Hit, external: int) -> bool:
+    def _start_running(self, batch: StepBuilder, request: Request, hit: Hit, external: int) -> bool:
         chunk = batch.first_chunk(request, hit.tokens + external)
         if chunk is None or chunk.tokens == 0:
             return chunk is not None and self._may_be_overtaken
@@ -207,7 +207,7 @@ class Scheduler:
         self._enter(batch, request, chunk, external)
         return True
 
-    def _resume_loaded(self, batch: Batch, request: Request) -> bool:
+    def _resume_loaded(self, batch: StepBuilder, request: Request) -> bool:
         self.accept_load(request)
         chunk = batch.first_chunk(request, request.computed)
         if chunk is None or chunk.tokens == 0:
@@ -223,8 +223,8 @@ class Scheduler:
         self.blocks.publish(request, request.computed)
         request.computed = rules.computed_after_load(request.computed, request.known)
 
-    def _enter(self, batch: Batch, request: Request, chunk: Chunk, external: int) -> None:
-        request.status, request.computed = Status.RUNNING, chunk.start
+    def _enter(self, batch: StepBuilder, request: Request, chunk: Chunk, external: int) -> None:
+        request.status, request.computed = RequestStatus.RUNNING, chunk.start
         self.running.append(request)
         self.assign(batch, request, chunk, admitted=True)
         self._publish_ahead(request, chunk)
@@ -245,7 +245,7 @@ class Scheduler:
         self._tell_connector(request, external)
         self.waiting.remove(request)
         self.loading.append(request)
-        request.status, request.computed, request.prefilling = Status.LOADING, span.end, True
+        request.status, request.computed, request.prefilling = RequestStatus.LOADING, span.end, True
         request.states.add(span.end)
         return True
 
@@ -270,7 +270,7 @@ class Scheduler:
 
     # Building the step
 
-    def assign(self, batch: Batch, request: Request, chunk: Chunk, admitted: bool) -> None:
+    def assign(self, batch: StepBuilder, request: Request, chunk: Chunk, admitted: bool) -> None:
         sent = [0 if admitted else len(table) for table in request.tables]
         self.blocks.grow(request, batch.span(chunk))
         blocks = [table[count:] for table, count in zip(request.tables, sent, strict=True)]

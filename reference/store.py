@@ -4,7 +4,7 @@ from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Load, Store, Tables, Transfer
+from pagedcheck.spec.protocols.transfers import Load, Store, Tables, Transfer
 
 
 class StoreConnector:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pagedcheck.spec.engine import WorkerTables
+from pagedcheck.spec.protocols.engine import WorkerTables
 
 
 @contextmanager

@@ -6,8 +6,8 @@ Its external cache is an oracle that has the true KV of a request's first `exter
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import ConnectorConfig
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.transfers import Fetch, Send, Tables, Transfer
 from pagedcheck.spec.scenario import Arrive
-from pagedcheck.spec.transfers import Fetch, Send, Tables, Transfer
 
 
 class SimulatedConnector:

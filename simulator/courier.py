@@ -13,9 +13,9 @@ from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.story import FAILED, UNWRITTEN
 from pagedcheck.simulator.worker import Worker
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import StepResult, Traits
 from pagedcheck.spec.layout import NULL_BLOCK
-from pagedcheck.spec.transfers import Fetch, Flush, HostCopy, Load, Send, Store, Tables
+from pagedcheck.spec.protocols.engine import StepResult, Traits
+from pagedcheck.spec.protocols.transfers import Fetch, Flush, HostCopy, Load, Send, Store, Tables
 
 Report = Callable[[StepResult], None]
 

@@ -7,19 +7,9 @@ from msgspec import Struct
 
 from pagedcheck.simulator.ledger import Launch, Ledger
 from pagedcheck.simulator.observer import Observer
-from pagedcheck.spec.engine import Output, StepResult
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.scenario import (
-    Abort,
-    Arrive,
-    Event,
-    Pause,
-    ResetCache,
-    ResetMedia,
-    Speak,
-    WarmUp,
-)
-from pagedcheck.spec.transfers import (
+from pagedcheck.spec.protocols.engine import Output, StepResult
+from pagedcheck.spec.protocols.transfers import (
     Allocated,
     Claimed,
     ConnectorCall,
@@ -29,6 +19,16 @@ from pagedcheck.spec.transfers import (
     Store,
     Tables,
     Transfer,
+)
+from pagedcheck.spec.scenario import (
+    Abort,
+    Arrive,
+    Event,
+    Pause,
+    ResetCache,
+    ResetMedia,
+    Speak,
+    WarmUp,
 )
 
 

@@ -10,11 +10,11 @@ from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.session import Session
 from pagedcheck.simulator.story import Story
-from pagedcheck.spec.engine import Leg, Step, StepResult, Work
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Report
+from pagedcheck.spec.protocols.engine import Leg, Step, StepResult, Work
+from pagedcheck.spec.protocols.reports import EngineReport
+from pagedcheck.spec.protocols.transfers import Tables
 from pagedcheck.spec.scenario import Arrive, Holding
-from pagedcheck.spec.transfers import Tables
 
 
 class Tenant:
@@ -87,7 +87,7 @@ class Launch(Struct):
     jobs: list[Job]
     has_run: bool = False
     result: StepResult | None = None
-    report: Report | None = None
+    report: EngineReport | None = None
 
 
 class Ledger:

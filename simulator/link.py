@@ -11,10 +11,10 @@ from pagedcheck.simulator.ledger import Launch, Tenant
 from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.node import Node
-from pagedcheck.spec.engine import Output
 from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.protocols.engine import Output
+from pagedcheck.spec.protocols.transfers import Offer, Pull
 from pagedcheck.spec.scenario import Arrive
-from pagedcheck.spec.transfers import Offer, Pull
 
 
 @dataclass

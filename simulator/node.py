@@ -11,10 +11,10 @@ from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.network import InFlight, Network
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.worker import Worker
-from pagedcheck.spec.engine import Backend, Leg, Output, Step, StepResult
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import Backend, Leg, Output, Step, StepResult
+from pagedcheck.spec.protocols.transfers import Allocated, Claimed
 from pagedcheck.spec.scenario import Arrive, Holding, ResetCache
-from pagedcheck.spec.transfers import Allocated, Claimed
 
 
 class Node:

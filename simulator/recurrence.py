@@ -12,8 +12,8 @@ from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.row import Pass
 from pagedcheck.simulator.story import FAILED, REJECTED
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import StateCheckpoint
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.protocols.engine import StateCheckpoint
 
 
 class Recurrence:

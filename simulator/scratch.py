@@ -3,8 +3,8 @@
 from pagedcheck.simulator.memory import Memory
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.row import Pass
-from pagedcheck.spec.engine import Work
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.protocols.engine import Work
 
 
 class Scratch:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import Config
-from pagedcheck.spec.engine import Leg
+from pagedcheck.spec.protocols.engine import Leg
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, text_token
 
 # Stamps that belong to no prefix.

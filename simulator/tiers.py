@@ -12,9 +12,9 @@ from pagedcheck.simulator.observer import Observer
 from pagedcheck.simulator.row import Pass
 from pagedcheck.simulator.story import REJECTED
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Step
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.transfers import Spill
+from pagedcheck.spec.protocols.engine import Step
+from pagedcheck.spec.protocols.transfers import Spill
 
 RESIDENT, HOT = 1, 2
 """Their groups in memory. The one group of the configuration is the indexer's."""

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.worker import Worker
-from pagedcheck.spec.engine import WarmUpGuard, WorkerTables
 from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.protocols.engine import WarmUpGuard, WorkerTables
 
 
 class _DummyRunFailed(Exception):

@@ -9,8 +9,8 @@ from pagedcheck.simulator.row import Pass, Row
 from pagedcheck.simulator.scratch import Scratch
 from pagedcheck.simulator.story import CORRUPT_TOKEN, FAILED
 from pagedcheck.simulator.tiers import Tiers
-from pagedcheck.spec.engine import StepResult
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import StepResult
 
 _ZEROS = Block()
 

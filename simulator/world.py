@@ -17,10 +17,10 @@ from pagedcheck.simulator.observer import Decision, EpisodeOver, Observer
 from pagedcheck.simulator.warm_up import warm_up
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
 from pagedcheck.spec.config import Config
-from pagedcheck.spec.engine import Backend, EngineCrash
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import Backend, EngineCrash
 from pagedcheck.spec.scenario import (
     Abort,
     Arrive,

@@ -175,11 +175,11 @@ def tight_limits(config: Config) -> frozenset[str]:
     return frozenset(name for name, used in tight.items() if used)
 
 
-def ingredients_of(scenario: Scenario) -> frozenset[str]:
+def preconditions_of(scenario: Scenario) -> frozenset[str]:
     """The features, and the finer choices that tell one cause from another.
 
-    A richer choice has all the ingredients of a plainer one (multi-module MTP has EAGLE's), so a
-    scenario that shows a fault has at least the ingredients of its shrunk form.
+    A richer choice has all the preconditions of a plainer one (multi-module MTP has EAGLE's), so a
+    scenario that shows a fault has at least the preconditions of its shrunk form.
     """
     config, connector = scenario.config, scenario.config.connector
     nodes, arrivals = config.nodes.values(), scenario.arrivals

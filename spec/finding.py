@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from pagedcheck.spec.features import ingredients_of
+from pagedcheck.spec.features import preconditions_of
 from pagedcheck.spec.kernel_cases import AnyCase
 from pagedcheck.spec.scenario import Scenario
 
@@ -45,11 +45,11 @@ class Violation(Struct, frozen=True):
 
 class Cause(Struct, frozen=True):
     symptom: Symptom
-    ingredients: frozenset[str]
+    preconditions: frozenset[str] = field(name="ingredients")  # As logbooks spell it.
 
     def explains(self, other: "Cause") -> bool:
         """Whether `other` shows the same symptom with all that this cause needs, or more."""
-        return self.symptom == other.symptom and self.ingredients <= other.ingredients
+        return self.symptom == other.symptom and self.preconditions <= other.preconditions
 
 
 class Finding(Struct, frozen=True):
@@ -60,7 +60,7 @@ class Finding(Struct, frozen=True):
 
     @property
     def cause(self) -> Cause:
-        return Cause(self.violation.symptom, ingredients_of(self.scenario))
+        return Cause(self.violation.symptom, preconditions_of(self.scenario))
 
 
 class KernelFinding(Struct, frozen=True):

@@ -22,13 +22,13 @@ T = TypeVar("T")
 Few = Annotated[tuple[T, ...], Meta(min_length=1, max_length=16)]
 Small = Annotated[int, Meta(ge=0, le=16)]
 SmallSize = Annotated[int, Meta(ge=1, le=16)]
-Count = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+TokenCount = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Size = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
-Slot = Annotated[int, Meta(ge=0, le=63)]
+RequestSlot = Annotated[int, Meta(ge=0, le=63)]
 Seed = Annotated[int, Meta(ge=0, le=2**32 - 1)]
-Vocabulary = Annotated[int, Meta(ge=2, le=16_384)]
+VocabSize = Annotated[int, Meta(ge=2, le=16_384)]
 Temperature = Annotated[float, Meta(ge=0, le=4)]
-Table = Annotated[tuple[Count, ...], Meta(max_length=MAX_TOKENS)]
+Table = Annotated[tuple[TokenCount, ...], Meta(max_length=MAX_TOKENS)]
 
 
 def _fits(elements: int) -> tuple[bool, str]:
@@ -38,7 +38,7 @@ def _fits(elements: int) -> tuple[bool, str]:
     )
 
 
-class Case(Data, frozen=True, kw_only=True, tag_field="type"):
+class KernelCase(Data, frozen=True, kw_only=True, tag_field="type"):
     seed: Seed = 0
 
     def claims(self) -> legality.Claims:
@@ -50,17 +50,17 @@ class Case(Data, frozen=True, kw_only=True, tag_field="type"):
         return next((claim for holds, claim in self.claims() if not holds), None)
 
 
-class Request(Data, frozen=True):
+class BatchRequest(Data, frozen=True):
     """One request's share of a step."""
 
-    slot: Slot
+    slot: RequestSlot
     """Its row in the worker's persistent state."""
-    computed: Count = 0
+    computed: TokenCount = 0
     tokens: Size = 1
     """Scheduled tokens, without the drafts."""
-    left: Count = 0
+    left: TokenCount = 0
     """Prompt tokens that remain after this step."""
-    generated: Count = 0
+    generated: TokenCount = 0
     """Tokens sampled since its admission. While there are none, its drafts are placeholders."""
     drafts: Small = 0
     accepted: Small = 0
@@ -96,10 +96,10 @@ class Request(Data, frozen=True):
         return self.drafts > 0 and self.generated == 0
 
 
-class Batch(Case, frozen=True, tag="batch"):
+class InputBatch(KernelCase, frozen=True, tag="batch"):
     """One step, as a worker sees it."""
 
-    requests: Few[Request]
+    requests: Few[BatchRequest]
     groups: Few[CacheGroup] = (CacheGroup("full", 4),)
     padding: Small = 0
     """Rows and tokens that a CUDA graph adds."""
@@ -130,10 +130,10 @@ class Batch(Case, frozen=True, tag="batch"):
             yield not (request.is_padded and request.accepted), "a placeholder can't be accepted"
 
 
-class Attention(Case, frozen=True, tag="attention"):
+class AttentionCase(KernelCase, frozen=True, tag="attention"):
     """One layer of the first group of a batch."""
 
-    batch: Batch
+    batch: InputBatch
     kv_heads: Annotated[int, Meta(ge=1, le=4)] = 1
     queries_per_kv: Annotated[int, Meta(ge=1, le=8)] = 1
     head_size: Annotated[int, Meta(ge=16, le=1024, multiple_of=8)] = 16
@@ -154,10 +154,10 @@ class Attention(Case, frozen=True, tag="attention"):
         yield _fits(slots * self.kv_heads * self.queries_per_kv * self.head_size)
 
 
-class States(Case, frozen=True, tag="states"):
+class States(KernelCase, frozen=True, tag="states"):
     """Recurrent layers after a batch: in each group a convolution and a temporal state."""
 
-    batch: Batch
+    batch: InputBatch
     channels: Annotated[int, Meta(ge=1, le=2048)] = 1
     state_size: Annotated[int, Meta(ge=1, le=8192)] = 1
     half: bool = False
@@ -174,12 +174,12 @@ class States(Case, frozen=True, tag="states"):
 
 class Write(Data, frozen=True):
     row: Small
-    start: Count = 0
-    length: Count = 1
+    start: TokenCount = 0
+    length: TokenCount = 1
     tensor: Small = 0
 
 
-class Writes(Case, frozen=True, tag="writes"):
+class Writes(KernelCase, frozen=True, tag="writes"):
     """Staged writes into rows of one tensor or of several."""
 
     writes: Few[Write]
@@ -189,7 +189,7 @@ class Writes(Case, frozen=True, tag="writes"):
         yield len(set(rows)) == len(rows), "two writes go to the same row"
 
 
-class Pages(Case, frozen=True, tag="pages"):
+class Pages(KernelCase, frozen=True, tag="pages"):
     """A pool in which blocks are zeroed, or copied from the first half of `blocks` to the rest."""
 
     blocks: Few[Small]
@@ -216,11 +216,11 @@ class Proposal(Data, frozen=True):
         return self.drafts + (PLACEHOLDER,) * self.placeholders
 
 
-class Verification(Case, frozen=True, tag="verification"):
+class Verification(KernelCase, frozen=True, tag="verification"):
     """Drafts for a rejection sampler."""
 
     proposals: Few[Proposal]
-    vocabulary: Vocabulary = 2
+    vocabulary: VocabSize = 2
     draft_probabilities: bool = False
     """The drafter sampled, and passes its distribution on."""
     method: Literal["standard", "synthetic", "block"] = "standard"
@@ -232,7 +232,7 @@ class Verification(Case, frozen=True, tag="verification"):
             yield not 0 < proposal.temperature < 0.1, "temperature must be 0, or at least 0.1"
 
 
-class Sampling(Case, frozen=True, tag="sampling"):
+class Sampling(KernelCase, frozen=True, tag="sampling"):
     """Many requests with the same distributions, whose drafts are drawn from the drafter's."""
 
     samples: Size
@@ -245,7 +245,7 @@ class Sampling(Case, frozen=True, tag="sampling"):
         yield self.drafts + self.placeholders > 0, "there is no draft"
 
 
-class Serving(Case, frozen=True, tag="serving"):
+class Serving(KernelCase, frozen=True, tag="serving"):
     """The first steps that the reference scheduler makes of a scenario."""
 
     config: Config
@@ -268,4 +268,4 @@ class Serving(Case, frozen=True, tag="serving"):
         yield config.main.token_budget <= MAX_TOKENS, f"token_budget may be at most {MAX_TOKENS}"
 
 
-AnyCase = Batch | Attention | States | Writes | Pages | Verification | Sampling | Serving
+AnyCase = InputBatch | AttentionCase | States | Writes | Pages | Verification | Sampling | Serving

@@ -13,7 +13,7 @@ from unittest.mock import patch
 def stepping_clock(seconds):
     """Each reading is this much later than the last. With 0, no budget ever runs out."""
     clock = SimpleNamespace(monotonic=itertools.count(0.0, seconds).__next__)
-    return patch("pagedcheck.properties.budget.time", clock)
+    return patch("pagedcheck.properties.search.budget.time", clock)
 
 
 if __name__ == "__main__":

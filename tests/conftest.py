@@ -16,9 +16,9 @@ ROOT = Path(__file__).parent.parent
 sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT.resolve()]
 
 import pagedcheck  # noqa: E402
-from pagedcheck.adapters.releases import Tree, cache_dir, find_tree  # noqa: E402
+from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree  # noqa: E402
 from pagedcheck.cli.pytest_plugin import NIGHTLY  # noqa: E402
-from pagedcheck.properties.pool import Pool  # noqa: E402
+from pagedcheck.execution.pool import Pool  # noqa: E402
 from pagedcheck.properties.target import Target  # noqa: E402
 
 pytest_plugins = ["pytester"]
@@ -39,7 +39,7 @@ def pytest_sessionstart(session):
             compileall.compile_dir(package, quiet=2)
     profiles.nightly = session.config.stash.get(NIGHTLY, None)
     if profiles.nightly:
-        from pagedcheck.properties.strategies import seed_alone
+        from pagedcheck.properties.machines.strategies import seed_alone
 
         stack = ExitStack()
         stack.enter_context(seed_alone())

@@ -14,10 +14,10 @@ from vllm.v1 import outputs
 
 from pagedcheck.adapters.drift.usage import needed_by
 from pagedcheck.adapters.drift.vocabulary import has
-from pagedcheck.spec.engine import Leg, StepResult, Traits
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import (
+from pagedcheck.spec.protocols.engine import Leg, StepResult, Traits
+from pagedcheck.spec.protocols.transfers import (
     Allocated,
     Claimed,
     Connector,

@@ -7,10 +7,18 @@ from typing import Any
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, SupportsHMA
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.adapters.plugins import resolve
+from pagedcheck.adapters.trees.plugins import resolve
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Allocated, Claimed, Fetch, HandedOver, Send, Store, Transfer
+from pagedcheck.spec.protocols.transfers import (
+    Allocated,
+    Claimed,
+    Fetch,
+    HandedOver,
+    Send,
+    Store,
+    Transfer,
+)
 
 NEEDED_BY = ("connector",)
 

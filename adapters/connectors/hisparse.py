@@ -6,9 +6,9 @@ from vllm.distributed.kv_transfer.kv_connector.v1.hisparse import connector as r
 from vllm.platforms import current_platform
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.adapters.layers import page_bytes
+from pagedcheck.adapters.planner.layers import page_bytes
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Spill, Tiering
+from pagedcheck.spec.protocols.transfers import Spill, Tiering
 
 NEEDED_BY = ("hisparse",)
 _SOURCE, _HOT = 0, 3

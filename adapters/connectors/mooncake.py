@@ -3,8 +3,8 @@
 from typing import Any
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.spec.engine import Leg
-from pagedcheck.spec.transfers import Offer, Pull, Transfer
+from pagedcheck.spec.protocols.engine import Leg
+from pagedcheck.spec.protocols.transfers import Offer, Pull, Transfer
 
 NEEDED_BY = ("pd",)
 

@@ -11,7 +11,7 @@ from typing import Any
 from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.transfers import Load, Store, Transfer
+from pagedcheck.spec.protocols.transfers import Load, Store, Transfer
 
 NEEDED_BY = ("offloading",)
 _data: Any = importlib.import_module(

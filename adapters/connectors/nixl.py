@@ -4,10 +4,10 @@ import copy
 from typing import Any
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.spec.engine import Leg
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import HostCopy, Offer, Pull, Tables, Transfer
+from pagedcheck.spec.protocols.engine import Leg
+from pagedcheck.spec.protocols.transfers import HostCopy, Offer, Pull, Tables, Transfer
 
 NEEDED_BY = ("pd",)
 

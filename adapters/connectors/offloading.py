@@ -6,10 +6,10 @@ from vllm.distributed.kv_transfer.kv_connector.v1.offloading import common
 
 from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.adapters.drift.vocabulary import has
-from pagedcheck.adapters.layers import page_bytes
+from pagedcheck.adapters.planner.layers import page_bytes
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Flush, Load, Store, Transfer
+from pagedcheck.spec.protocols.transfers import Flush, Load, Store, Transfer
 
 NEEDED_BY = ("offloading",)
 

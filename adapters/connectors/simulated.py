@@ -11,7 +11,7 @@ from vllm.v1.request import RequestStatus
 
 from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Connector, Transfer
+from pagedcheck.spec.protocols.transfers import Connector, Transfer
 
 NEEDED_BY = ("connector",)
 _COMPLETED = (RequestStatus.FINISHED_STOPPED, RequestStatus.FINISHED_LENGTH_CAPPED)

@@ -15,7 +15,7 @@ _WRONG_SHAPE = ("missing", "unexpected_keyword_argument", "extra_forbidden")
 
 def _our_last_file(error: BaseException) -> Path | None:
     files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
-    ours = [path for path in files if path.parent in (ADAPTERS, ADAPTERS / "connectors")]
+    ours = [path for path in files if ADAPTERS in path.parents and path.parent.name != "drift"]
     return next((path for path in reversed(ours) if path.stem not in ("crashes", "compat")), None)
 
 

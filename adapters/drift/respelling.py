@@ -108,7 +108,7 @@ class AdapterFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if not name.startswith("pagedcheck.adapters."):
+        if not name.startswith(("pagedcheck.adapters.", "pagedcheck.proofs.vllm_functions")):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec is not None and spec.origin is not None:

@@ -11,17 +11,7 @@ T = TypeVar("T")
 
 ADAPTERS = Path(__file__).parent.parent
 # These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself.
-_APART = (
-    "compat",
-    "fields",
-    "loader",
-    "pins",
-    "plugins",
-    "processes",
-    "releases",
-    "revisions",
-    "theorems",
-)
+_APART = {"compat.py", "drift", "fields.py", "pins.py", "trees", "under_proof.py"}
 _OURS = {
     "arrive",
     "call",
@@ -60,10 +50,10 @@ class Use(NamedTuple):
 @cache
 def uses() -> list[Use]:
     """Those of every name that may be vLLM's. The record of releases says which are."""
-    paths = [*ADAPTERS.glob("*.py"), *ADAPTERS.glob("connectors/*.py")]
+    paths = (path.relative_to(ADAPTERS) for path in ADAPTERS.rglob("*.py"))
     found = []
-    for path in sorted(path for path in paths if path.stem not in _APART):
-        file, module = f"adapters/{path.relative_to(ADAPTERS)}", ast.parse(path.read_bytes())
+    for path in sorted(path for path in paths if _APART.isdisjoint(path.parts)):
+        file, module = f"adapters/{path}", ast.parse((ADAPTERS / path).read_bytes())
         classes = (node.name for node in module.body if isinstance(node, ast.ClassDef))
         ours = _OURS.union(classes, _imported_from_elsewhere(module))
         found += [Use(name, file, features) for name, features in _walk(module, None, ours)]

@@ -8,10 +8,10 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expect, junk
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import Step, padded, stacked
+from pagedcheck.kernels.step import StepInputs, padded, stacked
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import PAD_SLOT, Attention
+from pagedcheck.spec.kernel_cases import PAD_SLOT, AttentionCase
 
 WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
 READ_FILES = ("attention/ops/triton_unified_attention.py",)
@@ -52,7 +52,13 @@ def write_kv(rig: Rig, kv: Array, cache: Any, slot_mapping: Any) -> None:
 
 
 def attend(
-    rig: Rig, step: Step, group: CacheGroup, queries: Array, cache: Any, table: Any, **more: Any
+    rig: Rig,
+    step: StepInputs,
+    group: CacheGroup,
+    queries: Array,
+    cache: Any,
+    table: Any,
+    **more: Any,
 ) -> Any:
     out = rig.tensor(junk(*queries.shape, dtype=queries.dtype))
     find("attention.ops.triton_unified_attention:unified_attention")(
@@ -77,12 +83,12 @@ def attend(
     return out
 
 
-def _floats(case: Attention, step: Step, *shape: int) -> Array:
+def _floats(case: AttentionCase, step: StepInputs, *shape: int) -> Array:
     values = step.random.standard_normal((*shape, case.head_size), np.float32)
     return values.astype(np.float16) if case.half else values
 
 
-def _pool(case: Attention, step: Step, rig: Rig) -> tuple[Array, Any]:
+def _pool(case: AttentionCase, step: StepInputs, rig: Rig) -> tuple[Array, Any]:
     """Every slot holds something, so that a read of the wrong one changes the result."""
     blocks = 1 + max(max(table) for table in step.tables[0])
     pool = _floats(case, step, blocks, 2, case.batch.groups[0].block_size, case.kv_heads)
@@ -91,8 +97,8 @@ def _pool(case: Attention, step: Step, rig: Rig) -> tuple[Array, Any]:
     return pool, rig.tensor(pool)
 
 
-def kv_write(case: Attention, rig: Rig) -> None:
-    step, size = Step(case.batch), case.batch.groups[0].block_size
+def kv_write(case: AttentionCase, rig: Rig) -> None:
+    step, size = StepInputs(case.batch), case.batch.groups[0].block_size
     pool, cache = _pool(case, step, rig)
     slots, length = step.slots(0), step.num_tokens + case.batch.padding
     kv = _floats(case, step, length, 2, case.kv_heads)
@@ -101,8 +107,8 @@ def kv_write(case: Attention, rig: Rig) -> None:
     expect("cache", cache, pool)
 
 
-def paged_attention(case: Attention, rig: Rig) -> None:
-    step, group = Step(case.batch), case.batch.groups[0]
+def paged_attention(case: AttentionCase, rig: Rig) -> None:
+    step, group = StepInputs(case.batch), case.batch.groups[0]
     pool, cache = _pool(case, step, rig)
     queries = _floats(case, step, step.num_tokens, case.kv_heads * case.queries_per_kv)
     expected, tables = [], []
@@ -117,7 +123,7 @@ def paged_attention(case: Attention, rig: Rig) -> None:
     expect("output", actual, np.concatenate(expected), TOLERANCES[queries.dtype.name])
 
 
-def _scratch(case: Attention, queries: Array, rig: Rig) -> dict[str, Any]:
+def _scratch(case: AttentionCase, queries: Array, rig: Rig) -> dict[str, Any]:
     if not case.segments:
         return {}
     shape, channels = (*queries.shape[:2], case.segments), 1 << (case.head_size - 1).bit_length()
@@ -132,12 +138,17 @@ def _scratch(case: Attention, queries: Array, rig: Rig) -> dict[str, Any]:
 
 TESTS = (
     KernelTest(
-        "kv-write", kv_write, Attention, WRITE_FILES, strategies.attentions([16, 24, 704]), 30
+        "kv-write", kv_write, AttentionCase, WRITE_FILES, strategies.attentions([16, 24, 704]), 30
     ),
     KernelTest(
-        "attention", paged_attention, Attention, READ_FILES, strategies.attentions([16, 24]), 40
+        "attention", paged_attention, AttentionCase, READ_FILES, strategies.attentions([16, 24]), 40
     ),
     KernelTest(
-        "split-attention", paged_attention, Attention, READ_FILES, strategies.split_attentions(), 30
+        "split-attention",
+        paged_attention,
+        AttentionCase,
+        READ_FILES,
+        strategies.split_attentions(),
+        30,
     ),
 )

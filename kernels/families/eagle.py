@@ -15,8 +15,8 @@ from pagedcheck.kernels.differential import (
     junk,
 )
 from pagedcheck.kernels.rig import Rig, find, if_taken, takes
-from pagedcheck.kernels.step import Step, padded
-from pagedcheck.spec.kernel_cases import Batch
+from pagedcheck.kernels.step import StepInputs, padded
+from pagedcheck.spec.kernel_cases import InputBatch
 
 _FOLDERS = ("target_dependent_ar", "autoregressive")
 FILES = tuple(f"worker/gpu/spec_decode/{folder}/speculator.py" for folder in _FOLDERS)
@@ -26,9 +26,9 @@ def _find(name: str) -> Any:
     return find(*(f"worker.gpu.spec_decode.{folder}.speculator:{name}" for folder in _FOLDERS))
 
 
-def first_pass(batch: Batch, rig: Rig) -> None:
+def first_pass(batch: InputBatch, rig: Rig) -> None:
     """The target's tokens shifted by one and cut at the first rejection, then the next token."""
-    step = Step(batch)
+    step = StepInputs(batch)
     slots = step.num_slots
     target_ids = step.with_placeholders(step.some_tokens(step.num_tokens))
     want = Buffers(
@@ -81,9 +81,9 @@ def _advance(positions: Array, seq_lens: Array, max_model_len: int) -> None:
     seq_lens[:] = np.minimum(seq_lens + 1, max_model_len)
 
 
-def second_pass(batch: Batch, rig: Rig) -> None:
+def second_pass(batch: InputBatch, rig: Rig) -> None:
     """One token a request, with a context that leaves the rejected drafts out."""
-    step, kernel = Step(batch), _find("_prepare_decode_inputs_kernel")
+    step, kernel = StepInputs(batch), _find("_prepare_decode_inputs_kernel")
     count, slots, advances = step.num_requests, step.num_slots, step.random.random() < 0.8
     kept = step.each(lambda request: request.end - request.rejected)
     keys = if_taken(kernel, sample_src_positions_ptr=ints(kept - 1, np.int64))
@@ -116,9 +116,9 @@ def second_pass(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def later_pass(batch: Batch, rig: Rig) -> None:
+def later_pass(batch: InputBatch, rig: Rig) -> None:
     """Record a draft and, unless it is the last, feed it back."""
-    step, update = Step(batch), _find("update_draft_inputs")
+    step, update = StepInputs(batch), _find("update_draft_inputs")
     count, random = step.num_requests, step.random
     current, advances = random.integers(step.max_drafts + 1), random.random() < 0.8
     hidden = random.choice([3, 1030])
@@ -160,7 +160,7 @@ def later_pass(batch: Batch, rig: Rig) -> None:
 
 
 TESTS = tuple(
-    KernelTest(name, run, Batch, FILES, strategies.batches(max_groups=1), feature="spec")
+    KernelTest(name, run, InputBatch, FILES, strategies.batches(max_groups=1), feature="spec")
     for name, run in (
         ("eagle-first-pass", first_pass),
         ("eagle-second-pass", second_pass),

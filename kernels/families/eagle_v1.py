@@ -15,16 +15,19 @@ from pagedcheck.kernels.differential import (
     junk,
 )
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import VOCABULARY, Step, stacked
+from pagedcheck.kernels.step import VOCABULARY, StepInputs, stacked
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PAD_SLOT, Batch
+from pagedcheck.spec.kernel_cases import PAD_SLOT, InputBatch
 
 
-def next_token(batch: Batch, rig: Rig) -> None:
+def next_token(batch: InputBatch, rig: Rig) -> None:
     """The last token that the sampler emitted, or else the fallback: the last one known. It is
     never a placeholder, nor read from a padded position (B5).
     """
-    step, token_at = Step(batch), find("worker.gpu_input_batch:CachedRequestState.get_token_id")
+    step, token_at = (
+        StepInputs(batch),
+        find("worker.gpu_input_batch:CachedRequestState.get_token_id"),
+    )
     count, sampled = step.num_requests, step.sampled_tokens()
     # A row without a token is either marked, or full of placeholders.
     discarded = step.random.random(count) < 0.25
@@ -60,9 +63,9 @@ def next_token(batch: Batch, rig: Rig) -> None:
     expect("valid counts", counts, ints(expected)[:, 1])
 
 
-def sample_rows(batch: Batch, rig: Rig) -> None:
+def sample_rows(batch: InputBatch, rig: Rig) -> None:
     """Where each request's last kept token lies in the batch."""
-    step = Step(batch)
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         cu_num_draft_tokens_ptr=ints(np.cumsum(step.each(lambda request: request.drafts))),
@@ -78,9 +81,9 @@ def sample_rows(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def draft_slots(batch: Batch, rig: Rig) -> None:
+def draft_slots(batch: InputBatch, rig: Rig) -> None:
     """The next draft's position and slot. Past the context limit it writes nowhere."""
-    step, size = Step(batch), batch.groups[0].block_size
+    step, size = StepInputs(batch), batch.groups[0].block_size
     count, limit = step.num_requests, step.max_model_len
     width = max(rules.blocks_for(limit, size), *map(len, step.tables[0]))
     want = Buffers(
@@ -108,7 +111,7 @@ TESTS = tuple(
     KernelTest(
         name,
         run,
-        Batch,
+        InputBatch,
         ("spec_decode/utils.py", "spec_decode/llm_base_proposer.py"),
         strategies.batches(max_groups=1),
         only_with="spec_decode.llm_base_proposer:SpecDecodeBaseProposer",

@@ -10,15 +10,15 @@ from pagedcheck.kernels.differential import (
     junk,
 )
 from pagedcheck.kernels.rig import Rig, find, takes
-from pagedcheck.kernels.step import Step, padded
-from pagedcheck.spec.kernel_cases import Batch
+from pagedcheck.kernels.step import StepInputs, padded
+from pagedcheck.spec.kernel_cases import InputBatch
 
 FILES = ("worker/gpu/input_batch.py",)
 
 
-def prefill_inputs(batch: Batch, rig: Rig) -> None:
+def prefill_inputs(batch: InputBatch, rig: Rig) -> None:
     """A prefill's own tokens, and those after them that a drafter reads ahead."""
-    step = Step(batch)
+    step = StepInputs(batch)
     reads_ahead = takes(find("worker.gpu.states:RequestState"), "num_prefill_lookahead")
     ahead = junk(step.max_drafts, step.num_slots) if reads_ahead else junk(step.num_slots)
     want = Buffers(
@@ -45,8 +45,8 @@ def prefill_inputs(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def positions(batch: Batch, rig: Rig) -> None:
-    step = Step(batch)
+def positions(batch: InputBatch, rig: Rig) -> None:
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         idx_mapping=step.idx_mapping,
@@ -61,9 +61,9 @@ def positions(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def sampled_and_drafts(batch: Batch, rig: Rig) -> None:
+def sampled_and_drafts(batch: InputBatch, rig: Rig) -> None:
     """A decode's input ids. A prompt token is never replaced, even where drafts follow it."""
-    step = Step(batch)
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         input_ids=junk(step.num_tokens + batch.padding),
@@ -86,8 +86,8 @@ def sampled_and_drafts(batch: Batch, rig: Rig) -> None:
     expect("logits_indices", logits_indices, step.logits_indices)
 
 
-def expand_mapping(batch: Batch, rig: Rig) -> None:
-    step = Step(batch)
+def expand_mapping(batch: InputBatch, rig: Rig) -> None:
+    step = StepInputs(batch)
     slots, places = find("worker.gpu.input_batch:expand_idx_mapping")(
         idx_mapping=rig.tensor(step.idx_mapping),
         total_num_logits=step.num_logits,
@@ -98,9 +98,9 @@ def expand_mapping(batch: Batch, rig: Rig) -> None:
     expect("expanded_local_pos", places, step.expanded_local_pos)
 
 
-def gather_drafts(batch: Batch, rig: Rig) -> None:
+def gather_drafts(batch: InputBatch, rig: Rig) -> None:
     """What the sampler verifies. The draft rows of a padded request are placeholders (B1)."""
-    step = Step(batch)
+    step = StepInputs(batch)
     input_ids = step.some_tokens(step.num_tokens)
     drafts, where = find("worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled")(
         input_ids=rig.tensor(input_ids),
@@ -116,14 +116,14 @@ def gather_drafts(batch: Batch, rig: Rig) -> None:
 
 _BATCHES = strategies.batches(max_groups=1)
 TESTS = (
-    KernelTest("prefill-inputs", prefill_inputs, Batch, FILES, _BATCHES),
-    KernelTest("positions", positions, Batch, FILES, _BATCHES),
-    KernelTest("sampled-and-drafts", sampled_and_drafts, Batch, FILES, _BATCHES),
-    KernelTest("expand-mapping", expand_mapping, Batch, FILES, _BATCHES, feature="spec"),
+    KernelTest("prefill-inputs", prefill_inputs, InputBatch, FILES, _BATCHES),
+    KernelTest("positions", positions, InputBatch, FILES, _BATCHES),
+    KernelTest("sampled-and-drafts", sampled_and_drafts, InputBatch, FILES, _BATCHES),
+    KernelTest("expand-mapping", expand_mapping, InputBatch, FILES, _BATCHES, feature="spec"),
     KernelTest(
         "gather-drafts",
         gather_drafts,
-        Batch,
+        InputBatch,
         ("worker/gpu/spec_decode/rejection_sampler.py",),
         _BATCHES,
         only_with="worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled",

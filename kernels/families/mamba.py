@@ -15,9 +15,9 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import Array, Buffers, KernelTest, expect, ints, junk
 from pagedcheck.kernels.rig import Rig, find, has
-from pagedcheck.kernels.step import Step
+from pagedcheck.kernels.step import StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import Request, States
+from pagedcheck.spec.kernel_cases import BatchRequest, States
 
 FILES = ("worker/mamba_utils.py",)
 _CONTEXT = "worker.mamba_utils:MambaSpecDecodeGPUContext"
@@ -25,13 +25,13 @@ _LAYOUT = "is_conv_state_dim_first"
 _CONVOLUTION = 3
 
 
-class Layers:
+class MambaStates:
     """A convolution and a temporal state for each group, as arrays and as tensors."""
 
     def __init__(self, case: States, rig: Rig) -> None:
         self.case, self.rig = case, rig
         self.channels_first = case.channels_first and has(f"worker.mamba_utils:{_LAYOUT}")
-        self.step = step = Step(case.batch)
+        self.step = step = StepInputs(case.batch)
         self.block_size = case.batch.groups[0].block_size
         self.width = _CONVOLUTION + step.max_drafts
         groups, rows = len(case.batch.groups), step.num_requests
@@ -59,7 +59,7 @@ class Layers:
         turned = [c.swapaxes(1, 2) if self.channels_first else c for c in self.convolution]
         return [state for pair in zip(turned, self.temporal, strict=True) for state in pair]
 
-    def running(self, request: Request) -> int:
+    def running(self, request: BatchRequest) -> int:
         return rules.state_index(request.end, self.block_size)
 
     def by_slot(self, values: Any) -> Array:
@@ -118,7 +118,7 @@ class Layers:
         return context
 
 
-def _checkpoint(layers: Layers) -> Array:
+def _checkpoint(layers: MambaStates) -> Array:
     """The reference: save the state at a boundary that the step reached. Returns the counts of
     sampled tokens, which say how far along the live state lies, and restart if it was moved.
     """
@@ -135,7 +135,7 @@ def _checkpoint(layers: Layers) -> Array:
 
 
 def checkpoint(case: States, rig: Rig) -> None:
-    layers = Layers(case, rig)
+    layers = MambaStates(case, rig)
     step = layers.step
     want = Buffers(
         rig,
@@ -151,7 +151,7 @@ def checkpoint(case: States, rig: Rig) -> None:
 
 
 def v1_checkpoint(case: States, rig: Rig) -> None:
-    layers = Layers(case, rig)
+    layers = MambaStates(case, rig)
     step = layers.step
     context = layers.call(
         "run_fused_postprocess",
@@ -166,7 +166,7 @@ def v1_checkpoint(case: States, rig: Rig) -> None:
     expect("accepted counts", context.num_accepted_tokens_out[: step.num_requests], counts)
 
 
-def _next_step(layers: Layers) -> tuple[Array, Array, Array]:
+def _next_step(layers: MambaStates) -> tuple[Array, Array, Array]:
     """For a step after the case's: its lengths, and the running entries before and in it.
     A request that is new by then has the entry -1.
     """
@@ -178,7 +178,7 @@ def _next_step(layers: Layers) -> tuple[Array, Array, Array]:
 
 
 def advance(case: States, rig: Rig) -> None:
-    layers = Layers(case, rig)
+    layers = MambaStates(case, rig)
     step, slots = layers.step, layers.slots
     lengths, before, after = _next_step(layers)
     want = Buffers(
@@ -202,7 +202,7 @@ def advance(case: States, rig: Rig) -> None:
 
 
 def precopy(case: States, rig: Rig) -> None:
-    layers = Layers(case, rig)
+    layers = MambaStates(case, rig)
     _, before, after = _next_step(layers)
     accepted = layers.step.each(lambda request: request.accepted)
     layers.call(
@@ -218,7 +218,7 @@ def precopy(case: States, rig: Rig) -> None:
 
 
 def state_blocks(case: States, rig: Rig) -> None:
-    layers = Layers(case, rig)
+    layers = MambaStates(case, rig)
     # The wrapper asserts that this lies on a GPU.
     on_gpu = type("OnGpu", (rig.torch.Tensor,), {"is_cuda": True})
     seq_lens = rig.tensor(layers.step.seq_lens).as_subclass(on_gpu)

@@ -5,9 +5,9 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import TOLERANCES, Array, Buffers, KernelTest, junk
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import VOCABULARY, Step
+from pagedcheck.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import Batch
+from pagedcheck.spec.kernel_cases import InputBatch
 
 FILES = ("worker/gpu/sample/penalties.py",)
 _WORDS = rules.blocks_for(VOCABULARY, 32)
@@ -36,9 +36,9 @@ def _packed(mask: Array) -> Array:
     return np.packbits(bits, bitorder="little").view(np.int32)
 
 
-def token_counts(batch: Batch, rig: Rig) -> None:
+def token_counts(batch: InputBatch, rig: Rig) -> None:
     """On admission. A resumed request brings outputs, which are counted apart from its prompt."""
-    step = Step(batch)
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         expanded_idx_mapping=step.idx_mapping,
@@ -57,9 +57,9 @@ def token_counts(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def penalties(batch: Batch, rig: Rig) -> None:
+def penalties(batch: InputBatch, rig: Rig) -> None:
     """Each row of logits is penalised for the output so far, and for the drafts before it."""
-    step = Step(batch)
+    step = StepInputs(batch)
     random, slots = step.random, step.num_slots
     in_prompt = random.random((slots, VOCABULARY)) < 0.3
     want = Buffers(
@@ -86,6 +86,6 @@ def penalties(batch: Batch, rig: Rig) -> None:
 
 _BATCHES = strategies.batches(max_groups=1)
 TESTS = (
-    KernelTest("token-counts", token_counts, Batch, FILES, _BATCHES),
-    KernelTest("penalties", penalties, Batch, FILES, _BATCHES, examples=60),
+    KernelTest("token-counts", token_counts, InputBatch, FILES, _BATCHES),
+    KernelTest("penalties", penalties, InputBatch, FILES, _BATCHES, examples=60),
 )

@@ -23,13 +23,13 @@ from pagedcheck.kernels.differential import (
 from pagedcheck.kernels.families.penalties import counts_of, penalise
 from pagedcheck.kernels.families.samplers import V1_FILES, V1_MARKER
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import VOCABULARY, Step
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, Batch
+from pagedcheck.kernels.step import VOCABULARY, StepInputs
+from pagedcheck.spec.kernel_cases import PLACEHOLDER, InputBatch
 
 
-def padded_input_ids(batch: Batch, rig: Rig) -> None:
+def padded_input_ids(batch: InputBatch, rig: Rig) -> None:
     """A padded row reads its slot's drafts, which the slot's last tenant may have left behind."""
-    step = Step(batch)
+    step = StepInputs(batch)
     state = find("worker.gpu.states:RequestState")(
         max_num_reqs=step.num_slots,
         max_model_len=step.max_model_len,
@@ -73,9 +73,9 @@ def padded_input_ids(batch: Batch, rig: Rig) -> None:
     expect_no_placeholder("the input ids", shared["input_ids"])
 
 
-def v1_padded_input_ids(batch: Batch, rig: Rig) -> None:
+def v1_padded_input_ids(batch: InputBatch, rig: Rig) -> None:
     """This runner copies the scheduler's placeholders into its input ids, and must clear them."""
-    step, preprocess = Step(batch), find("worker.gpu_model_runner:GPUModelRunner._preprocess")
+    step, preprocess = StepInputs(batch), find("worker.gpu_model_runner:GPUModelRunner._preprocess")
     input_ids = step.with_placeholders(step.some_tokens(step.num_tokens))
     text_only = dict.fromkeys(("supports_mm_inputs", "enable_prompt_embeds"), False)
     runner = MagicMock(**text_only, input_ids=SimpleNamespace(gpu=rig.tensor(input_ids)))
@@ -90,9 +90,9 @@ def v1_padded_input_ids(batch: Batch, rig: Rig) -> None:
     expect("input ids", embedded.cpu().numpy()[real], input_ids[real])
 
 
-def v1_penalties(batch: Batch, rig: Rig) -> None:
+def v1_penalties(batch: InputBatch, rig: Rig) -> None:
     """Torch operations, and on a GPU vLLM's compiled extension. So this stays on the host."""
-    step, sampler = Step(batch), find("sample.rejection_sampler:RejectionSampler")
+    step, sampler = StepInputs(batch), find("sample.rejection_sampler:RejectionSampler")
     tokens = step.with_placeholders(step.some_tokens(step.num_tokens))
     drafts = [tokens[row.tokens][row.request.tokens :].tolist() for row in step]
     counts = [len(own) for own in drafts]
@@ -122,7 +122,7 @@ def v1_penalties(batch: Batch, rig: Rig) -> None:
 
 _test = partial(
     KernelTest,
-    takes=Batch,
+    takes=InputBatch,
     cases=strategies.batches(max_groups=1),
     examples=30,
     feature="spec",

@@ -23,8 +23,8 @@ from pagedcheck.kernels.families.samplers import (
     sample_v2,
 )
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import Step
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, Batch, Proposal, Verification
+from pagedcheck.kernels.step import StepInputs
+from pagedcheck.spec.kernel_cases import PLACEHOLDER, InputBatch, Proposal, Verification
 
 _ROUNDING = 1e-5
 """Kernels compute in float32, so a comparison this close may go either way."""
@@ -146,9 +146,9 @@ def v1_rejection(case: Verification, rig: Rig) -> None:
         first += count
 
 
-def v1_expand(batch: Batch, rig: Rig) -> None:
+def v1_expand(batch: InputBatch, rig: Rig) -> None:
     """A sampling parameter for each draft row, with one value replaced."""
-    step = Step(batch)
+    step = StepInputs(batch)
     drafts, values = step.each(lambda request: request.drafts), step.idx_mapping
     actual = find("sample.rejection_sampler:expand_batch_to_tokens")(
         x=rig.tensor(values),
@@ -160,9 +160,9 @@ def v1_expand(batch: Batch, rig: Rig) -> None:
     expect("values", actual, np.repeat(np.where(values == 0, 99, values), drafts))
 
 
-def flatten_sampled(batch: Batch, rig: Rig) -> None:
+def flatten_sampled(batch: InputBatch, rig: Rig) -> None:
     """Each emitted token beside its row of logits, for log-probabilities."""
-    step = Step(batch)
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         flat_sampled_ptr=junk(step.num_logits, dtype=np.int64),
@@ -195,11 +195,11 @@ TESTS = (
     _test(
         "flatten-sampled",
         flatten_sampled,
-        Batch,
+        InputBatch,
         ("worker/gpu/spec_decode/rejection_sampler.py",),
         _BATCHES,
         60,
     ),
     _test("v1-rejection", v1_rejection, Verification, V1_FILES, _CASES, 200, V1_MARKER),
-    _test("v1-expand", v1_expand, Batch, V1_FILES, _BATCHES, 60, V1_MARKER),
+    _test("v1-expand", v1_expand, InputBatch, V1_FILES, _BATCHES, 60, V1_MARKER),
 )

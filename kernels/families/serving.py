@@ -12,9 +12,9 @@ from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expec
 from pagedcheck.kernels.families import attention, tables
 from pagedcheck.kernels.recording import Recorded, record
 from pagedcheck.kernels.rig import Rig, if_taken
-from pagedcheck.kernels.step import Step
+from pagedcheck.kernels.step import StepInputs
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.kernel_cases import Request, Serving
+from pagedcheck.spec.kernel_cases import BatchRequest, Serving
 from pagedcheck.spec.layout import Layout
 
 _HEAD_SIZE = 16
@@ -40,14 +40,14 @@ class _Model:
     def _noise(self, *shape: int) -> Array:
         return self.random.standard_normal((*shape, _HEAD_SIZE), np.float32)
 
-    def _kv(self, request: Request, stamps: list[int]) -> Array:
+    def _kv(self, request: BatchRequest, stamps: list[int]) -> Array:
         """For the whole context. That of a rejected draft or a padded row is noise."""
         kv = self._noise(request.end, 2, 1)
         for position, stamp in enumerate(stamps[: request.end - request.rejected]):
             kv[position] = np.random.default_rng([self.seed, stamp]).normal(size=kv.shape[1:])
         return kv
 
-    def _prepare(self, recorded: Recorded, step: Step) -> tuple[Any, Any]:
+    def _prepare(self, recorded: Recorded, step: StepInputs) -> tuple[Any, Any]:
         rig, real = self.rig, self.tables
         for work, request in zip(recorded.step.work, step.requests, strict=True):
             if work.blocks is not None:
@@ -70,7 +70,7 @@ class _Model:
         return gathered, slots
 
     def forward(self, recorded: Recorded) -> None:
-        step = Step(recorded.batch)
+        step = StepInputs(recorded.batch)
         gathered, slots = self._prepare(recorded, step)
         contexts = [self._kv(*pair) for pair in zip(step.requests, recorded.stamps, strict=True)]
         new = [kv[request.computed :] for request, kv in zip(step.requests, contexts, strict=True)]

@@ -8,9 +8,9 @@ import numpy as np
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import JUNK, KernelTest, expect, junk
 from pagedcheck.kernels.rig import Rig, find, has, if_taken, takes
-from pagedcheck.kernels.step import Step, padded, stacked
+from pagedcheck.kernels.step import StepInputs, padded, stacked
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import PAD_SLOT, Batch, Writes
+from pagedcheck.spec.kernel_cases import PAD_SLOT, InputBatch, Writes
 
 FILES = ("worker/gpu/block_table.py",)
 _FUSED_WRITER = "worker.gpu.buffer_utils:FusedStagedWriter"
@@ -69,7 +69,7 @@ def _reach(group: CacheGroup) -> int:
     return group.window - 1 if group.kind == "sliding-window" else 0
 
 
-def _filled(step: Step, rig: Rig, **more: int) -> Any:
+def _filled(step: StepInputs, rig: Rig, **more: int) -> Any:
     """The tables of a step, put in place without a kernel, so that a test judges only its own."""
     batch = step.batch
     widths = [max(map(len, tables)) + batch.room for tables in step.tables]
@@ -87,8 +87,8 @@ def _filled(step: Step, rig: Rig, **more: int) -> Any:
     return real
 
 
-def gather(batch: Batch, rig: Rig) -> None:
-    step = Step(batch)
+def gather(batch: InputBatch, rig: Rig) -> None:
+    step = StepInputs(batch)
     real, num_rows = _filled(step, rig), step.num_requests + batch.padding
     computed = rig.tensor(step.by_slot(lambda request: request.computed))
     hides_released = if_taken(type(real).gather_block_tables, num_computed_tokens=computed)
@@ -103,8 +103,8 @@ def gather(batch: Batch, rig: Rig) -> None:
         expect("gathered table", actual, expected)
 
 
-def slot_mappings(batch: Batch, rig: Rig) -> None:
-    step = Step(batch)
+def slot_mappings(batch: InputBatch, rig: Rig) -> None:
+    step = StepInputs(batch)
     length = step.num_tokens + batch.padding
     real = _filled(step, rig, cp_size=batch.shards, cp_rank=batch.rank, cp_interleave=batch.stripe)
     actual = real.compute_slot_mappings(
@@ -120,9 +120,9 @@ def slot_mappings(batch: Batch, rig: Rig) -> None:
         expect("slot mapping", actual[number], expected)
 
 
-def v1_slot_mapping(batch: Batch, rig: Rig) -> None:
+def v1_slot_mapping(batch: InputBatch, rig: Rig) -> None:
     step, kind, size = (
-        Step(batch),
+        StepInputs(batch),
         find("worker.block_table:BlockTable"),
         batch.groups[0].block_size,
     )
@@ -154,12 +154,12 @@ TESTS = (
     KernelTest(
         "staged-writes", staged_writes, Writes, ("worker/gpu/buffer_utils.py",), strategies.writes()
     ),
-    KernelTest("gather-tables", gather, Batch, FILES, strategies.batches()),
-    KernelTest("slot-mappings", slot_mappings, Batch, FILES, strategies.batches()),
+    KernelTest("gather-tables", gather, InputBatch, FILES, strategies.batches()),
+    KernelTest("slot-mappings", slot_mappings, InputBatch, FILES, strategies.batches()),
     KernelTest(
         "v1-slot-mapping",
         v1_slot_mapping,
-        Batch,
+        InputBatch,
         ("worker/block_table.py",),
         strategies.batches(),
         only_with="worker.block_table:BlockTable",

@@ -6,14 +6,14 @@ from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import Buffers, KernelTest, expect, junk
 from pagedcheck.kernels.families.inputs import FILES
 from pagedcheck.kernels.rig import Rig, find, if_taken
-from pagedcheck.kernels.step import VOCABULARY, Step
+from pagedcheck.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import Batch
+from pagedcheck.spec.kernel_cases import InputBatch
 
 
-def rejected_counts(batch: Batch, rig: Rig) -> None:
+def rejected_counts(batch: InputBatch, rig: Rig) -> None:
     """The sampler counts a token for an unfinished prefill too, which is taken back here."""
-    step = Step(batch)
+    step = StepInputs(batch)
     sampled, rejected = find("worker.gpu.input_batch:get_num_sampled_and_rejected")(
         num_sampled=rig.tensor(step.each(lambda request: 1 + request.accepted)),
         seq_lens=rig.tensor(step.seq_lens),
@@ -25,8 +25,8 @@ def rejected_counts(batch: Batch, rig: Rig) -> None:
     expect("num_rejected", rejected, step.each(lambda request: request.rejected))
 
 
-def post_update(batch: Batch, rig: Rig) -> None:
-    step, update = Step(batch), find("worker.gpu.input_batch:post_update")
+def post_update(batch: InputBatch, rig: Rig) -> None:
+    step, update = StepInputs(batch), find("worker.gpu.input_batch:post_update")
     # A negative row belongs to a request that left while the step was in the pipeline.
     stays = step.random.random(step.num_requests) > 0.15
     drafts = if_taken(
@@ -65,9 +65,9 @@ def post_update(batch: Batch, rig: Rig) -> None:
     want.compare()
 
 
-def advance_computed(batch: Batch, rig: Rig) -> None:
+def advance_computed(batch: InputBatch, rig: Rig) -> None:
     """A pipeline stage that does not sample takes every scheduled token as computed."""
-    step = Step(batch)
+    step = StepInputs(batch)
     want = Buffers(
         rig,
         idx_mapping=step.idx_mapping,
@@ -81,7 +81,7 @@ def advance_computed(batch: Batch, rig: Rig) -> None:
 
 _BATCHES = strategies.batches(max_groups=1)
 TESTS = (
-    KernelTest("rejected-counts", rejected_counts, Batch, FILES, _BATCHES),
-    KernelTest("post-update", post_update, Batch, FILES, _BATCHES),
-    KernelTest("advance-computed", advance_computed, Batch, FILES, _BATCHES),
+    KernelTest("rejected-counts", rejected_counts, InputBatch, FILES, _BATCHES),
+    KernelTest("post-update", post_update, InputBatch, FILES, _BATCHES),
+    KernelTest("advance-computed", advance_computed, InputBatch, FILES, _BATCHES),
 )

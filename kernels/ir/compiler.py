@@ -11,7 +11,7 @@ from triton.compiler import ASTSource
 from triton.errors import TritonError
 from triton.runtime.jit import JITFunction
 
-from pagedcheck.adapters.releases import cache_dir
+from pagedcheck.adapters.trees.releases import cache_dir
 from pagedcheck.kernels.ir.signature import Compiled, DataType, Signature
 
 _SM_90 = GPUTarget("cuda", 90, 32)

@@ -8,41 +8,31 @@ from triton.runtime.jit import mangle_type
 from pagedcheck.kernels import launches
 from pagedcheck.kernels.examples import absence, draw
 from pagedcheck.kernels.families import TESTS
-from pagedcheck.kernels.ir.contracts import CONTRACTS
 from pagedcheck.kernels.ir.signature import DataType, Signature
 from pagedcheck.kernels.judge import judge
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import AnyCase, Batch, Request, Write, Writes
+from pagedcheck.spec.kernel_cases import AnyCase, BatchRequest, InputBatch, Write, Writes
 
-_ONE = (Request(slot=0),)
+_ONE = (BatchRequest(slot=0),)
 _FOR_EACH_BODY: tuple[tuple[str, AnyCase], ...] = (
-    ("slot-mappings", Batch(_ONE)),
-    ("gather-tables", Batch(_ONE)),
-    ("gather-tables", Batch(_ONE, (CacheGroup("sliding-window", 4, 4),))),
+    ("slot-mappings", InputBatch(_ONE)),
+    ("gather-tables", InputBatch(_ONE)),
+    ("gather-tables", InputBatch(_ONE, (CacheGroup("sliding-window", 4, 4),))),
     ("staged-writes", Writes((Write(tensor=0, row=0, start=0, length=1),))),
     ("staged-writes", Writes((Write(tensor=1, row=0, start=0, length=1),))),
 )
 
 
 def record(proofs_only: bool) -> list[Signature]:
-    """A kernel with a contract once for each body, and any other kernel once."""
-    signatures: dict[object, Signature] = {}
-
-    def note(launch: launches.Launch) -> None:
-        signature = _signature(launch)
-        key: object = (signature.module, signature.path)
-        for contract in CONTRACTS:
-            if contract.covers(signature):
-                key = (key, signature.constants.get(contract.switch))
-        signatures.setdefault(key, signature)
-
-    with launches.watching(note):
+    """Of every launch."""
+    signatures: list[Signature] = []
+    with launches.watching(lambda launch: signatures.append(_signature(launch))):
         for name, case in _FOR_EACH_BODY:
             judge(TESTS[name], case, "cpu")
         for test in () if proofs_only else TESTS.values():
             if not (test.is_composite or isinstance(test.cases, tuple) or absence(test)):
                 judge(test, draw(test.cases, 1, test.name)[0], "cpu")
-    return list(signatures.values())
+    return signatures
 
 
 def _signature(launch: launches.Launch) -> Signature:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from pagedcheck.adapters.releases import Tree
+from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.kernels.runner.process import call_in_process
-from pagedcheck.kernels.runner.scenarios import CASES, Case
+from pagedcheck.kernels.runner.scenarios import CASES, RunnerCase
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.errors import CouldNotCheck
 
 
-def check_slots(tree: Tree, cases: Sequence[Case] = CASES) -> list[Checked]:
+def check_slots(tree: Tree, cases: Sequence[RunnerCase] = CASES) -> list[Checked]:
     """For each case: does the real runner write the slots that the simulated worker writes?"""
     return _checks(tree, "runner slots", "slots:check", cases)
 

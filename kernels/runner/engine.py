@@ -15,9 +15,9 @@ from vllm.model_executor.models import registry
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
-from pagedcheck.adapters import models
 from pagedcheck.adapters.compat import call
 from pagedcheck.adapters.drift.errors import first_line
+from pagedcheck.adapters.planner import models
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 

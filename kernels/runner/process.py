@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pagedcheck.adapters.loader import cannot_follow
-from pagedcheck.adapters.processes import python_command, repeatable_environment
-from pagedcheck.adapters.releases import Tree
+from pagedcheck.adapters.trees.loader import cannot_follow
+from pagedcheck.adapters.trees.processes import python_command, repeatable_environment
+from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.kernels.loading import Mode, load_kernels
 from pagedcheck.spec.errors import CouldNotCheck
 

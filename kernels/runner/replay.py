@@ -13,8 +13,8 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger
 from pagedcheck.simulator.memory import Block
 from pagedcheck.simulator.world import Outcome, play
-from pagedcheck.spec.engine import Engine, Step, Traits
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import Engine, Step, Traits
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 

@@ -13,7 +13,7 @@ WINDOW = CacheGroup("sliding-window", BLOCK_SIZE, window=12)
 MAMBA = CacheGroup("mamba", BLOCK_SIZE)
 
 
-class Case(NamedTuple):
+class RunnerCase(NamedTuple):
     name: str
     scenario: Scenario
     needs: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ def _case(
     drafter: Drafter | None = None,
     async_steps: int = 0,
     max_model_len: int = 37,
-) -> Case:
+) -> RunnerCase:
     """`a` comes in chunks and decodes into a third block, up to the context limit. `b` hits its
     first block with as little as possible left. `c` fills the pool, so that one has to give way.
     """
@@ -56,7 +56,7 @@ def _case(
     if async_steps:
         needs += ["overlapping steps"]
     config = Config(max_model_len, groups, node, drafter=drafter)
-    return Case(name, Scenario(config, events), tuple(needs))
+    return RunnerCase(name, Scenario(config, events), tuple(needs))
 
 
 CASES = (
@@ -71,7 +71,7 @@ CASES = (
     _case("multi-module mtp, async", drafter="multi-module-mtp", async_steps=1, max_model_len=48),
 )
 
-CUT_DRAFTS = Case(
+CUT_DRAFTS = RunnerCase(
     "multi-module mtp, drafts cut short",
     Scenario(
         Config(

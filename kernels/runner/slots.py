@@ -10,18 +10,18 @@ from pagedcheck.kernels.runner.recording import record
 
 # isort: split
 from pagedcheck.adapters.backend import VllmBackend
-from pagedcheck.adapters.loader import cannot_follow
+from pagedcheck.adapters.trees.loader import cannot_follow
 from pagedcheck.kernels.runner.replay import Replay, replay
-from pagedcheck.kernels.runner.scenarios import Case
+from pagedcheck.kernels.runner.scenarios import RunnerCase
 from pagedcheck.kernels.runner.writes import RealStep, SimulatedStep, Slot, Source
 from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.engine import Step
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported
+from pagedcheck.spec.protocols.engine import Step
 
 T = TypeVar("T")
 
 
-def check(cases: Sequence[Case]) -> list[Checked]:
+def check(cases: Sequence[RunnerCase]) -> list[Checked]:
     os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "1"  # The one that the simulated worker follows.
     cases = [case._replace(name=f"runner slots: {case.name}") for case in cases]
     # The adapter replaces vLLM's model classes with stand-ins, so every real run comes first.
@@ -33,7 +33,7 @@ def check(cases: Sequence[Case]) -> list[Checked]:
     ]
 
 
-def _attempt(case: Case, function: Callable[..., T], *arguments: object) -> T | Checked:
+def _attempt(case: RunnerCase, function: Callable[..., T], *arguments: object) -> T | Checked:
     try:
         return function(*arguments)
     except Unsupported as error:
@@ -47,7 +47,7 @@ def _attempt(case: Case, function: Callable[..., T], *arguments: object) -> T | 
         return Checked(case.name, "not-checked", str(cannot_follow(error)))
 
 
-def compare(case: Case, real: list[RealStep], backend: VllmBackend) -> Checked:
+def compare(case: RunnerCase, real: list[RealStep], backend: VllmBackend) -> Checked:
     simulated = replay(case.scenario, real, backend)
     situations = simulated.outcome.situations
     counts = {

@@ -13,7 +13,7 @@ from vllm.v1.worker.gpu import warmup
 
 from pagedcheck.adapters.backend import VllmBackend
 from pagedcheck.kernels.runner.recording import Recorder, changed_blocks
-from pagedcheck.kernels.runner.scenarios import FULL, MAMBA, Case, text
+from pagedcheck.kernels.runner.scenarios import FULL, MAMBA, RunnerCase, text
 from pagedcheck.kernels.runner.slots import compare
 from pagedcheck.kernels.runner.writes import RealStep
 from pagedcheck.spec.checked import Checked
@@ -63,12 +63,12 @@ def check(v1_runner: bool) -> list[Checked]:
     }
     backend = VllmBackend()
     return [
-        _judge(Case(name, scenario, ("prefix hit",)), trial, unguarded.overwritten, backend)
+        _judge(RunnerCase(name, scenario, ("prefix hit",)), trial, unguarded.overwritten, backend)
         for name, trial in trials.items()
     ]
 
 
-def _judge(case: Case, trial: _Trial, at_stake: list[int], backend: VllmBackend) -> Checked:
+def _judge(case: RunnerCase, trial: _Trial, at_stake: list[int], backend: VllmBackend) -> Checked:
     fields = {"overwritten": trial.overwritten, "overwritten_without_guard": at_stake}
     if trial.overwritten:
         detail = f"The warm-up overwrote the live blocks {trial.overwritten}."

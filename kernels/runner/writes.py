@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from pagedcheck.spec.engine import Step
+from pagedcheck.spec.protocols.engine import Step
 
 
 class Slot(NamedTuple):

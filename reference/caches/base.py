@@ -5,8 +5,8 @@ from typing import NamedTuple
 from pagedcheck.reference.pool import BlockPool, Key
 from pagedcheck.reference.request import Request
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import BlocksStored
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.protocols.engine import BlocksStored
 
 
 class Span(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
-from pagedcheck.spec.engine import Engine, Output
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import ConnectorCall
+from pagedcheck.spec.protocols.engine import Engine, Output
+from pagedcheck.spec.protocols.transfers import ConnectorCall
 
 
 class Check:

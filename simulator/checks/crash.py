@@ -4,7 +4,7 @@ import keyword
 import re
 
 from pagedcheck.simulator.observer import Observer
-from pagedcheck.spec.engine import EngineCrash
+from pagedcheck.spec.protocols.engine import EngineCrash
 
 
 def report_crash(observer: Observer, crash: EngineCrash) -> None:

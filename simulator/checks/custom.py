@@ -6,7 +6,7 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.observer import Observer
 from pagedcheck.spec.config import Config, NodeConfig
-from pagedcheck.spec.engine import Engine, Output, Step
+from pagedcheck.spec.protocols.engine import Engine, Output, Step
 
 
 class Invariant:

@@ -3,9 +3,9 @@
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.observer import Decision
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK
-from pagedcheck.spec.transfers import Allocated, ConnectorCall
+from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall
 
 
 class DecisionLog(Check):

@@ -2,9 +2,9 @@
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Report
+from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.reports import EngineReport
 
 
 class EncoderCache(Check):
@@ -69,7 +69,7 @@ class EncoderCache(Check):
         if launch.report is not None:
             self._apply(launch.report)
 
-    def _apply(self, report: Report) -> None:
+    def _apply(self, report: EngineReport) -> None:
         for kind, names in report.media_events:
             if kind == "stored":
                 self.announced.update(names)

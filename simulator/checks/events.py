@@ -8,8 +8,8 @@ from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.story import Story
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import RARE_KINDS
-from pagedcheck.spec.engine import BlocksRemoved, BlocksStored, Engine
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import BlocksRemoved, BlocksStored, Engine
 
 
 class EventSubscriber(Check):

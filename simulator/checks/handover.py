@@ -4,7 +4,7 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Tenant
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Allocated, Claimed, ConnectorCall, HandedOver
+from pagedcheck.spec.protocols.transfers import Allocated, Claimed, ConnectorCall, HandedOver
 
 INVARIANT = "transfer.clipped-covers-computed"
 

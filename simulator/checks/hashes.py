@@ -8,8 +8,8 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.simulator.story import Story
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.protocols.engine import Engine
 
 
 class Hashes(Check):

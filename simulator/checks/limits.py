@@ -3,7 +3,7 @@
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
+from pagedcheck.spec.protocols.engine import Engine
 
 
 class StepLimits(Check):

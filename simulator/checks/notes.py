@@ -5,8 +5,8 @@ A flag that is set without need only costs time, so only a missing one is a faul
 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
-from pagedcheck.spec.engine import Engine, Notes
-from pagedcheck.spec.transfers import Allocated, ConnectorCall, HandedOver
+from pagedcheck.spec.protocols.engine import Engine, Notes
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall, HandedOver
 
 
 class StepNotes(Check):

@@ -3,7 +3,7 @@
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Tenant
 from pagedcheck.simulator.story import CORRUPT_TOKEN
-from pagedcheck.spec.engine import Output
+from pagedcheck.spec.protocols.engine import Output
 
 
 class Outputs(Check):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK
-from pagedcheck.spec.transfers import Allocated, ConnectorCall, HandedOver, Store, Tables
+from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall, HandedOver, Store, Tables
 
 Place = tuple[int, int]
 """A cache group and a table entry."""

@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from pagedcheck.simulator.ledger import Ledger, Tenant
-from pagedcheck.spec.engine import Engine
+from pagedcheck.spec.protocols.engine import Engine
 
 # The further along a stuck request is, the likelier that it holds up the others.
 _STATES = ("running", "loading", "loaded", "preempted", "waiting")

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
-from pagedcheck.spec.transfers import Allocated, ConnectorCall
+from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall
 
 RETAINED_POINTS = 8
 """Each point's promise lists all the blocks before it, so only the first few are followed."""

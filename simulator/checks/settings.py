@@ -3,8 +3,8 @@
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger, Tenant
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
-from pagedcheck.spec.transfers import Allocated, ConnectorCall, Load
+from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall, Load
 
 
 class Settings(Check):

@@ -5,10 +5,10 @@ from collections import Counter
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine, Output
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.reports import Count, Usage
-from pagedcheck.spec.transfers import Allocated, ConnectorCall
+from pagedcheck.spec.protocols.engine import Engine, Output
+from pagedcheck.spec.protocols.reports import Count, Usage
+from pagedcheck.spec.protocols.transfers import Allocated, ConnectorCall
 
 _TOTALS: tuple[Count, ...] = ("preemptions", "tokens looked up", "tokens hit", "tokens loaded")
 

@@ -4,9 +4,9 @@ from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import STORE_CONNECTORS
-from pagedcheck.spec.engine import Engine, Output
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.transfers import Store
+from pagedcheck.spec.protocols.engine import Engine, Output
+from pagedcheck.spec.protocols.transfers import Store
 
 
 class Stores(Check):

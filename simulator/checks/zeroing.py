@@ -5,8 +5,8 @@ whole blocks, and no mask hides a NaN. The worker judges the bytes of recurrent 
 from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.ledger import Job, Launch, Ledger
 from pagedcheck.spec import rules
-from pagedcheck.spec.engine import Engine
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.protocols.engine import Engine
 
 
 class Zeroing(Check):

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from pagedcheck.cli.pytest_suite import search_tests as search_tests
     from pagedcheck.cli.pytest_suite import trace_tests as trace_tests
     from pagedcheck.simulator.checks.custom import Invariant as Invariant
-    from pagedcheck.spec.transfers import Load as Load
-    from pagedcheck.spec.transfers import Store as Store
+    from pagedcheck.spec.protocols.transfers import Load as Load
+    from pagedcheck.spec.protocols.transfers import Store as Store
 
 __version__ = "0.1.0"
 
@@ -20,8 +20,8 @@ _HOMES = {
     "search_tests": "cli.pytest_suite",
     "trace_tests": "cli.pytest_suite",
     "Invariant": "simulator.checks.custom",
-    "Load": "spec.transfers",
-    "Store": "spec.transfers",
+    "Load": "spec.protocols.transfers",
+    "Store": "spec.protocols.transfers",
 }
 __all__ = ["Invariant", "Load", "Store", "search_tests", "trace_tests"]
 

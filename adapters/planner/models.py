@@ -1,0 +1,222 @@
+"""Tiny model configurations for each drafter. No weights are ever read."""
+
+import copy
+import json
+import zlib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from vllm import config as configs
+from vllm.config import ModelConfig, ParallelConfig
+from vllm.model_executor.models import ModelRegistry
+
+from pagedcheck.adapters.drift.errors import at_start_up
+from pagedcheck.adapters.drift.usage import needed_by
+from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.trees.releases import cache_dir, filling
+from pagedcheck.spec.drafters import Drafter
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.legality import MAX_DRAFTS, MAX_MODEL_LEN, MAX_TOKEN
+
+_SHAPE = {
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "num_hidden_layers": 8,
+    "vocab_size": MAX_TOKEN + 1,
+    "max_position_embeddings": MAX_MODEL_LEN,
+    "torch_dtype": "float16",
+}
+_LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+_MIMO = {"model_type": "qwen2", "architectures": ["MiMoForCausalLM"]}
+HF_CONFIGS: dict[str, dict[str, Any]] = {
+    "llama": _LLAMA,
+    "mimo": {**_MIMO, "num_nextn_predict_layers": 1},
+    "mimo-deep": {**_MIMO, "num_nextn_predict_layers": MAX_DRAFTS},
+    "parallel": {"model_type": "qwen3", "architectures": ["DFlashDraftModel"]},
+    "anchored": {"model_type": "qwen3", "architectures": ["Qwen3DSparkModel"]},
+    "assistant": {
+        "model_type": "gemma4_assistant",
+        "architectures": ["Gemma4AssistantForCausalLM"],
+        "text_config": {
+            **_SHAPE,
+            "model_type": "gemma4_text",
+            "head_dim": 32,
+            "global_head_dim": 32,
+            "hidden_size_per_layer_input": 0,
+            "vocab_size_per_layer_input": 0,
+        },
+    },
+}
+# Those above, and the names that vLLM derives from them for a drafter.
+_ARCHITECTURES = (
+    "LlamaForCausalLM",
+    "EagleLlamaForCausalLM",
+    "Eagle3LlamaForCausalLM",
+    "MiMoForCausalLM",
+    "MiMoMTPModel",
+    "DFlashDraftModel",
+    "DSparkDraftModel",
+    "Qwen3DSparkModel",
+    "Gemma4MTPModel",
+)
+
+
+class Recipe(NamedTuple):
+    method: str
+    target: str = "llama"
+    draft: str | None = None
+
+
+RECIPES: dict[Drafter, Recipe] = {
+    "ngram": Recipe("ngram"),
+    "suffix": Recipe("suffix"),
+    "draft-model": Recipe("draft_model", draft="llama"),
+    "dflash": Recipe("dflash", draft="parallel"),
+    "dspark": Recipe("dspark", draft="anchored"),
+    "gemma4-mtp": Recipe("mtp", draft="assistant"),
+    "eagle": Recipe("eagle", draft="llama"),
+    "eagle3": Recipe("eagle3", draft="llama"),
+    "mtp": Recipe("mtp", target="mimo"),
+    "multi-module-mtp": Recipe("mtp", target="mimo-deep"),
+}
+
+
+class _StandIn(torch.nn.Module):  # type: ignore[misc]
+    """Has what vLLM looks for in a text model with pipelines and LoRA. It is never built."""
+
+    supports_pp = supports_lora = True
+    packed_modules_mapping: dict[str, list[str]] = {}
+    embedding_modules: dict[str, str] = {}
+
+    def __init__(self, vllm_config: Any, prefix: str = "") -> None: ...
+    def embed_input_ids(self, input_ids: Any) -> None: ...
+    def forward(self, input_ids: Any, positions: Any, intermediate_tensors: Any) -> None: ...
+    def compute_logits(self, hidden_states: Any) -> None: ...
+    def make_empty_intermediate_tensors(self) -> None: ...
+
+
+def register_stand_ins() -> None:
+    """To inspect a real model class vLLM imports it, with kernels that a checkout hasn't built."""
+    for name in _ARCHITECTURES:
+        fields = _own_speculator() if name == "Gemma4MTPModel" else {}
+        ModelRegistry.register_model(name, type(name, (_StandIn,), fields))
+
+
+@needed_by("spec")
+def _own_speculator() -> dict[str, Any]:
+    """Where a model class declares its own speculator, the stand-in must do so too."""
+    if not (
+        has("vllm.v1.worker.gpu.spec_decode.gemma4.config") and has("Gemma4MTPSpeculatorConfig")
+    ):
+        return {}
+    from vllm.v1.worker.gpu.spec_decode.gemma4.config import Gemma4MTPSpeculatorConfig
+
+    return {"speculator_config_class": Gemma4MTPSpeculatorConfig}
+
+
+def hf_config(name: str) -> dict[str, Any]:
+    return {**_SHAPE, **HF_CONFIGS[name]}
+
+
+@cache
+def _folder(name: str) -> str:
+    text = json.dumps(hf_config(name))
+    target = cache_dir() / "models" / f"{name}-{zlib.crc32(text.encode()):08x}"
+    with filling(target) as scratch:
+        if scratch is not None:
+            (scratch / "config.json").write_text(text)
+    return str(target)
+
+
+def _key(pinned: Mapping[str, Any] | None) -> str:
+    """What `--set` adds to a config, in a form that a cache can take."""
+    return json.dumps(pinned or {})
+
+
+@cache
+def _template(name: str, runner: str = "auto", pinned: str = "{}") -> Any:
+    fields = {"skip_tokenizer_init": True, "dtype": "float16", **json.loads(pinned)}
+    return ModelConfig(model=_folder(name), runner=runner, max_model_len=MAX_MODEL_LEN, **fields)
+
+
+def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
+    config = layout.config
+    name = RECIPES[config.drafter].target if config.drafter else "llama"
+    template = _template(name, "pooling" if config.pooling else "auto", _key(pinned))
+    model = _with_context(template, config.max_model_len)
+    for group in config.groups:
+        if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
+            model.attention_chunk_size = group.window
+    return model
+
+
+def _with_context(template: Any, max_model_len: int) -> Any:
+    """Building a `ModelConfig` takes as long as ten episodes, and only this field varies."""
+    built = copy.copy(template)
+    built.max_model_len = built.original_max_model_len = max_model_len
+    return built
+
+
+@cache
+@needed_by("spec")
+def _speculative_template(
+    drafter: Drafter, num_drafts: int, stages: int, ranks: int, pinned: str
+) -> Any:
+    recipe = RECIPES[drafter]
+    try:
+        built = configs.SpeculativeConfig(
+            method=recipe.method,
+            model=_folder(recipe.draft) if recipe.draft else None,
+            num_speculative_tokens=num_drafts,
+            target_model_config=_template(recipe.target, "auto", "{}"),
+            target_parallel_config=copy.copy(_parallel_template(stages, ranks, "{}")),
+            **json.loads(pinned),
+        )
+    except Exception as error:
+        return Unsupported(f"{at_start_up(error)} (drafter {drafter})")
+    if drafter == "multi-module-mtp" and not has("SpeculativeConfig.use_multi_module_mtp"):
+        return Unsupported(f"drafter {drafter}: this vLLM runs one MTP module only")
+    return built
+
+
+@needed_by("spec")
+def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | None) -> Any:
+    drafter, node, ranks = layout.config.drafter, layout.node, layout.config.context_parallel
+    stages = node.pipeline_stages
+    template = _speculative_template(drafter, node.num_drafts, stages, ranks, _key(pinned))
+    if isinstance(template, Unsupported):
+        raise Unsupported(str(template))
+    built = copy.copy(template)
+    built.target_model_config = model
+    if template.draft_model_config is not None:
+        built.draft_model_config = _with_context(template.draft_model_config, model.max_model_len)
+    return built
+
+
+def parallel_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
+    stages, ranks = layout.node.pipeline_stages, layout.config.context_parallel
+    return copy.copy(_parallel_template(stages, ranks, _key(pinned)))
+
+
+@cache
+def _parallel_template(stages: int, ranks: int, pinned: str) -> Any:
+    # Naming the executor stops vLLM from counting GPUs. None is ever started.
+    fields = {"distributed_executor_backend": "mp", **_stages(stages), **_ranks(ranks)}
+    return ParallelConfig(**fields | json.loads(pinned))
+
+
+@needed_by("pipeline")
+def _stages(stages: int) -> dict[str, int]:
+    return {"pipeline_parallel_size": stages} if stages > 1 else {}
+
+
+@needed_by("context-parallel")
+def _ranks(ranks: int) -> dict[str, int]:
+    return (
+        {"tensor_parallel_size": ranks, "decode_context_parallel_size": ranks} if ranks > 1 else {}
+    )

@@ -1,0 +1,1 @@
+"""Drives vLLM's scheduler, and translates what goes in and comes out."""

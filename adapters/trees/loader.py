@@ -1,0 +1,158 @@
+"""Imports one vLLM tree into this process, so that its scheduler runs on a CPU."""
+
+import hashlib
+import importlib.machinery
+import importlib.metadata
+import importlib.util
+import logging
+import marshal
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING
+
+from pagedcheck.adapters.drift import vocabulary
+from pagedcheck.adapters.drift.errors import moved
+from pagedcheck.adapters.drift.losses import lost_features
+from pagedcheck.adapters.drift.respelling import AdapterFinder
+from pagedcheck.adapters.trees.releases import Tree, cache_dir
+from pagedcheck.spec.errors import CouldNotCheck
+
+if TYPE_CHECKING:
+    from pagedcheck.adapters.backend import VllmBackend
+
+_ENVIRONMENT = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE": "1",
+    "VLLM_CONFIGURE_LOGGING": "0",
+    # Events then carry the very hashes that the cache is keyed by.
+    "VLLM_KV_EVENTS_USE_INT_BLOCK_HASHES": "0",
+    # Workers are forked, and threads do not survive a fork.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def require_extra() -> None:
+    for module in ("torch", "transformers"):
+        if importlib.util.find_spec(module) is None:
+            raise CouldNotCheck(_missing(module))
+
+
+def _missing(module: str) -> str:
+    return (
+        f"Running vLLM needs the package {module!r}. Install pagedcheck with its vllm extra:"
+        " pip install '.[vllm]' in its checkout."
+    )
+
+
+def load_backend(tree: Tree) -> "VllmBackend":
+    """A process can do this once."""
+    with importing(tree):
+        lost = lost_features(vocabulary.current())
+        from pagedcheck.adapters.backend import VllmBackend
+
+        return VllmBackend(lost)
+
+
+@contextmanager
+def importing(tree: Tree, **environment: str) -> Iterator[None]:
+    """From here on `vllm` is that tree. What goes wrong in the block is "could not check"."""
+    require_extra()
+    for name in [name for name in os.environ if name.startswith("VLLM_")]:
+        del os.environ[name]  # A verdict must not depend on the user's shell.
+    os.environ.update(_ENVIRONMENT | environment, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
+    logging.disable(logging.CRITICAL)
+    warnings.simplefilter("ignore")
+    vocabulary.read_tree(tree.root)
+    sys.meta_path[:0] = [_TreeFinder(tree.root), AdapterFinder()]
+    _hide_vllm_plugins()
+    try:
+        from pagedcheck.adapters.planner import no_device
+
+        no_device.install()
+        yield
+    except ModuleNotFoundError as error:
+        if error.name and not error.name.startswith("vllm"):
+            raise CouldNotCheck(_missing(error.name)) from error
+        raise cannot_follow(error) from error
+    except CouldNotCheck:
+        raise
+    except Exception as error:
+        raise cannot_follow(error) from error
+
+
+def cannot_follow(error: Exception) -> CouldNotCheck:
+    return CouldNotCheck(f"{moved(error)}.")
+
+
+def _hide_vllm_plugins() -> None:
+    """What else is installed must not change a verdict, and some releases would scan every
+    installed package again for each scheduler.
+    """
+    real = importlib.metadata.entry_points
+
+    def entry_points(**selection: str) -> object:
+        return () if selection.get("group", "").startswith("vllm.") else real(**selection)
+
+    vars(importlib.metadata)["entry_points"] = entry_points
+
+
+class _TreeFinder:
+    """Serves `vllm` from the tree, and nothing else that lies beside it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name.partition(".")[0] != "vllm":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path or [str(self.root)])
+        if spec is None:
+            # An editable install's finder would otherwise fill the gap from another tree.
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        if isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            spec.loader = _CachingLoader(name, spec.loader.path)
+        return spec
+
+
+class _CachingLoader(importlib.machinery.SourceFileLoader):
+    """Keeps bytecode in our cache, so the tree is never written to.
+
+    It is keyed by content. Python's own check, by size and whole seconds, can miss a quick edit.
+    """
+
+    def get_code(self, fullname: str) -> CodeType:
+        source = self.get_data(self.path)
+        key = hashlib.sha256(importlib.util.MAGIC_NUMBER + source).hexdigest()
+        cached = cache_dir() / "bytecode" / key[:2] / key
+        try:
+            return _relocated(marshal.loads(cached.read_bytes()), self.path)
+        except (OSError, EOFError, ValueError):
+            code: CodeType = compile(source, self.path, "exec", dont_inherit=True, optimize=0)
+        with suppress(OSError):  # A cache that is full or read-only costs only time.
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            # Not the process id: containers that share a cache have the same ones.
+            partial = cached.with_suffix(f".{os.urandom(8).hex()}")
+            try:
+                partial.write_bytes(marshal.dumps(code))
+                partial.replace(cached)
+            finally:
+                partial.unlink(missing_ok=True)
+        return code
+
+
+def _relocated(code: CodeType, path: str) -> CodeType:
+    """Two trees share most of their files, and tracebacks must name the right one."""
+    if code.co_filename == path:
+        return code
+    constants = tuple(_relocated(c, path) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_filename=path, co_consts=constants)

@@ -1,0 +1,52 @@
+"""Exports a git revision of the current checkout to the cache. The checkout is only read."""
+
+import hashlib
+import subprocess
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pagedcheck.adapters.trees.releases import Tree, cache_dir, filling
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+
+def _git(*arguments: str, cwd: str | None = None) -> str | None:
+    try:
+        done = subprocess.run(
+            ["git", *arguments], capture_output=True, text=True, cwd=cwd, check=False
+        )
+    except FileNotFoundError:
+        return None
+    return done.stdout.strip() if done.returncode == 0 else None
+
+
+def find_revision(name: str, beside: Sequence[str] = ()) -> Tree | None:
+    """`beside` names further top-level modules to export where the revision has them: plugins."""
+    commit = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    top = _git("rev-parse", "--show-toplevel")
+    if not commit or not top:
+        return None
+    listing = (_git("ls-tree", "--name-only", commit, cwd=top) or "").splitlines()
+    if "vllm" not in listing:
+        raise UsageError(f"Revision {name!r} has no vllm/ package. Run this in a vLLM checkout.")
+    paths = [path for path in listing if path.removesuffix(".py") in ("vllm", *beside)]
+    variant = hashlib.sha256(" ".join(paths).encode()).hexdigest()[:8]
+    target = cache_dir() / "revisions" / f"{commit}-{variant}"
+    with filling(target) as scratch:
+        if scratch is not None:
+            _export(commit, paths, top, scratch)
+    return Tree(name, target)
+
+
+def _export(commit: str, paths: list[str], top: str, folder: Path) -> None:
+    archive = folder / "export.zip"
+    if (
+        _git("archive", "--format=zip", "-0", f"--output={archive}", commit, *paths, cwd=top)
+        is None
+    ):
+        raise CouldNotCheck(
+            f"git could not export {commit[:12]}. Is the clone complete, and has the cache room?"
+        )
+    with zipfile.ZipFile(archive) as files:
+        files.extractall(folder)
+    archive.unlink()

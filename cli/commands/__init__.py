@@ -1,0 +1,1 @@
+"""What each command does, once `main` has read its arguments."""

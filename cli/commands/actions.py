@@ -1,0 +1,212 @@
+"""What each command does, apart from reading its arguments. The pytest helpers use these too.
+
+`kernel_actions` is imported only where it is needed: NumPy and Hypothesis would slow every start.
+"""
+
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pagedcheck.adapters.planner.pins import parse
+from pagedcheck.adapters.trees.loader import require_extra
+from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.adapters.trees.releases import cache_dir, find_tree, holds_vllm, is_release
+from pagedcheck.adapters.trees.revisions import find_revision
+from pagedcheck.cli.commands import replays
+from pagedcheck.cli.reports.report import AnyItem, Item, Report, save
+from pagedcheck.execution.pool import Pool, default_jobs
+from pagedcheck.properties.gate.verdict import run_gate
+from pagedcheck.properties.generate.pinning import required_by
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.campaign import Progress, SearchResult, run_campaign
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
+from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, write_whole
+
+
+def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
+    if plugins.translator and not plugins.connector:
+        raise UsageError("--translator translates the metadata of a --connector. Name one.")
+    required_by(parse(plugins.settings))  # Bad input is refused before anything loads.
+    if vllm is not None:
+        if is_release(vllm):
+            require_extra()  # Before a long download, not after.
+        return Target(find_tree(vllm, lambda text: progress(text, 0)), plugins)
+    if plugins.scheduler_cls or plugins.connector:
+        raise UsageError("--scheduler-cls and --connector plug into vLLM. Name one with --vllm.")
+    if plugins.settings:
+        raise UsageError("--set pins a field of vLLM's config. Name a vLLM with --vllm.")
+    return Target(None, plugins)
+
+
+def choose_gate_target(name: str, plugins: Plugins, progress: Progress) -> Target:
+    """As `choose_target`, and a git revision too."""
+    if not (name == "installed" or is_release(name) or holds_vllm(Path(name).expanduser())):
+        tree = find_revision(name, [plugin.partition(".")[0] for plugin in plugins.names])
+        if tree is not None:
+            return Target(tree, plugins, logs_decisions=True)
+        if not Path(name).is_dir():
+            raise UsageError(
+                f"{name!r} is not a release, a folder, 'installed', or a git revision of the"
+                " checkout that you are in."
+            )
+    return choose_target(name, plugins, progress)._replace(logs_decisions=True)
+
+
+def findings_folder(out: Path | None) -> Path:
+    """Tried at once: a search must not run for minutes and then have nowhere to save."""
+    folder = out or cache_dir() / "findings"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(
+            f"Could not write to {folder}: {error.strerror}. Choose another folder with --out."
+        ) from error
+    return folder
+
+
+def open_pool(target: Target, jobs: int | None, ray: str | None, progress: Progress) -> Pool:
+    """On this machine, or on the cluster at the address `ray`."""
+    if ray is None:
+        return Pool(target, jobs or default_jobs())
+    from pagedcheck.execution.cluster import Cluster
+
+    progress(f"Joining the Ray cluster at {ray}", 0)
+    cluster = Cluster(target, ray, jobs)
+    progress(f"Workers on the cluster: {cluster.jobs}", 0)
+    return cluster
+
+
+def explain(pool: Pool, finding: Finding, path: Path) -> Item:
+    """Play the trace again, this time with a journal."""
+    outcome = pool.submit(Runner.play, finding.scenario, True).result()
+    if not isinstance(outcome, Unsupported):
+        for violation in outcome.violations:
+            if violation.symptom == finding.violation.symptom:
+                finding = Finding(finding.scenario, violation, finding.status)
+                return Item(finding, path, pool.target, outcome.journal)
+    return Item(finding, path, pool.target)
+
+
+def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Report:
+    return report_of(pool, run_campaign(pool, search, progress), folder)
+
+
+def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:
+    saved = [(finding, save(finding, folder)) for finding in result.findings]
+    items: list[AnyItem] = [
+        explain(pool, finding, path) for finding, path in (*saved, *result.known)
+    ]
+    return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
+
+
+def gate(
+    base: Pool,
+    head: Pool,
+    search: Search,
+    folder: Path,
+    progress: Progress,
+    known_kernels: Mapping[Path, KernelTrace] = {},
+) -> Report:
+    from pagedcheck.cli.commands import kernel_actions
+
+    kernel_actions.validate(known_kernels)
+    report = gate_scheduler(base, head, search, folder, progress)
+    if not (report.was_interrupted or (search.fail_fast and report.new)):
+        kernel_actions.gate(report, base, head, search, known_kernels, folder, progress)
+    return report
+
+
+def gate_scheduler(
+    base: Pool, head: Pool, search: Search, folder: Path, progress: Progress
+) -> Report:
+    result = run_gate(base, head, search, progress)
+    items: list[AnyItem] = [
+        explain(base if finding.status == "fixed" else head, finding, save(finding, folder))
+        for finding in result.findings
+    ]
+    return Report(
+        f"{head.target.title} against {base.target.title}",
+        items,
+        result.problem,
+        result.coverage,
+        result.seconds,
+        num_changed_lines=result.num_changed_lines,
+        unreached_lines=result.unreached_lines,
+        remarks=[("Not checked", f"only head refuses: {why}") for why in result.newly_refused],
+        was_interrupted=result.was_interrupted,
+    )
+
+
+def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
+    """Kernel traces alone need no scheduler."""
+    if target.tree is not None and all(isinstance(trace, KernelTrace) for trace in traces):
+        return Pool(Target(target.tree, kernels=True, device=target.device))
+    return Pool(target)
+
+
+def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
+    of_kernels = {path: t for path, t in traces.items() if isinstance(t, KernelTrace)}
+    scenarios = replays.scenarios_among(traces)
+    futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
+    outcomes = {path: future.result() for path, future in futures.items()}
+    report = replays.outcomes_report(pool.target, scenarios, outcomes)
+    if of_kernels:
+        from pagedcheck.cli.commands import kernel_actions
+
+        kernel_actions.replay(report, pool, of_kernels)
+    return report
+
+
+def _main_item(report: Report, trace: AnyTrace) -> AnyItem:
+    """The violation that the trace was saved for, or else the first."""
+    return next((i for i in report.items if i.invariant == trace.invariant), report.items[0])
+
+
+def shrink(pool: Pool, path: Path, trace: AnyTrace, folder: Path) -> Report:
+    report = replay(pool, {path: trace})
+    if isinstance(trace, KernelTrace):
+        from pagedcheck.cli.commands import kernel_actions
+
+        kernel_actions.shrink(report, pool, folder)
+    elif report.items:
+        symptom = _main_item(report, trace).finding.violation.symptom
+        finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
+        if finding is not None:
+            report.items = [explain(pool, finding, save(finding, folder))]
+    return report
+
+
+def exportable(path: Path) -> Trace:
+    if isinstance(trace := load(path), KernelTrace):
+        raise CouldNotCheck(
+            f"No test can be exported: {path} is a kernel trace. To keep it as a regression test,"
+            " put it in a folder for pagedcheck.trace_tests."
+        )
+    return trace
+
+
+def name_invariant(pool: Pool, path: Path, trace: Trace) -> Trace:
+    report = replay(pool, {path: trace})
+    if not report.items:
+        raise CouldNotCheck(report.problem or f"{path} breaks nothing on {pool.target.title}.")
+    return replace(trace, invariant=_main_item(report, trace).finding.violation.invariant)
+
+
+def export(path: Path, trace: Trace, folder: Path) -> Report:
+    from pagedcheck.cli.export import render
+
+    if trace.invariant is None:
+        raise UsageError(f'{path} names no "invariant". Add one, or give --vllm to find out.')
+    text = render(trace, trace.invariant)
+    test = folder / f"test_{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}.py"
+    if test.is_file() and test.read_bytes() != text.encode():
+        raise UsageError(f"{test} exists and differs. Move it away, or choose another --out.")
+    write_whole(test, text)
+    return Report("export", written=test)

@@ -1,0 +1,115 @@
+"""What all commands share: their options, and how they end."""
+
+from __future__ import annotations
+
+import json
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
+
+if TYPE_CHECKING:
+    from pagedcheck.cli.reports.report import Report
+    from pagedcheck.properties.search.campaign import Progress
+
+_TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
+Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
+Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
+Features = Annotated[str | None, typer.Option(metavar="A,B", help="Combine only these features.")]
+SeedOption = Annotated[int, typer.Option(help="The same seed gives the same findings.")]
+Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
+Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
+Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Search on this Ray cluster: HOST:PORT, or 'auto'."),
+]
+KnownOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
+FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
+]
+SchedulerCls = Annotated[str | None, typer.Option(metavar="CLASS", help="Your scheduler class.")]
+ConnectorOption = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."),
+]
+TranslatorOption = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PATH=VALUE", help="Pin a field of VllmConfig. Repeatable."),
+]
+Invariants = Annotated[
+    list[str] | None, typer.Option("--invariant", metavar="CLASS", help="An invariant of your own.")
+]
+
+
+def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
+    """Run a command, and end with its report and exit status whatever happens."""
+    from pagedcheck.cli.reports import outputs, terminal
+    from pagedcheck.cli.reports.report import EXIT_STATUS, Report
+
+    report = None
+    try:
+        if out is not None:
+            outputs.forget_reports(out)
+        with terminal.progress_bar() as progress:
+            report = make(progress)
+    except UsageError as error:
+        _complain(str(error))
+        if as_json:
+            _print(Report("", problem=str(error)), as_json)
+        raise typer.Exit(2) from None
+    except CouldNotCheck as error:
+        problem = str(error)
+    except KeyboardInterrupt:
+        problem = "Interrupted."
+    except Exception:
+        # Python's own status for this would be 1, which says that vLLM is at fault.
+        problem = f"pagedcheck itself failed:\n{traceback.format_exc(limit=-4)}"
+    has_run = report is not None
+    if report is None:
+        _complain(problem)
+        report = Report("pagedcheck", problem=problem)
+    if out is not None:
+        # Before printing, so that what is printed is no pass if this fails.
+        try:
+            outputs.write_reports(report, out)
+        except (UsageError, CouldNotCheck) as error:
+            _complain(str(error))
+            report.problem = report.problem or str(error)
+    is_printed = _print(report, as_json) if has_run or as_json else True
+    raise typer.Exit(EXIT_STATUS[report.verdict] or (0 if is_printed else 3))
+
+
+def _print(report: Report, as_json: bool) -> bool:
+    from pagedcheck.cli.reports import terminal
+
+    try:
+        if as_json:
+            print(json.dumps(report.as_json(), indent=2))
+        else:
+            terminal.show(report)
+        sys.stdout.flush()
+    except OSError as error:
+        terminal.abandon(sys.stdout)
+        _complain(f"Could not print the report: {error.strerror}.")
+        return False
+    return True
+
+
+def _complain(message: str) -> None:
+    from pagedcheck.cli.reports import terminal
+    from pagedcheck.cli.reports.report import printable
+
+    terminal.log("pagedcheck: " + "\n".join(map(printable, message.splitlines())))

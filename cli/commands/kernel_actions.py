@@ -1,0 +1,213 @@
+"""The kernels' share of each command."""
+
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pagedcheck.adapters.trees.releases import Tree
+from pagedcheck.cli.reports.report import KernelItem, Report, save
+from pagedcheck.execution.pool import Pool
+from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.families import TESTS
+from pagedcheck.properties.gate.kernels import run_kernel_gate, touched_tests
+from pagedcheck.properties.kernel_runner import KernelRunner
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.campaign import Progress
+from pagedcheck.properties.search.kernels import KernelResult, named_test, run_kernel_tests
+from pagedcheck.spec.checked import Checked, Result
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
+from pagedcheck.spec.finding import KernelFinding, Symptom
+from pagedcheck.spec.trace import KernelTrace
+
+Traces = Mapping[Path, KernelTrace]
+
+
+def validate(traces: Traces) -> None:
+    for path, trace in traces.items():
+        try:
+            wanted = named_test(trace.test).takes
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+        if not isinstance(trace.case, wanted):
+            tag = wanted.__struct_config__.tag
+            raise UsageError(f"{path}: the test {trace.test!r} takes a case of type {tag!r}.")
+
+
+def compare(
+    pool: Pool,
+    tests: Collection[KernelTest],
+    effort: float,
+    seed: int,
+    known: Traces,
+    folder: Path,
+    progress: Progress,
+) -> Report:
+    validate(known)
+    report = Report(pool.target.title)
+    result = run_kernel_tests(pool, tests, effort, seed, progress)
+    excused = _still_open(pool, known, {finding.test for finding in result.findings})
+    new = [found for found in result.findings if found.violation.symptom not in excused]
+    if new:
+        progress("Shrinking", 0)
+    for future in [pool.submit(KernelRunner.shrink, found) for found in new]:
+        finding = future.result()
+        report.items.append(KernelItem(finding, save(finding, folder), pool.target, result.where))
+    for found in result.findings:
+        if entry := excused.get(found.violation.symptom):
+            report.items.append(KernelItem(*entry, pool.target, result.where))
+    _list_results(report, result)
+    if not report.listed["kernels"] and not report.listed.get("checks"):
+        add_problem(report, "This vLLM has none of the kernels that were asked for.")
+    return report
+
+
+def add_whole_tree_checks(report: Report, tree: Tree, jobs: int, progress: Progress) -> None:
+    """The whole engine, the warm-up, and the kernels' IR. Each starts processes of its own."""
+    from pagedcheck.kernels.runner import check_slots, check_warm_up
+    from pagedcheck.proofs.kernels import check_ir
+
+    progress("Compiling and proving kernels, and running the whole engine", 0)
+    with ThreadPoolExecutor(jobs) as threads:
+        futures = [threads.submit(check, tree) for check in (check_slots, check_ir, check_warm_up)]
+        try:
+            add_checks(report, [entry for future in futures for entry in future.result()])
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+
+def add_checks(report: Report, entries: list[Checked]) -> None:
+    for entry in entries:
+        is_theorem = entry.result in ("proved", "refuted", "unknown")
+        report.listed.setdefault("theorems" if is_theorem else "checks", []).append(entry)
+    report.failures += [entry for entry in entries if entry.result == "differs"]
+    if undecided := [e.name for e in entries if e.undecided and not e.fields.get("absent")]:
+        add_problem(report, f"No answer for: {'; '.join(undecided)}.")
+
+
+def _still_open(
+    pool: Pool, known: Traces, tests: Collection[str]
+) -> dict[Symptom, tuple[KernelFinding, Path]]:
+    """Each trace is replayed, so one that is fixed hides nothing."""
+    still_open = {}
+    for path, trace in known.items():
+        if trace.test in tests:
+            found = pool.submit(KernelRunner.finding, trace.test, trace.case).result()
+            if found is not None and trace.invariant in (None, found.violation.invariant):
+                still_open[found.violation.symptom] = replace(found, status="known"), path
+    return still_open
+
+
+def add_problem(report: Report, problem: str | None) -> None:
+    report.problem = " ".join(filter(None, (report.problem, problem))) or None
+
+
+def _say_where(report: Report, where: str) -> None:
+    report.remarks.append(("Kernels ran on", where))
+    report.extra["ran_on"] = where
+
+
+def _list_results(report: Report, result: KernelResult) -> None:
+    checks, skipped = [], []
+    tests_of: dict[str, list[str]] = {}
+    for name, tally in result.tallies.items():
+        if tally.problem or tally.absence:
+            fields = {"absent": not tally.problem}
+            reason = tally.problem or tally.absence or ""
+            skipped.append(Checked(name, "not-checked", reason, fields))
+        if tally.problem and not tally.failing:
+            continue
+        if not TESTS[name].is_composite:
+            for kernel in tally.launched:
+                tests_of.setdefault(kernel, []).append(name)
+        elif tally.cases:
+            verdict: Result = "differs" if tally.failing else "agrees"
+            checks.append(Checked(name, verdict, fields={"cases": tally.cases}))
+    kernels = [_kernel_entry(kernel, names, result) for kernel, names in tests_of.items()]
+    report.listed["kernels"] = kernels
+    report.listed |= {k: v for k, v in (("checks", checks), ("kernels_not_checked", skipped)) if v}
+
+    _say_where(report, result.where)
+    cases = sum(tally.cases for tally in result.tallies.values())
+    report.remarks.append(("Compared", f"kernels {len(kernels)}, cases {cases:,}"))
+    report.extra["cases"] = cases
+    if result.situations:
+        reached = ", ".join(f"{name} {n}" for name, n in sorted(result.situations.items()))
+        report.remarks.append(("Scenario steps", reached))
+        # In the gate, the scheduler's search has a key of this name already.
+        report.extra |= {} if report.coverage else {"situations": dict(result.situations)}
+    add_problem(report, result.problem)
+
+
+def _kernel_entry(kernel: str, tests: list[str], result: KernelResult) -> Checked:
+    tallies = [result.tallies[name] for name in tests]
+    fields = {"tests": tests, "cases": sum(tally.launched[kernel] for tally in tallies)}
+    charges = [
+        f"{invariant} ({signature})"
+        + (f" in one of {len(suspects)} kernels that run together" if suspects[1:] else "")
+        for tally in tallies
+        for (invariant, signature), suspects in tally.suspects.items()
+        if kernel in suspects
+    ]
+    return Checked(kernel, "differs" if charges else "agrees", "; ".join(charges), fields)
+
+
+def gate(
+    report: Report,
+    base: Pool,
+    head: Pool,
+    search: Search,
+    known: Traces,
+    folder: Path,
+    progress: Progress,
+) -> None:
+    """Adds to the scheduler's report. If no kernel's file changed, nothing is even loaded."""
+    old, new = base.target.tree, head.target.tree
+    if not (old and new and (tests := touched_tests(old.root, new.root, search.features))):
+        return
+    base, head = base.kernels(), head.kernels()
+    try:
+        result, findings = run_kernel_gate(base, head, tests, search.seed, progress)
+    except CouldNotCheck as error:  # What the scheduler's search found still stands.
+        add_problem(report, f"The change touches kernels, which could not be run. {error}")
+        return
+    # A known trace that head fails and base passes says that this new defect is accepted.
+    failing = {finding.test for finding in findings}
+    accepted = _still_open(head, known, failing).keys() - _still_open(base, known, failing).keys()
+    for finding in findings:
+        if finding.status == "new" and finding.violation.symptom in accepted:
+            finding = replace(finding, status="known")
+        target = base.target if finding.status == "fixed" else head.target
+        report.items.append(KernelItem(finding, save(finding, folder), target, result.where))
+    _list_results(report, result)
+
+
+def replay(report: Report, pool: Pool, traces: Traces) -> None:
+    validate(traces)
+    if pool.target.tree is None:
+        count = (
+            f"{len(traces)} of the traces are" if len(traces) > 1 else f"{next(iter(traces))} is"
+        )
+        add_problem(report, f"{count} for a kernel, and the reference has none. Name a --vllm.")
+        return
+    pool = pool.kernels()
+    where = pool.submit(KernelRunner.where).result()
+    _say_where(report, where)
+    futures = {path: pool.submit(KernelRunner.play, t.test, t.case) for path, t in traces.items()}
+    for path, future in futures.items():
+        if isinstance(outcome := future.result(), Unsupported):
+            add_problem(report, f"{path} can't run here: {outcome}.")
+        elif outcome.violation is None:
+            report.passed.append(path)
+        else:
+            finding = KernelFinding(traces[path].test, traces[path].case, outcome.violation)
+            report.items.append(KernelItem(finding, path, pool.target, where))
+
+
+def shrink(report: Report, pool: Pool, folder: Path) -> None:
+    """Replaces the findings of a replay."""
+    for item in report.items:
+        if isinstance(item, KernelItem):
+            item.finding = pool.kernels().submit(KernelRunner.shrink, item.finding).result()
+            item.path = save(item.finding, folder)

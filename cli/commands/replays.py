@@ -1,0 +1,53 @@
+"""Reading traces and reporting how they ran. It imports no search, so that a replay starts fast."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pagedcheck.cli.reports.report import Item, Report
+from pagedcheck.proofs.reference.shadow import ShadowedEngine
+from pagedcheck.properties.target import Target
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.simulator.world import Outcome, play
+from pagedcheck.spec.errors import Unsupported, UsageError
+from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.trace import AnyTrace, Trace, load, trace_paths
+
+
+def read_traces(paths: list[Path]) -> dict[Path, AnyTrace]:
+    traces = {file: load(file) for path in paths for file in trace_paths(path)}
+    if not traces:
+        raise UsageError(f"There is no .json trace in {', '.join(map(str, paths))}.")
+    return traces
+
+
+def scenarios_among(traces: Mapping[Path, AnyTrace]) -> dict[Path, Trace]:
+    return {path: trace for path, trace in traces.items() if isinstance(trace, Trace)}
+
+
+def on_reference(traces: Mapping[Path, Trace]) -> Report:
+    """In this process: with no code of the user's, there is nothing for a server to shield."""
+    backend = ReferenceBackend(ShadowedEngine)
+    outcomes: dict[Path, Outcome | Unsupported] = {}
+    for path, trace in traces.items():
+        try:
+            outcomes[path] = play(trace.scenario, backend, record=True)
+        except Unsupported as refusal:
+            outcomes[path] = refusal
+    return outcomes_report(Target(), traces, outcomes)
+
+
+def outcomes_report(
+    target: Target, traces: Mapping[Path, Trace], outcomes: Mapping[Path, Outcome | Unsupported]
+) -> Report:
+    report, refusals = Report(target.title), []
+    for path, outcome in outcomes.items():
+        if isinstance(outcome, Unsupported):
+            refusals.append(f"{path} can't run here: {outcome}.")
+            continue
+        for violation in outcome.violations:
+            finding = Finding(traces[path].scenario, violation)
+            report.items.append(Item(finding, path, target, outcome.journal))
+        if not outcome.violations:
+            report.passed.append(path)
+    report.problem = " ".join(refusals) or None
+    return report

@@ -1,0 +1,311 @@
+"""What a command has to say, before it is put into any one format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from pagedcheck.cli.reports.serve_flags import serve_commands
+from pagedcheck.spec import trace
+from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.config import plain
+from pagedcheck.spec.errors import CouldNotCheck
+from pagedcheck.spec.features import features_of
+from pagedcheck.spec.finding import Finding, KernelFinding
+from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
+from pagedcheck.spec.kernel_cases import Serving
+
+if TYPE_CHECKING:
+    from pagedcheck.properties.search.coverage import Coverage
+    from pagedcheck.properties.target import Target
+    from pagedcheck.simulator.journal import Entry
+
+Verdict = Literal["holds", "violated", "could-not-check"]
+EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}
+MAX_ROWS = 40
+MAX_PAIRS = 8
+
+
+def printable(text: object) -> str:
+    """Text from a trace or an exception, with nothing that a terminal or a parser would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+F = TypeVar("F", Finding, KernelFinding)
+
+
+@dataclass
+class _Explained(Generic[F]):
+    """A finding, with all that explains it."""
+
+    finding: F
+    path: Path
+    target: Target
+
+    @property
+    def invariant(self) -> str:
+        return printable(self.finding.violation.invariant)
+
+    @property
+    def claim(self) -> str:
+        return (CATALOGUE | KERNEL_CATALOGUE).get(self.finding.violation.invariant, "")
+
+    @property
+    def message(self) -> str:
+        return printable(self.finding.violation.message)
+
+    @property
+    def replay_command(self) -> str:
+        return printable(
+            shlex.join(["pagedcheck", "replay", str(self.path), *self.target.arguments])
+        )
+
+    @property
+    def trace_text(self) -> str:
+        return trace.dumps(_trace_of(self.finding))
+
+    def as_json(self) -> dict[str, Any]:
+        violation = self.finding.violation
+        return {
+            "invariant": violation.invariant,
+            "status": self.finding.status,
+            "trace": str(self.path),
+            "signature": violation.signature,
+            "fault": violation.culprit,
+            "message": violation.message,
+        }
+
+
+@dataclass
+class KernelItem(_Explained[KernelFinding]):
+    where: str = ""
+    """The interpreter, or which GPU."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        case = self.finding.case
+        return features_of(case.scenario) if isinstance(case, Serving) else ()
+
+    @property
+    def headline(self) -> str:
+        return f"{self.invariant} ({printable(self.finding.violation.signature)})"
+
+    @property
+    def inputs(self) -> str:
+        """The case, which has no text in it but the names of requests, and those escaped."""
+        return "\n".join(f"{k}: {json.dumps(v)}" for k, v in plain(self.finding.case).items())
+
+    def as_json(self) -> dict[str, Any]:
+        case = self.finding.case
+        return super().as_json() | {
+            "features": list(self.features),
+            "events": len(case.events) if isinstance(case, Serving) else 1,
+            "test": self.finding.test,
+            "ran_on": self.where,
+        }
+
+
+@dataclass
+class Item(_Explained[Finding]):
+    journal: list[Entry] = field(default_factory=list)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return features_of(self.finding.scenario)
+
+    @property
+    def headline(self) -> str:
+        signature = printable(self.finding.violation.signature)
+        features = ", ".join(self.features) or "no feature"
+        return f"{self.invariant}{f' ({signature})' if signature else ''} with {features}"
+
+    @property
+    def serve(self) -> dict[str, str]:
+        return serve_commands(self.finding.scenario.config)
+
+    @property
+    def history(self) -> list[Entry]:
+        """The journal up to the violation, without the steps in which nothing happened."""
+        entries = self.journal[: self.finding.violation.moment or None]
+        return [entry for entry in entries if entry.lines or entry.written or entry is entries[-1]]
+
+    @property
+    def rows(self) -> list[tuple[str, str, str, str]]:
+        """The step table: when, request, what and blocks."""
+        two_nodes, rows = self.finding.scenario.config.prefill is not None, []
+        for entry in self.history:
+            side = {"main": "D ", "prefill": "P "}[entry.node] if two_nodes else ""
+            for index, line in enumerate(entry.lines):
+                when = side + entry.title if index == 0 else ""
+                rows.append((when, printable(line.request), printable(line.what), line.blocks))
+        if len(rows) > MAX_ROWS:
+            gap = ("...", "", f"{len(rows) - MAX_ROWS} rows left out", "")
+            rows = [*rows[: MAX_ROWS // 2], gap, *rows[-MAX_ROWS // 2 :]]
+        return rows
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {
+            "features": list(self.features),
+            "events": len(self.finding.scenario.events),
+            "serve": self.serve,
+        }
+
+
+AnyItem = Item | KernelItem
+
+
+def _trace_of(finding: Finding | KernelFinding, note: str = "") -> trace.AnyTrace:
+    if isinstance(finding, KernelFinding):
+        return trace.KernelTrace.of(finding.test, finding.case, finding.violation.invariant, note)
+    return trace.Trace.of(finding.scenario, finding.violation.invariant, note)
+
+
+def save(finding: Finding | KernelFinding, folder: Path) -> Path:
+    """The name follows from the content, so runs that share a folder never clash."""
+    violation = finding.violation
+    text = trace.dumps(_trace_of(finding, violation.message))
+    stem = "".join(c if c.isalnum() or c in ".-" else "-" for c in violation.invariant)
+    path = folder / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
+    try:
+        trace.write_whole(path, text)
+    except CouldNotCheck as error:
+        raise CouldNotCheck(f"{violation.invariant} is broken, but unsaved. {error}") from error
+    return path
+
+
+def _pair_notes(coverage: Coverage) -> list[tuple[str, str]]:
+    unmet, refused = coverage.unmet_pairs, coverage.refused_pairs
+    met = coverage.num_pairs - len(unmet) - len(refused)
+    notes = [("Pairs", f"{met:,} of {coverage.num_pairs:,} pairs of options met")]
+    for label, pairs in (("Not met", unmet), ("Met only in scenarios not run", refused)):
+        if pairs:
+            more = f" and {len(pairs) - MAX_PAIRS} more" if pairs[MAX_PAIRS:] else ""
+            shown = ", ".join(" + ".join(pair) for pair in pairs[:MAX_PAIRS])
+            notes.append(("Pairs", f"{label.lower()}: {shown}{more}"))
+    return notes
+
+
+@dataclass
+class Report:
+    title: str
+    items: list[AnyItem] = field(default_factory=list)
+    problem: str | None = None
+    """Why the run is not a pass, even if it found nothing."""
+    coverage: Coverage | None = None
+    seconds: float = 0.0
+    was_interrupted: bool = False
+    passed: list[Path] = field(default_factory=list)
+    """`replay`: the traces that broke nothing."""
+    written: Path | None = None
+    """`export`: the test."""
+    num_changed_lines: int | None = None
+    unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+    listed: dict[str, list[Checked]] = field(default_factory=dict)
+    """Theorems or kernels, by their key in the JSON object."""
+    failures: list[Checked] = field(default_factory=list)
+    """Those of `listed` that differ with no finding to stand for them."""
+    remarks: list[tuple[str, str]] = field(default_factory=list)
+    """More notes, each a label and a text."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """More keys for the JSON object."""
+
+    @property
+    def checked(self) -> list[Checked]:
+        return [entry for entries in self.listed.values() for entry in entries]
+
+    @property
+    def new(self) -> list[AnyItem]:
+        return [item for item in self.items if item.finding.status == "new"]
+
+    @property
+    def others(self) -> list[AnyItem]:
+        others = [item for item in self.items if item.finding.status != "new"]
+        return sorted(others, key=lambda item: item.finding.status)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.new or self.failures or any(entry.result == "refuted" for entry in self.checked):
+            return "violated"
+        return "could-not-check" if self.problem else "holds"
+
+    @property
+    def conclusion(self) -> str:
+        statuses: list[str] = [entry.result for entry in self.checked]
+        statuses += [item.finding.status for item in self.new + self.others]
+        counts = ", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses))
+        word = self.verdict.replace("-", " ")
+        return printable(f"{self.title}: {word}" + (f" ({counts})" if counts else ""))
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """What was explored and what was not."""
+        notes = []
+        if (coverage := self.coverage) is not None:
+            total = coverage.total
+            reached = sorted(total.situations.get("", {}).items())
+            notes += [
+                (
+                    "Explored",
+                    f"{total.episodes:,} episodes, {total.steps:,} steps, {self.seconds:.0f} s",
+                ),
+                ("Features", ", ".join(coverage.checked) or "none"),
+                ("Reached", ", ".join(f"{name} {count:,}" for name, count in reached) or "nothing"),
+            ]
+            by_reason: dict[str, list[str]] = {}
+            for name, reason in coverage.not_checked.items():
+                by_reason.setdefault(reason, []).append(name)
+            notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
+            notes += [
+                ("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()
+            ]
+            if coverage.num_pairs:
+                notes += _pair_notes(coverage)
+            if "pd" in coverage.checked:
+                notes.append(
+                    ("Modelled", "how a P/D connector's worker pairs blocks (from the end)")
+                )
+        if self.num_changed_lines is not None:
+            count = self.num_changed_lines
+            notes.append(("Changed", f"{count} lines in scheduler, cache and connector functions"))
+            for path, ranges in self.unreached_lines.items():
+                shown = ", ".join(ranges[:12]) + (
+                    f" and {len(ranges) - 12} more" if ranges[12:] else ""
+                )
+                notes.append(("Not checked", f"no episode reached {path}: {shown}"))
+        return [(label, printable(text)) for label, text in notes + self.remarks]
+
+    def as_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "verdict": self.verdict,
+            "findings": [item.as_json() for item in self.new + self.others],
+            "problem": self.problem,
+        }
+        if self.written is not None:
+            fields["test"] = str(self.written)
+        if (coverage := self.coverage) is not None:
+            fields |= {
+                "episodes": coverage.total.episodes,
+                "steps": coverage.total.steps,
+                "seconds": round(self.seconds, 2),
+                "checked": coverage.checked,
+                "not_checked": coverage.not_checked,
+                "not_run": dict(coverage.total.refusals),
+                "unmet_pairs": coverage.unmet_pairs,
+                "refused_pairs": coverage.refused_pairs,
+                "situations": dict(coverage.total.situations.get("", {})),
+            }
+        if self.num_changed_lines is not None:
+            fields |= {
+                "changed_lines": self.num_changed_lines,
+                "unreached_lines": self.unreached_lines,
+            }
+        for key, entries in self.listed.items():
+            fields[key] = [
+                {"name": entry.name, "result": entry.result, "detail": entry.detail, **entry.fields}
+                for entry in entries
+            ]
+        return fields | self.extra

@@ -1,0 +1,1 @@
+"""Where a search runs: a server for each tree, its workers, a Ray cluster, and logbooks."""

@@ -1,0 +1,147 @@
+"""Packs what a cluster's node needs to run a target: pagedcheck, the tree, and the user's code."""
+
+import ast
+import hashlib
+import importlib.util
+import io
+import json
+import os
+import site
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.adapters.trees.releases import SOURCE_SUFFIXES, Tree
+from pagedcheck.properties.target import Target
+from pagedcheck.spec.errors import UsageError
+
+MAX_OWN_BYTES = 100 << 20
+_NOT_THE_USERS = ("tree/", "path/pagedcheck/")
+Files = dict[str, Path]
+"""By their names in the archive."""
+
+
+class Archive(NamedTuple):
+    target: Target
+    """Its paths are relative to the unpacked archive."""
+    data: bytes
+    """A zip of `tree/vllm`, of `path/` for the Python path, and of plugins' `files/`."""
+    digest: str
+
+
+def _gather(target: Target) -> tuple[Plugins, Files]:
+    folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
+    plugins, files = _own_code(target.plugins, folders)
+    files |= _files(Path(__file__).parent.parent, "path/pagedcheck", SOURCE_SUFFIXES)
+    if target.tree is not None:
+        files |= _files(target.tree.root / "vllm", "tree/vllm", SOURCE_SUFFIXES)
+    return plugins, files
+
+
+def digest_of(target: Target) -> str:
+    """Equal on two machines if they would run the same code."""
+    plugins, files = _gather(target)
+    digest = hashlib.sha256(repr((tuple(plugins), target.mutant)).encode())
+    for name, path in sorted(files.items()):
+        digest.update(os.fsencode(name) + hashlib.sha256(_read(path)).digest())
+    return digest.hexdigest()[:24]
+
+
+def pack(target: Target) -> Archive:
+    plugins, files = _gather(target)
+    own = [path for name, path in files.items() if not name.startswith(_NOT_THE_USERS)]
+    if sum(path.stat().st_size for path in own) > MAX_OWN_BYTES:
+        raise UsageError(
+            f"With {max(own, key=lambda path: path.stat().st_size)}, your classes come to over"
+            f" {MAX_OWN_BYTES >> 20} MB. That is too much to send: install it on every node."
+        )
+    if target.tree is not None:
+        target = target._replace(tree=Tree(target.tree.label, Path("tree")))
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, path in sorted(files.items()):
+            # A bare ZipInfo has no time in it, so the same files give the same digest.
+            archive.writestr(zipfile.ZipInfo(name), _read(path), zipfile.ZIP_DEFLATED, 1)
+    data = buffer.getvalue()
+    return Archive(target._replace(plugins=plugins), data, hashlib.sha256(data).hexdigest()[:24])
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Could not read {path}: {error.strerror}.") from error
+
+
+def _files(source: Path, name: str, suffixes: tuple[str, ...] = ("",)) -> Files:
+    if not source.is_dir():
+        return {name: source}
+    files = {}
+    for folder, folders, names in os.walk(source, followlinks=True):
+        folders[:] = [f for f in folders if f != "__pycache__" and not f.startswith(".")]
+        for path in (Path(folder, each) for each in names if each.endswith(suffixes)):
+            if path.is_file():
+                files[f"{name}/{path.relative_to(source)}"] = path
+    return files
+
+
+def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
+    """The plugins as a node names them, their modules, and whatever of the user's those import."""
+    files: Files = {}
+    modules: list[str] = []
+
+    def moved(name: str) -> str:
+        if name.lstrip().startswith("{"):
+            with suppress(ValueError):  # The server explains what is wrong with the JSON.
+                modules.append(str(json.loads(name).get("kv_connector_module_path") or ""))
+            return name
+        where, _, attribute = name.rpartition(":" if ":" in name else ".")
+        if not where.endswith(".py"):
+            modules.append(where)
+            return name
+        path = Path(where).resolve()
+        home = next((n for n in files if files[n] == path), f"files/{len(files)}/{path.name}")
+        files[home] = path
+        modules.extend(_imports(path))
+        return f"{home}:{attribute}"
+
+    scheduler, connector, translator = (name and moved(name) for name in plugins[:3])
+    invariants = tuple(map(moved, plugins.invariants))
+    renamed = Plugins(scheduler, connector, translator, invariants, plugins.settings)
+    seen = {"vllm", "pagedcheck", "__main__", *sys.stdlib_module_names}
+    while modules:
+        top = modules.pop().partition(".")[0]
+        if top.isidentifier() and top not in seen:
+            seen.add(top)
+            for source in _sources(top, folders):
+                found = _files(source, f"path/{source.name}")
+                files |= found
+                modules += [m for p in found.values() if p.suffix == ".py" for m in _imports(p)]
+    return renamed, files
+
+
+def _sources(module: str, folders: list[str]) -> list[Path]:
+    """Where a server would find it. Nowhere if it is installed, as it must be on the nodes too."""
+    spec = importlib.util.find_spec(module) or PathFinder.find_spec(module, folders)
+    if spec is None:
+        return []
+    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    places = [Path(place) for place in spec.submodule_search_locations or ()]
+    if spec.origin and not places:
+        places = [Path(spec.origin)]
+    return [p for p in places if p.exists() and not any(map(p.is_relative_to, installed))]
+
+
+def _imports(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # Loading the file reports these.
+        for node in ast.walk(ast.parse(_read(path))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module

@@ -1,0 +1,1 @@
+"""All that uses Z3: theorems about the rules, the reference, vLLM and its kernels' IR."""

@@ -1,0 +1,1 @@
+"""Proofs about the reference's own code, or a mutant's: a request's life, the pool and warm-up."""

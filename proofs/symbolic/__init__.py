@@ -1,0 +1,1 @@
+"""Runs plain Python on symbolic integers, and proves a claim on each of its paths."""

@@ -1,0 +1,67 @@
+"""Queries to Z3 whose answers repeat: each has a fresh solver, and a limit on work, not on time."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+import z3
+
+from pagedcheck.proofs.symbolic import lemmas
+
+RESOURCE_LIMIT = 20_000_000
+"""In Z3's own units. Several seconds' worth, and far above what any theorem here needs."""
+
+
+class Answer(NamedTuple):
+    status: Literal["sat", "unsat", "unknown"]
+    values: Mapping[str, int] = {}
+    """If sat: a value for each of the variables asked for."""
+
+
+def solve(
+    constraints: Iterable[z3.BoolRef],
+    variables: Mapping[str, z3.ExprRef] = {},
+    limit: int | None = None,
+) -> Answer:
+    # Z3's heuristics go by the order in which terms were made, so no context is used twice.
+    context = z3.Context()
+    solver = z3.SimpleSolver(context)
+    solver.set(rlimit=limit or RESOURCE_LIMIT)
+    formula = z3.And(*constraints, z3.BoolVal(True))
+    solver.add(z3.And(formula, *lemmas.for_terms_of(formula)).translate(context))
+    status = solver.check()
+    if status != z3.sat:
+        return Answer("unsat" if status == z3.unsat else "unknown")
+    model, values = solver.model(), {}
+    for name, variable in variables.items():
+        value = model.eval(variable.translate(context), model_completion=True)
+        values[name] = z3.is_true(value) if z3.is_bool(value) else value.as_long()
+    return Answer("sat", values)
+
+
+def nearest(
+    constraints: Iterable[z3.BoolRef], wanted: Mapping[str, int], reach: int
+) -> Mapping[str, int] | None:
+    """The solution nearest to these values of integer variables, taken in order, the lower first.
+
+    It is unique, so it does not depend on Z3's version. The constraints must be linear, and keep
+    each variable within `reach` of its value. (Z3's optimiser does this ten times slower.)
+    """
+    context = z3.Context()
+    solver = z3.SimpleSolver(context)
+    solver.add(z3.And(*constraints).translate(context))
+    if solver.check() != z3.sat:
+        return None
+    found = {}
+    for name, wish in wanted.items():
+        variable = z3.Int(name, context)
+
+        def comes_within(distance: int, variable: z3.ArithRef = variable, wish: int = wish) -> bool:
+            near = variable >= wish - distance, variable <= wish + distance
+            return bool(solver.check(*near) == z3.sat)
+
+        distance = 0 if comes_within(0) else bisect_left(range(reach), True, key=comes_within)
+        is_below = distance == 0 or solver.check(variable == wish - distance) == z3.sat
+        found[name] = wish - distance if is_below else wish + distance
+        solver.add(variable == found[name])
+    return found

@@ -1,0 +1,1 @@
+"""Every order of events, for a few requests."""

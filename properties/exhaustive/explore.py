@@ -1,0 +1,102 @@
+"""Every order of events for a few requests, breadth first, with equal states merged.
+
+A real scheduler can't be copied faithfully, so each state is reached again by playing its events.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pagedcheck.properties.exhaustive.fingerprint import Fingerprints
+from pagedcheck.properties.exhaustive.limits import MAX_STATES
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.world import World
+from pagedcheck.spec.config import Config
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.finding import Cause, Finding
+from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Speak, Tick
+
+Events = tuple[Event, ...]
+
+
+class Scope(NamedTuple):
+    name: str
+    config: Config
+    requests: tuple[Arrive, ...]
+    aborts: int = 1
+    """The most in one history."""
+    max_states: int = MAX_STATES
+
+
+class Exploration(Struct):
+    states: int = 0
+    transitions: int = 0
+    depth: int = 0
+    """The longest of the shortest ways to a state, in events."""
+    problem: str | None = None
+    """Why it is not complete."""
+    situations: set[str] = set()
+    findings: list[Finding] = []
+    """For each cause, the first and so shortest history."""
+
+
+def explore(scope: Scope, backend: Backend, checks: Sequence[type[Check]] = ()) -> Exploration:
+    def fresh() -> World:
+        return World(scope.config, backend, checks)
+
+    result = Exploration()
+    try:
+        _explore(scope, fresh, result)
+    except Unsupported as refusal:  # It may come with any event. What was found by then stands.
+        result.problem = str(refusal)
+    return result
+
+
+def _explore(scope: Scope, fresh: Callable[[], World], result: Exploration) -> None:
+    fingerprints = Fingerprints(fresh(), fresh())
+    seen: set[tuple[bytes, int]] = set()
+    causes: set[Cause] = set()
+    queue: deque[Events] = deque([()])
+    while queue:
+        events, world = queue.popleft(), fresh()
+        result.transitions += bool(events)
+        with world.guarded():
+            for event in events:
+                world.apply(event)
+            state = fingerprints.of(world), _count_aborts(events)
+            if state in seen:
+                continue
+            if len(seen) >= scope.max_states:
+                result.problem = f"more than {scope.max_states:,} states"
+                break
+            seen.add(state)
+            result.states, result.depth = len(seen), len(events)
+            result.situations.update(world.observer.situations)
+            queue += ((*events, event) for event in _possible(scope, world, events))
+            world.drain()  # From every state, all must be able to end and leave nothing behind.
+        for violation in world.observer.violations.values():
+            finding = Finding(Scenario(scope.config, events), violation)
+            if finding.cause not in causes:
+                causes.add(finding.cause)
+                result.findings.append(finding)
+
+
+def _count_aborts(events: Events) -> int:
+    return sum(isinstance(event, Abort) for event in events)
+
+
+def _possible(scope: Scope, world: World, events: Events) -> Iterator[Event]:
+    """Each event that may change something."""
+    yield from (request for request in scope.requests if request not in events)
+    yield from (Tick(node=name) for name, node in world.nodes.items() if not node.is_asleep)
+    yield from map(Land, range(len(world.network.ready())))
+    for tenant in world.main.ledger.tenants.values():
+        if tenant.session and tenant.session.unsent and not tenant.finished:
+            yield Speak(tenant.name)
+    if _count_aborts(events) < scope.aborts:
+        tenants = (t for node in world.nodes.values() for t in node.ledger.tenants.values())
+        for name in sorted({tenant.name for tenant in tenants if not tenant.finished}):
+            yield from (Abort(name), Abort(name, mid_step=True))

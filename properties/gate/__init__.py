@@ -1,0 +1,1 @@
+"""Runs base and head alike, and says what is new."""

@@ -1,0 +1,78 @@
+"""The gate's kernel lane: the tests of those kernels whose files a change touches."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.families import TESTS
+from pagedcheck.properties.kernel_runner import KernelRunner
+from pagedcheck.properties.search.campaign import Progress
+from pagedcheck.properties.search.kernels import EFFORT, KernelResult, run_kernel_tests
+from pagedcheck.properties.workers import Workers
+from pagedcheck.spec.finding import KernelFinding, Status
+
+FULL_EFFORT_TESTS = 10
+"""A change that touches more tests than this shares the same effort between them."""
+
+
+def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> list[KernelTest]:
+    @cache
+    def source(root: Path, name: str) -> bytes:
+        path = root / "vllm" / name
+        return path.read_bytes() if path.is_file() else b""
+
+    def is_touched(name: str) -> bool:
+        """A kernel also changes with the device functions that its file imports."""
+        modules = re.findall(rb"^from vllm\.([\w.]+) import", source(head, name), re.MULTILINE)
+        imported = [module.decode().replace(".", "/") + ".py" for module in modules]
+        files = [name, *(file for file in imported if b"@triton.jit" in source(head, file))]
+        return any(source(base, file) != source(head, file) for file in files)
+
+    return [
+        test
+        for test in TESTS.values()
+        if (features is None or test.feature is None or test.feature in features)
+        and any(is_touched(f"v1/{name}") for name in test.files)
+    ]
+
+
+def run_kernel_gate(
+    base: Workers, head: Workers, tests: list[KernelTest], seed: int, progress: Progress
+) -> tuple[KernelResult, list[KernelFinding]]:
+    """Head's results, and the findings of both sides. Each side runs the same cases."""
+    effort = max(min(FULL_EFFORT_TESTS / len(tests), 1), EFFORT["quick"])
+    before = run_kernel_tests(base, tests, effort, seed, progress)
+    after = run_kernel_tests(head, tests, effort, seed, progress)
+    for name, tally in after.tallies.items():
+        if tally.absence and before.tallies[name].cases:  # The kernel may only have been renamed.
+            tally.problem = f"base runs it, and {tally.absence}"
+
+    findings = []
+    for found in after.findings:
+        symptom = found.violation.symptom
+        # An old fault must not hide a new one that looks the same, so each case is compared.
+        old = before.tallies[found.test].failing
+        failed_before = {f.case for failures in old.values() for f in failures}
+        failures = after.tallies[found.test].failing[symptom]
+        if symptom in old:
+            failures = [f for f in failures if f.case not in failed_before]
+        if not failures:
+            findings.append(_shrunk(head, found, "existing"))
+            continue
+        small = _shrunk(head, failures[0], "new")
+        # Shrinking may have slid into the old fault.
+        slid = base.submit(KernelRunner.finding, small.test, small.case).result()
+        findings.append(failures[0] if slid and slid.violation.symptom == symptom else small)
+    for found in before.findings:
+        now = after.tallies[found.test]
+        if found.violation.symptom not in now.failing and now.cases and not now.problem:
+            findings.append(_shrunk(base, found, "fixed"))
+    return after, findings
+
+
+def _shrunk(pool: Workers, finding: KernelFinding, status: Status) -> KernelFinding:
+    return replace(pool.submit(KernelRunner.shrink, finding).result(), status=status)

@@ -1,0 +1,1 @@
+"""Draws scenarios: afresh, at the edge of a rule, or near another."""

@@ -1,0 +1,79 @@
+"""Episodes at production sizes, each built around one edge of a rule."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.histories import History
+from pagedcheck.properties.generate.room import make_room
+from pagedcheck.spec.choices import Choices
+from pagedcheck.spec.config import Config
+from pagedcheck.spec.features import RARE_FEATURES
+from pagedcheck.spec.rule_edges import MAX_OUTPUTS, Edge
+from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
+
+_MAX_EVENTS = 14
+
+
+def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenario:
+    """The edge fixes the sizes and the first two requests. The usual grammar draws the rest."""
+    features = draw_features(choose, [f for f in allowed if f not in RARE_FEATURES], edge.features)
+    config = _config(choose, edge, features)
+    history = History(config, features)
+    prompt = tuple(map(text_token, range(edge.prompt_len)))
+    first = replace(
+        history.arrive(choose),
+        prompt=prompt,
+        max_tokens=edge.max_tokens,
+        min_tokens=0,
+        stop_at=None,
+        prefix_len=0,
+        external_tokens=edge.split if "connector" in features else 0,
+    )
+    parting = prompt[: edge.split] + (1,) * (edge.prompt_len - edge.split)
+    second = replace(history.arrive(choose), prompt=choose.pick((prompt, parting)), prefix_len=0)
+    history.arrivals = [first, second]
+    others = history.draw_events(choose)[: _MAX_EVENTS * len(config.nodes)]
+    events = first, Tick(choose.integer(1, 6), choose.pick(tuple(config.nodes))), second, *others
+    return Scenario(config, tuple(map(_brief, events)))
+
+
+def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
+    config = draw_config(choose, features, edge.block_size, edge.drafter)
+    windowed = [name for name in ("sliding-window", "chunked-local") if name in edge.features]
+    config = replace(
+        config,
+        max_model_len=edge.max_model_len,
+        match_unit=config.match_unit and edge.block_size // 2,
+        groups=tuple(
+            replace(g, window=edge.window) if g.kind in windowed else g for g in config.groups
+        ),
+        **{
+            name: replace(
+                node,
+                token_budget=edge.split,
+                long_prefill_threshold=node.long_prefill_threshold and edge.split,
+                num_drafts=edge.num_drafts if edge.drafter else node.num_drafts,
+                num_blocks=0,
+            )
+            for name, node in config.nodes.items()
+        },
+    )
+    config, spare = make_room(config), choose.pick((1, 2, 3))
+    roomier = {
+        name: replace(n, num_blocks=spare * n.num_blocks) for name, n in config.nodes.items()
+    }
+    return replace(config, **roomier)
+
+
+def _brief(event: Event) -> Event:
+    """Decoding through a block of 512 would take as many steps, and show nothing new."""
+    if not isinstance(event, Arrive):
+        return event
+    return replace(
+        event,
+        max_tokens=min(event.max_tokens, MAX_OUTPUTS),
+        min_tokens=min(event.min_tokens, MAX_OUTPUTS),
+        media=tuple(item for item in event.media if item.end <= len(event.prompt)),
+    )

@@ -1,0 +1,102 @@
+"""Which scenario each episode of a campaign is."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from msgspec import Struct
+
+from pagedcheck.adapters.planner.pins import Pins
+from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.edges import scenario_at
+from pagedcheck.properties.generate.histories import History
+from pagedcheck.properties.generate.pairs import Pair, features_for, options_of
+from pagedcheck.properties.generate.pinning import fits, pinned, required_by
+from pagedcheck.properties.generate.variations import vary
+from pagedcheck.spec.choices import Choices, SeededChoices
+from pagedcheck.spec.features import FEATURES, features_of, preconditions_of
+from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.rule_edges import Edge
+from pagedcheck.spec.scenario import Scenario
+
+EPISODES_PER_CONFIG = 2
+"""vLLM takes as long to validate a configuration as to run a short episode."""
+CANDIDATES = 5
+"""Drawing one takes a tenth as long as running it."""
+EDGE_PERIOD = 16
+"""One episode in so many has production sizes. Those take longer, and find less of most bugs."""
+
+
+class Plan(Struct, frozen=True):
+    seed: int
+    features: tuple[str, ...]
+    edges: tuple[Edge, ...] = ()
+    """Where the rules change their minds at production sizes. A share of episodes starts there."""
+
+    @classmethod
+    def with_edges(cls, seed: int, features: tuple[str, ...] = FEATURES) -> "Plan":
+        from pagedcheck.proofs.edges import solve_edges  # Workers need no Z3.
+
+        return cls(seed, features, tuple(solve_edges(seed))).limited_to(features)
+
+    def limited_to(self, features: tuple[str, ...]) -> "Plan":
+        usable = (edge for edge in self.edges if set(edge.features) <= set(features))
+        return Plan(self.seed, features, tuple(usable))
+
+    def episode(
+        self,
+        index: int,
+        parent: Scenario | None = None,
+        redraws: int = 0,
+        pairs: Sequence[Pair] = (),
+        pins: Pins | None = None,
+    ) -> Scenario:
+        """A fresh scenario, a variation of `parent`, or one in which those pairs are to meet. A
+        redraw keeps the features, and chooses their options anew.
+        """
+        family = index // EPISODES_PER_CONFIG
+        again = f" again {redraws}" if redraws else ""
+        if pairs and (scenario := self._meeting(index, again, pairs, pins)):
+            return scenario
+        events = SeededChoices(f"events {self.seed} {index}")
+        if parent is not None:
+            sizes = SeededChoices(f"variation {self.seed} {family}{again}")
+            scenario = vary(sizes, events, parent, self.features)
+            if first_problem(scenario) is None and (pins is None or fits(scenario.config, pins)):
+                return scenario
+        if self.edges and family % EDGE_PERIOD == EDGE_PERIOD - 2:
+            turn = family // EDGE_PERIOD * EPISODES_PER_CONFIG + index % EPISODES_PER_CONFIG
+            choose = SeededChoices(f"edge {self.seed} {index}{again}")
+            scenario = scenario_at(choose, self.edges[turn % len(self.edges)], self.features)
+            if pins is None or fits(scenario.config, pins):
+                return scenario
+        choose = SeededChoices(f"config {self.seed} {family}")
+        features = draw_features(choose, self.features, required_by(pins) if pins else ())
+        if redraws:
+            choose = SeededChoices(f"config {self.seed} {family}{again}")
+        return _scenario(choose, events, features, pins)
+
+    def _meeting(
+        self, index: int, again: str, pairs: Sequence[Pair], pins: Pins | None
+    ) -> Scenario | None:
+        """Of a few scenarios with the features that the pairs need, the one with most of them."""
+        required = features_for({*chain(*pairs), *(required_by(pins) if pins else ())})
+        if required is None:
+            return None
+
+        def num_met(scenario: Scenario) -> int:
+            options = options_of(scenario, features_of(scenario), preconditions_of(scenario))
+            return sum(options.issuperset(pair) for pair in pairs)
+
+        choose = SeededChoices(f"pairs {self.seed} {index}{again}")
+        features = (draw_features(choose, self.features, required) for _ in range(CANDIDATES))
+        return max((_scenario(choose, choose, each, pins) for each in features), key=num_met)
+
+
+def _scenario(
+    sizes: Choices, events: Choices, features: frozenset[str], pins: Pins | None
+) -> Scenario:
+    if pins is None:
+        config = draw_config(sizes, features)
+    else:
+        config = pinned(draw_config(sizes, features, pins.sizes.get("block_size", 0)), pins)
+    return Scenario(config, History(config, features).draw_events(events))

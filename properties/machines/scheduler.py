@@ -1,0 +1,169 @@
+"""A Hypothesis state machine whose rules are the events of the scenario grammar."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.database import DirectoryBasedExampleDatabase
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.histories import History
+from pagedcheck.properties.machines.strategies import HypothesisChoices, seed_alone
+from pagedcheck.simulator.checks.base import Check
+from pagedcheck.simulator.world import World
+from pagedcheck.spec.choices import Choices
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported
+from pagedcheck.spec.finding import Cause, Finding
+from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.scenario import Event, ResetMedia, Scenario
+
+
+class Violated(Exception):
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(f"{finding.violation.invariant}: {finding.violation.message}")
+        self.finding = finding
+
+
+class SchedulerMachine(RuleBasedStateMachine):
+    def __init__(
+        self,
+        backend: Backend,
+        checks: Sequence[type[Check]],
+        features: Sequence[str],
+        known: Sequence[Cause],
+        on_run: Callable[[], object],
+    ) -> None:
+        super().__init__()
+        self.on_run = on_run
+        self.backend, self.checks, self.allowed, self.known = backend, checks, features, known
+        self.world: World | None = None
+        self.events: list[Event] = []
+
+    @initialize(data=st.data())
+    def configure(self, data: Any) -> None:
+        choose = HypothesisChoices(data.draw)
+        features = draw_features(choose, self.allowed)
+        self.history = History(draw_config(choose, features), features)
+        with suppress(Unsupported):
+            self.world = World(self.history.config, self.backend, self.checks)
+
+    def _apply(self, data: Any, draw_event: Callable[[Choices], Event]) -> None:
+        event = draw_event(HypothesisChoices(data.draw))
+        if self.world is not None and not self.world.is_over:
+            self.events.append(event)
+            try:
+                with self.world.guarded():
+                    self.world.apply(event)
+            except Unsupported:
+                self.world = None
+
+    @rule(data=st.data())
+    def arrive(self, data: Any) -> None:
+        self._apply(data, self.history.arrive)
+
+    @rule(data=st.data())
+    def tick(self, data: Any) -> None:
+        self._apply(data, self.history.tick)
+
+    @precondition(lambda self: self.history.arrivals)
+    @rule(data=st.data())
+    def abort(self, data: Any) -> None:
+        self._apply(data, self.history.abort)
+
+    @precondition(lambda self: self.history.has_landings)
+    @rule(data=st.data())
+    def land(self, data: Any) -> None:
+        self._apply(data, self.history.land)
+
+    @precondition(lambda self: "cache-reset" in self.history.features)
+    @rule(data=st.data())
+    def reset_cache(self, data: Any) -> None:
+        self._apply(data, self.history.reset_cache)
+
+    @precondition(lambda self: "encoder-cache" in self.history.features)
+    @rule(data=st.data())
+    def reset_media(self, data: Any) -> None:
+        self._apply(data, lambda _: ResetMedia())
+
+    @precondition(lambda self: "warm-up" in self.history.features)
+    @rule(data=st.data())
+    def warm_up(self, data: Any) -> None:
+        self._apply(data, self.history.warm_up)
+
+    @precondition(lambda self: "streaming" in self.history.features)
+    @rule(data=st.data())
+    def speak(self, data: Any) -> None:
+        self._apply(data, self.history.speak)
+
+    @precondition(lambda self: "pause" in self.history.features)
+    @rule(data=st.data())
+    def pause(self, data: Any) -> None:
+        self._apply(data, self.history.pause)
+
+    def teardown(self) -> None:
+        if self.world is None:
+            return
+        if not self.world.is_over:
+            try:
+                with self.world.guarded():
+                    self.world.drain()
+            except Unsupported:
+                return
+        self.on_run()
+        scenario = Scenario(self.history.config, tuple(self.events))
+        for violation in self.world.outcome().violations:
+            finding = Finding(scenario, violation)
+            if not any(cause.explains(finding.cause) for cause in self.known):
+                raise Violated(finding)
+
+
+def find_violation(
+    backend: Backend,
+    checks: Sequence[type[Check]],
+    features: Sequence[str],
+    examples: int,
+    seed: int,
+    known: Sequence[Cause] = (),
+    database: Path | None = None,
+) -> Finding | None:
+    """The first violation that no known cause explains. It is not shrunk: ours knows the domain.
+
+    A `database` folder keeps the example that failed, and the next run tries that first.
+    """
+    settings = hypothesis.settings(
+        max_examples=examples,
+        stateful_step_count=40,
+        deadline=None,
+        database=DirectoryBasedExampleDatabase(database) if database else None,
+        derandomize=False,
+        phases=[hypothesis.Phase.reuse, hypothesis.Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+
+    runs = itertools.count()
+
+    @hypothesis.seed(seed)
+    def machine() -> SchedulerMachine:
+        return SchedulerMachine(backend, checks, features, known, runs.__next__)
+
+    try:
+        with seed_alone():
+            run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
+    except Violated as violated:
+        return violated.finding
+    if next(runs) == 0:
+        raise CouldNotCheck("The target refused every example of the state machine.")
+    return None

@@ -1,0 +1,1 @@
+"""The seeded, guided search, and what it has and has not covered."""

@@ -1,0 +1,134 @@
+"""Mutants that get budgets, padding, preemption or stopping wrong."""
+
+import os
+
+from pagedcheck.reference.batch import Chunk, StepBuilder
+from pagedcheck.reference.caches.base import Span
+from pagedcheck.reference.encoder import Encoder
+from pagedcheck.reference.engine import ReferenceEngine
+from pagedcheck.reference.mutants.registry import mutant
+from pagedcheck.reference.request import Request
+from pagedcheck.reference.scheduler import Scheduler
+from pagedcheck.spec.protocols.engine import Work
+
+
+@mutant("step.slots-reserved", "spec", "A1")
+class NoSlotsForTheDrafter(StepBuilder):
+    def span(self, chunk: Chunk) -> Span:
+        return Span(chunk.start, chunk.end, chunk.end)
+
+
+@mutant("step.drafts-fit", "spec prefix-cache", "B1")
+class PadsOneRowShort(StepBuilder):
+    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+        chunk = super().first_chunk(request, start)
+        if chunk is not None and chunk.drafts:
+            return Chunk(start, chunk.tokens - 1, chunk.drafts - 1)
+        return chunk
+
+
+@mutant("progress.finishes", "spec prefix-cache chunked-prefill", "B2")
+class PaddingWaitsForever(StepBuilder):
+    def could_ever_pad(self) -> bool:
+        return True
+
+
+@mutant("step.within-context", "spec", "B2")
+class DraftsPastTheContext(StepBuilder):
+    def context_left(self, request: Request) -> int:
+        return self.layout.node.token_budget
+
+
+@mutant("step.drafts-fit", "spec prefix-cache chunked-prefill", "B3")
+class ThresholdCutsPadding(StepBuilder):
+    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+        chunk = super().first_chunk(request, start)
+        return chunk and chunk._replace(tokens=min(chunk.tokens, self.threshold or chunk.tokens))
+
+
+@mutant("step.within-budget", "spec prefix-cache chunked-prefill", "B3")
+class PaddingIsFree(StepBuilder):
+    @property
+    def room(self) -> int:
+        return super().room + sum(s.chunk.drafts for s in self.shares.values() if s.admitted)
+
+
+@mutant("step.continues", "spec prefix-cache", "B4")
+class PaddingCountsAsComputed(ReferenceEngine):
+    def roll_back(self, request: Request, work: Work, sampled: list[int]) -> None:
+        super().roll_back(request, work, sampled)
+        if work.tokens is not None:
+            request.computed += work.num_drafts
+            request.placeholders += work.num_drafts
+
+
+@mutant("content.draft-kv", "spec chunked-prefill", "C5")
+class ChunkEndsInsideLookahead(StepBuilder):
+    def leave_lookahead(self, request: Request, start: int, tokens: int) -> int:
+        return tokens
+
+
+@mutant("content.cached", "spec priority prefix-cache chunked-prefill")
+class CachesWhatAVictimNeverRuns(Scheduler):
+    def assign(self, batch: StepBuilder, request: Request, chunk: Chunk, admitted: bool) -> None:
+        super().assign(batch, request, chunk, admitted)
+        self._publish_ahead(request, chunk)
+
+
+@mutant("step.rows-available")
+class AdmitsOneTooMany(Scheduler):
+    def has_free_row(self) -> bool:
+        return len(self.running) <= self.node.max_requests
+
+
+@mutant("step.adapters-fit", "lora pipeline chunked-prefill")
+class CountsOnlyScheduledAdapters(Scheduler):
+    def has_room_for_adapter(self, batch: StepBuilder, request: Request) -> bool:
+        return self.adapters_fit([*batch.shares, request])
+
+
+@mutant("content.encoder-output", "multimodal chunked-prefill")
+class EncodesOnlyWhereAnItemStarts(Encoder):
+    def items_read(self, request: Request, work: Work) -> list[int]:
+        media = request.arrive.media
+        return [i for i in super().items_read(request, work) if media[i].offset >= work.start]
+
+
+@mutant("output.same-as-alone", "async pipeline")
+class ResumesBeforeStaleOutput(Scheduler):
+    def awaits_stale_output(self, request: Request) -> bool:
+        return False
+
+
+@mutant("ownership.load-is-alone", "async connector")
+class FreesUnderAQueuedStep(Scheduler):
+    def must_defer_free(self, request: Request) -> bool:
+        return False
+
+
+@mutant("progress.preemption-frees", "async connector")
+class PreemptsForDeferredMemory(Scheduler):
+    def is_worth_preempting(self, victim: Request) -> bool:
+        return True
+
+
+@mutant("output.stops-on-time")
+class MinTokensHidesTheContextLimit(ReferenceEngine):
+    def has_stopped(self, request: Request) -> bool:
+        has_enough = request.known - request.prompt_len >= request.arrive.min_tokens
+        return has_enough and super().has_stopped(request)
+
+
+@mutant("progress.call-returns")
+class LoopsOnPreemption(Scheduler):
+    def preempt(self, request: Request, drop_output: bool) -> None:
+        """Frees nothing, so the search for room goes on for ever."""
+
+    def choose_victim(self) -> Request:
+        return self.running[0]
+
+
+@mutant("crash.process-survives")
+class DiesOnPreemption(Scheduler):
+    def preempt(self, request: Request, drop_output: bool) -> None:
+        os._exit(1)

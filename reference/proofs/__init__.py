@@ -1,1 +1,0 @@
-"""Proofs about the reference's own code, or a twin's: a request's life, the pool and warm-up."""

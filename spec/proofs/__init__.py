@@ -1,1 +1,0 @@
-"""Runs plain Python on symbolic integers, and the theorems about `spec.rules` that this proves."""

@@ -1,0 +1,1 @@
+"""The boundaries around an engine, and the data that crosses them."""

@@ -1,0 +1,97 @@
+"""`--hypothesis-profile=nightly`, where Hypothesis sees CI."""
+
+import re
+import shutil
+
+from pagedcheck.properties.machines.scheduler import find_violation
+from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.simulator.checks.custom import Invariant, as_check
+
+SUITE = """
+import pagedcheck
+import pytest
+from hypothesis import given, strategies as st
+from pagedcheck.execution.pool import Pool
+from pagedcheck.properties.target import Target
+from profiles import examples
+
+@pytest.fixture
+def _pagedcheck_pools():
+    with Pool(Target()) as pool:
+        yield lambda *_: pool
+
+test_search = pagedcheck.search_tests(features=[], episodes=1, campaigns=1, examples=1, seed=7)
+
+@pytest.fixture(autouse=True)
+def searches(monkeypatch):
+    call = Pool.call
+
+    def spy(pool, method, arguments):
+        if method == "search":
+            note("searches", f"campaign {arguments[0].seed} {arguments[1].stop}")
+        elif method == "hypothesis":
+            note("searches", f"machine {arguments[2]} {arguments[1]} {arguments[4]}")
+        return call(pool, method, arguments)
+
+    monkeypatch.setattr(Pool, "call", spy)
+
+def note(name, line):
+    with open(name, "a") as file:
+        print(line, file=file)
+
+@examples(2)
+@given(st.integers())
+def test_draws(n):
+    note("drawn", n)
+
+@examples(2)
+@given(st.booleans())
+def test_fails(flag):
+    assert not flag
+"""
+
+
+def test_a_nightly_run_is_fresh_larger_kept_and_repeatable(pytester, monkeypatch, root):
+    monkeypatch.setenv("CI", "true")
+    for name in ("conftest.py", "faults.py", "profiles.py"):
+        shutil.copy(root / "tests" / name, pytester.path)
+    pytester.makepyfile(SUITE)
+
+    def run(*options):
+        # Rewriting the asserts of every plugin would take most of the time.
+        printed = pytester.runpytest_subprocess("-q", "--assert=plain", *options).stdout.str()
+        notes = {}
+        for path in (pytester.path / "drawn", pytester.path / "searches"):
+            notes[path.name] = path.read_text().splitlines() if path.exists() else []
+            path.unlink(missing_ok=True)
+        return re.search(r"to repeat, pass (.*=(\d+))", printed), notes
+
+    repeat, first = run("--hypothesis-profile=nightly", "-n", "1")
+    seed, kept = int(repeat[2]) + 7, pytester.path / ".hypothesis"
+    assert len(first["drawn"]) == 40
+    assert first["searches"][0] == f"campaign {seed} 20"
+    assert first["searches"][-1].startswith(f"machine {seed} 20 {kept}")
+    assert any(path.is_file() for path in (kept / "examples").rglob("*"))
+
+    assert run(*repeat[1].split(), "-k", "draws")[1]["drawn"] == first["drawn"]
+    assert run("--hypothesis-profile=nightly", "-k", "draws")[1]["drawn"] != first["drawn"]
+
+
+class Lonely(Invariant):
+    name = "mine.lonely"
+
+    def on_step(self, step):
+        if len(step.work) > 1:
+            self.fail("Two requests.")
+
+
+def test_the_state_machine_tries_a_kept_failure_first(tmp_path):
+    def find(examples, seed, database):
+        return find_violation(
+            ReferenceBackend(), [as_check(Lonely)], (), examples, seed, (), database
+        )
+
+    found = find(100, 0, tmp_path)
+    assert found is not None
+    assert find(1, 1, None) is None
+    assert find(1, 1, tmp_path) == found

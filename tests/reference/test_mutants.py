@@ -1,0 +1,68 @@
+"""Every check can fail: the blind search catches each mutant."""
+
+import re
+
+import pytest
+from faults import VLLM_FAULTS
+
+from pagedcheck.execution.pool import Pool
+from pagedcheck.properties.generate.plan import Plan
+from pagedcheck.properties.isolation import DEATH, HANG
+from pagedcheck.properties.machines.scheduler import find_violation
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.search.campaign import run_campaign
+from pagedcheck.properties.target import Target
+from pagedcheck.reference.mutants import MUTANTS
+from pagedcheck.spec.invariants import CATALOGUE
+
+LETHAL = [name for name, mutant in MUTANTS.items() if mutant.breaks in (HANG, DEATH)]
+
+
+@pytest.mark.parametrize("name", [name for name in MUTANTS if name not in LETHAL])
+def test_the_search_catches(name):
+    mutant, runner = MUTANTS[name], Runner(Target(mutant=name))
+    plan = Plan(0, mutant.features)
+    witnesses = (w for i in range(3000) for w in runner.search(plan, range(i, i + 1)).witnesses)
+    witness = next(w for w in witnesses if w.cause.symptom[0] == mutant.breaks)
+
+    finding = runner.shrink(witness.scenario, witness.cause.symptom)
+    assert len(finding.scenario.events) <= 10
+    assert Runner(Target()).violations(finding.scenario) == []
+
+
+@pytest.mark.parametrize("name", LETHAL)
+def test_a_hang_or_a_death_becomes_a_shrunk_finding(name):
+    with Pool(Target(mutant=name)) as pool:
+        result = run_campaign(pool, Search(40, features=(), fail_fast=True))
+    [finding] = [f for f in result.findings if f.violation.invariant == MUTANTS[name].breaks]
+    assert len(finding.scenario.events) <= 4
+
+
+def test_the_state_machine_catches_a_mutant_unless_it_is_known():
+    mutant = MUTANTS["admits-one-too-many"]
+    finding = find_violation(mutant.backend, (), (), examples=200, seed=0)
+    assert finding.violation.invariant == mutant.breaks
+    known = Runner(Target(mutant="admits-one-too-many")).shrink(
+        finding.scenario, finding.violation.symptom
+    )
+    assert find_violation(mutant.backend, (), (), 50, 0, known=[known.cause]) is None
+
+
+def test_every_invariant_has_a_mutant_or_a_fault_in_vllm():
+    faults = {symptom.split()[0] for _, symptom in VLLM_FAULTS}
+    assert {mutant.breaks for mutant in MUTANTS.values()} | faults == set(CATALOGUE)
+
+
+def test_the_docs_list_every_invariant(root):
+    page = (root / "docs" / "invariants.md").read_text()
+    assert set(re.findall(r"^\| `([\w.-]+)` \|", page, re.MULTILINE)) == set(CATALOGUE)
+
+
+def test_the_table_of_rules_names_the_mutants_of_each_rule(root):
+    page, listed = (root / "docs" / "rules.md").read_text(), set()
+    for rule, invariants, mutants in re.findall(r"^\| ([A-E]\d+) \|.*\|(.*)\|(.*)\|$", page, re.M):
+        names = re.findall("`(.*?)`", mutants)
+        assert {MUTANTS[name].breaks for name in names} == set(re.findall("`(.*?)`", invariants))
+        listed |= {(rule, name) for name in names}
+    assert listed == {(mutant.rule, name) for name, mutant in MUTANTS.items() if mutant.rule}
