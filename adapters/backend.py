@@ -17,12 +17,14 @@ from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
 from pagedcheck.adapters.scheduler import step_fields
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.adapters.trees.plugins import Plugins, resolve
+from pagedcheck.reference.worker.runner import NO_WARM_UP, ReferenceWorker
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig, NodeName
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.engine import WarmUpGuard
+from pagedcheck.spec.protocols.engine import Engine
 from pagedcheck.spec.protocols.transfers import Connector
+from pagedcheck.spec.protocols.worker import Host, Worker
 
 PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(8, 16, 1))
 
@@ -32,7 +34,7 @@ class VllmBackend:
         """`lost` has the features that need a name which the tree has lost."""
         self.lacks = {
             **layers.LACKS,
-            "warm-up": "vLLM's warm-up lies in its model runner, which is not run",
+            "warm-up": NO_WARM_UP,
             **step_fields.reasons(),
             **runner_order.lost_features(vocabulary.current()),
             **lost,
@@ -100,5 +102,5 @@ class VllmBackend:
     def forget_configurations(self) -> None:
         self.setup.cache_clear()
 
-    def warm_up_guard(self, form: str) -> WarmUpGuard:
-        raise Unsupported(self.lacks["warm-up"])
+    def worker(self, engine: Engine, host: Host) -> Worker:
+        return ReferenceWorker(engine, host, guards={})

@@ -24,6 +24,7 @@ from pagedcheck.properties.isolation import DEATH, HANG
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.campaign import batches, prepare
+from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
@@ -55,7 +56,7 @@ def in_process(name: str, record: list[Played] | None) -> Iterator[Played]:
     if record is not None:
         episodes = [(each.label, each.scenario) for each in record]
     elif name == "reference":
-        plan = Plan.with_edges(0)
+        plan = Plan.with_edges(0, Coverage(None, Runner(Target()).lacks()).features)
         episodes = [(f" {i}", plan.episode(i)) for i in range(1000)]
     else:
         sound = {n: each for n, each in MUTANTS.items() if each.breaks not in (HANG, DEATH)}

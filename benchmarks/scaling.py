@@ -16,11 +16,11 @@ from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.generate.room import make_room
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.coverage import Coverage
-from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.choices import SeededChoices
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import features_of
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Scenario
 
@@ -44,7 +44,7 @@ def measure(runner: Runner, scenario: Scenario) -> Counter[str] | None:
 
     counts, real = Counter[Any](), engine.under_test
 
-    class Tokens(Check):
+    class Tokens(Observer):
         def on_launch(self, launch: Any) -> None:
             counts["tokens"] += sum(work.num_tokens for work in launch.step.work)
 

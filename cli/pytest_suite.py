@@ -18,9 +18,9 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.known import read_known, still_open
-from pagedcheck.simulator.checks.custom import Invariant
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import parse_features
+from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.trace import load, trace_paths
 
 Test = Callable[..., None]

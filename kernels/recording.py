@@ -6,12 +6,13 @@ It is the reference and not the tree's own scheduler, whose defects would be bla
 from typing import NamedTuple
 
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.ledger import Job, Launch, Ledger
-from pagedcheck.simulator.observer import EpisodeOver
 from pagedcheck.simulator.world import play
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.kernel_cases import BatchRequest, InputBatch
-from pagedcheck.spec.protocols.engine import Engine, Step
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
+from pagedcheck.spec.observations.log import EpisodeOver
+from pagedcheck.spec.protocols.engine import Step
 from pagedcheck.spec.scenario import Scenario
 
 SITUATIONS = ("padding", "preemption", "shared prefix", "several groups", "rejected draft")
@@ -41,13 +42,12 @@ def record(scenario: Scenario, limit: int = 200) -> list[Recorded]:
     """The first steps that run a token, in the order in which the worker runs them."""
     steps: list[Recorded] = []
 
-    class Recorder(Check):
-        def __init__(self, ledger: Ledger, engine: Engine) -> None:
-            super().__init__(ledger, engine)
-            self.worker = _RequestSlots(ledger)
+    class Recorder(Observer):
+        def __init__(self) -> None:
+            self.worker = _RequestSlots(self.layout)
 
-        def on_retire(self, launch: Launch) -> None:
-            if (recorded := self.worker.run(launch)) is not None:
+        def on_retire(self, step: InFlightStep) -> None:
+            if (recorded := self.worker.run(step)) is not None:
                 steps.append(recorded)
             if len(steps) == limit:
                 raise EpisodeOver
@@ -59,38 +59,38 @@ def record(scenario: Scenario, limit: int = 200) -> list[Recorded]:
 class _RequestSlots:
     """Hands out slots and keeps counts as a real worker does."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.layout = ledger.layout
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
         self.slots: dict[str, int] = {}
         self.computed: dict[str, int] = {}
         self.prefill_len: dict[str, int] = {}
         self.tables: dict[str, list[list[int]]] = {}
 
-    def run(self, launch: Launch) -> Recorded | None:
-        for name in (*launch.step.finished, *launch.step.preempted):
+    def run(self, step: InFlightStep) -> Recorded | None:
+        for name in (*step.finished, *step.preempted):
             self.slots.pop(name, None)
-        if not launch.jobs:
+        if not step.chunks:
             return None
         resumes = any(
-            j.work.tokens is not None and j.work.request in self.tables for j in launch.jobs
+            j.work.tokens is not None and j.work.request in self.tables for j in step.chunks
         )
-        requests = tuple(self._request(job) for job in launch.jobs)
+        requests = tuple(self._request(chunk) for chunk in step.chunks)
         reached = {
             "padding": any(request.is_padded for request in requests),
             "preemption": resumes,
-            "shared prefix": any(j.work.tokens is not None and j.work.start for j in launch.jobs),
+            "shared prefix": any(j.work.tokens is not None and j.work.start for j in step.chunks),
             "several groups": len(self.layout.groups) > 1,
             "rejected draft": any(r.rejected and not r.is_padded for r in requests),
         }
         return Recorded(
-            launch.step,
+            step,
             InputBatch(requests, self.layout.groups, padding=-len(requests) % 4),
-            [job.tenant.story.stamps for job in launch.jobs],
+            [chunk.sequence.stamps for chunk in step.chunks],
             frozenset(name for name in SITUATIONS if reached[name]),
         )
 
-    def _request(self, job: Job) -> BatchRequest:
-        work, name = job.work, job.work.request
+    def _request(self, chunk: Chunk) -> BatchRequest:
+        work, name = chunk.work, chunk.work.request
         if work.tokens is not None:
             self.slots.pop(name, None)
             self.slots[name] = min(set(range(len(self.slots) + 1)) - set(self.slots.values()))
@@ -99,7 +99,7 @@ class _RequestSlots:
         for table, blocks in zip(self.tables[name], work.blocks or (), strict=False):
             table += blocks
         start, tokens = self.computed[name], work.num_tokens - work.num_drafts
-        self.computed[name] = job.computed
+        self.computed[name] = chunk.computed
         past_prefill = start + tokens - self.prefill_len[name]
         return BatchRequest(
             self.slots[name],
@@ -108,6 +108,6 @@ class _RequestSlots:
             left=max(-past_prefill, 0),
             generated=max(past_prefill, 0),
             drafts=work.num_drafts,
-            accepted=job.computed - start - tokens,
+            accepted=chunk.computed - start - tokens,
             blocks=tuple(map(tuple, self.tables[name])),
         )

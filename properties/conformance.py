@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.simulator.checks.decisions import DecisionLog
-from pagedcheck.simulator.observer import Decision
+from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.observations.log import Decision
+from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Scenario
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.invariants.progress import CallReturns, ProcessSurvives
 
 T = TypeVar("T")
 
-HANG, DEATH = "progress.call-returns", "crash.process-survives"
+HANG, DEATH = CallReturns.name, ProcessSurvives.name
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -26,9 +27,9 @@ def in_child(work: Callable[[], T]) -> T | Violation:
             raise error
         return value
     if code == -signal.SIGALRM:
-        return Violation(HANG, "", "A call into the scheduler blocks for ever.")
+        return CallReturns.blocked
     how = f"signal {signal.Signals(-code).name}" if code < 0 else "an exit"
-    return Violation(DEATH, how, f"The scheduler ends its process with {how}.")
+    return ProcessSurvives.ended_by(how)
 
 
 def _fork(work: Callable[[], object]) -> tuple[bytes, int]:

@@ -23,17 +23,16 @@ from pagedcheck.properties.search.batch import Batch, Hints
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.checks.custom import Invariant, as_check
-from pagedcheck.simulator.checks.decisions import DecisionLog
+from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.errors import MOVED, Unsupported, UsageError
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
+from pagedcheck.spec.invariants.base import Invariant, Observer
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Scenario
 
 BLOCKED_SECONDS = 30
@@ -50,9 +49,9 @@ class Runner:
         self.backend = _load(target)
         self.pins = parse(target.plugins.settings) if target.plugins.settings else None
         self._lost = {f: why for f, why in self.backend.lacks.items() if why.startswith(MOVED)}
-        self.checks = [_custom_check(name) for name in target.plugins.invariants]
+        self.observers = [_users_invariant(name) for name in target.plugins.invariants]
         if target.logs_decisions:
-            self.checks.append(DecisionLog)
+            self.observers.append(DecisionLog)
         self.lines = LineWatch()
         self.disposable = False
         """Set in a worker, which may be killed."""
@@ -95,7 +94,7 @@ class Runner:
             signal.alarm(2 if hasty and may_block else BLOCKED_SECONDS + size // 1000)
         try:
             patience = PATIENCE_SECONDS / 30 if hasty else PATIENCE_SECONDS
-            return play(scenario, self.backend, self.checks, record, patience)
+            return play(scenario, self.backend, self.observers, record, patience)
         except Unsupported as refusal:
             return Unsupported(str(refusal))
         except Exception as error:
@@ -194,7 +193,7 @@ class Runner:
         if reason := self._lost_for(Scenario(scope.config, scope.requests)):
             return Exploration(problem=reason)
         # A log of decisions would tell every history from every other.
-        return explore(scope, self.backend, [c for c in self.checks if c is not DecisionLog])
+        return explore(scope, self.backend, [c for c in self.observers if c is not DecisionLog])
 
     def hypothesis(
         self,
@@ -208,7 +207,7 @@ class Runner:
 
         known = list(known)
         while found := find_violation(
-            self.backend, self.checks, features, examples, seed, known, database
+            self.backend, self.observers, features, examples, seed, known, database
         ):
             small = self.shrink(found.scenario, found.violation.symptom) or found
             if not any(cause.explains(small.cause) for cause in known):
@@ -245,10 +244,10 @@ def _load(target: Target) -> Backend:
     return backend
 
 
-def _custom_check(name: str) -> type[Check]:
+def _users_invariant(name: str) -> type[Observer]:
     found = resolve(name)
     if not (isinstance(found, type) and issubclass(found, Invariant)):
         raise UsageError(f"{name!r} is not a subclass of pagedcheck.Invariant.")
     if not isinstance(getattr(found, "name", None), str):
         raise UsageError(f'{name!r} needs a name, such as name = "mine.small-steps".')
-    return as_check(found)
+    return found

@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.limits import beyond_the_reference
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
+from pagedcheck.reference.worker.runner import ReferenceWorker
 from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import Unsupported
@@ -15,6 +16,7 @@ from pagedcheck.spec.features import RIDERS
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Engine, EngineCrash, WarmUpGuard
 from pagedcheck.spec.protocols.transfers import Connector
+from pagedcheck.spec.protocols.worker import Host, Worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,8 +69,8 @@ class ReferenceBackend:
     def forget_configurations(self) -> None:
         """It keeps none."""
 
-    def warm_up_guard(self, form: str) -> WarmUpGuard:
-        return self.guards[form]
+    def worker(self, engine: Engine, host: Host) -> Worker:
+        return ReferenceWorker(engine, host, self.guards)
 
 
 def _blame_engine(call: str, method: Callable[P, T]) -> Callable[P, T]:

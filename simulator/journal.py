@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from pagedcheck.simulator.ledger import Launch, Ledger
-from pagedcheck.simulator.observer import Observer
-from pagedcheck.spec.layout import NULL_BLOCK, Layout
+from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.observations.ledger import InFlightStep, Ledger
+from pagedcheck.spec.observations.log import EpisodeLog
+from pagedcheck.spec.observations.worker import KVMemory
 from pagedcheck.spec.protocols.engine import Output, StepResult
 from pagedcheck.spec.protocols.transfers import (
     Allocated,
@@ -58,39 +59,38 @@ def _tokens(tokens: Sequence[int]) -> str:
 
 
 class Journal:
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, log: EpisodeLog) -> None:
         self.entries: list[Entry] = []
-        self.observer = observer
-        self.watched: dict[str, Ledger] = {}
+        self.log = log
+        self.watched: dict[str, tuple[Ledger, KVMemory]] = {}
         self.num_writes_seen: Counter[str] = Counter()
 
-    def watch(self, ledger: Ledger) -> None:
-        ledger.memory.log = []
-        self.watched[ledger.layout.name] = ledger
+    def watch(self, ledger: Ledger, memory: KVMemory) -> None:
+        memory.log = []
+        self.watched[ledger.layout.name] = ledger, memory
 
     def complete_entry(self) -> None:
         """Add to the last entry what it did to its node's memory and tables."""
         if not self.entries:
             return
         entry = self.entries[-1]
-        ledger = self.watched[entry.node]
-        writes = (ledger.memory.log or [])[self.num_writes_seen[entry.node] :]
+        writes = (self.watched[entry.node][1].log or [])[self.num_writes_seen[entry.node] :]
         self.num_writes_seen[entry.node] += len(writes)
         entry.written = {block: writer for block, writer, _ in writes}
         self._note_holders(entry)
 
     def _note_holders(self, entry: Entry) -> None:
-        ledger = self.watched[entry.node]
-        for tenant in ledger.tenants.values():
-            for group, table in zip(ledger.layout.groups, tenant.tables, strict=False):
-                for block in set(table[group.first_block(tenant.settled) :]) - {NULL_BLOCK}:
-                    if tenant.name not in (names := entry.holders.setdefault(block, [])):
-                        names.append(tenant.name)
+        ledger, _ = self.watched[entry.node]
+        for request in ledger.requests.values():
+            for group, table in zip(ledger.layout.groups, request.tables, strict=False):
+                for block in set(table[group.first_block(request.settled) :]) - {NULL_BLOCK}:
+                    if request.name not in (names := entry.holders.setdefault(block, [])):
+                        names.append(request.name)
 
     def begin(self, node: str, title: str, step: int = 0) -> list[Line]:
         self.complete_entry()
         self.entries.append(Entry(node, title, step=step))
-        self.observer.moment = len(self.entries)
+        self.log.moment = len(self.entries)
         return self.entries[-1].lines
 
     def event(self, node: str, event: Event) -> None:
@@ -121,9 +121,8 @@ class Journal:
     def landing(self, node: str, label: str) -> None:
         self.begin(node, "land").append(Line(what=label))
 
-    def scheduled(self, layout: Layout, launch: Launch) -> None:
-        step = launch.step
-        lines = self.begin(layout.name, f"step {launch.number}", launch.number)
+    def scheduled(self, node: str, step: InFlightStep) -> None:
+        lines = self.begin(node, f"step {step.number}", step.number)
         lines += [Line(name, "preempted") for name in sorted(step.preempted)]
         for work in step.work:
             end = work.start + work.num_tokens
@@ -147,10 +146,10 @@ class Journal:
         lines += [Line(what="copy", blocks=f"{source} to {to}") for source, to in step.copies]
         lines += map(_transfer, step.transfers)
 
-    def running(self, layout: Layout, launch: Launch) -> None:
+    def running(self, node: str, step: InFlightStep) -> None:
         last = self.entries[-1]
-        if (last.node, last.step) != (layout.name, launch.number):
-            self.begin(layout.name, f"run {launch.number}", launch.number)
+        if (last.node, last.step) != (node, step.number):
+            self.begin(node, f"run {step.number}", step.number)
         self._note_holders(self.entries[-1])  # Some of them will have ended by the entry's end.
 
     def ran(self, result: StepResult) -> None:

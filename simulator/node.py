@@ -3,17 +3,23 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from pagedcheck.simulator.checks.base import Check, Checks
+from msgspec.structs import astuple
+
+from pagedcheck.simulator.bookkeeper import Bookkeeper
 from pagedcheck.simulator.connector import SimulatedConnector
-from pagedcheck.simulator.courier import Courier
+from pagedcheck.simulator.hooks import start_observers
+from pagedcheck.simulator.host import WorkerHost
 from pagedcheck.simulator.journal import Journal
-from pagedcheck.simulator.ledger import Launch, Ledger, Tenant
-from pagedcheck.simulator.network import InFlight, Network
-from pagedcheck.simulator.observer import Observer
-from pagedcheck.simulator.worker import Worker
+from pagedcheck.simulator.network import Network
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.engine import Backend, Leg, Output, Step, StepResult
-from pagedcheck.spec.protocols.transfers import Allocated, Claimed
+from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
+from pagedcheck.spec.observations.log import EpisodeLog
+from pagedcheck.spec.oracle import Oracle, TokenSequence
+from pagedcheck.spec.protocols.backend import Backend
+from pagedcheck.spec.protocols.engine import Leg, Output
+from pagedcheck.spec.protocols.transfers import Allocated, Claimed, HandedOver
+from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import Arrive, Holding, ResetCache
 
 
@@ -22,305 +28,257 @@ class Node:
         self,
         layout: Layout,
         backend: Backend,
+        observers: Sequence[type[Observer]],
+        oracle: Oracle,
         network: Network,
-        observer: Observer,
-        check_types: Sequence[type[Check]],
+        log: EpisodeLog,
         journal: Journal | None,
     ) -> None:
-        self.observer = observer
-        self.journal = journal
-        connector = layout.config.connector
-        self.has_connector = connector is not None
-        self.has_reports = layout.node.stats or layout.config.encoder_connector
-        self.simulated = None
+        self.network, self.log, self.journal = network, log, journal
+        connector, self.simulated = layout.config.connector, None
         if connector is not None and connector.kind == "simulated":
             self.simulated = SimulatedConnector(layout, connector)
         self.engine = backend.build(layout, self.simulated)
         self.layout = layout = self.engine.layout
         if self.simulated is not None:
             self.simulated.layout = layout
-        self.worker = Worker(layout, observer)
-        self.ledger = Ledger(layout, observer, self.worker.memory)
-        self.courier = Courier(self.ledger, self.worker, self.engine.traits, network)
-        self.checks = Checks(check_types, self.ledger, self.engine)
-        self.on_launch: Callable[[Launch], None] | None = None
+        self.ledger = Bookkeeper(layout, oracle, log.saw)
+        self.host = WorkerHost(self)
+        self.worker = backend.worker(self.engine, self.host)
+        self.hooks = start_observers(
+            (kind for kind in observers if kind.applies_to(layout)),
+            config=layout.config,
+            node=layout.node,
+            layout=layout,
+            ledger=self.ledger,
+            engine=self.engine,
+            memory=self.worker.memory,
+            oracle=oracle,
+            _episode=log,
+            _node_name=layout.name,
+        )
         self.on_finish: Callable[[Output], None] | None = None
         self.aborts_mid_step: list[str] = []
-        self.claims: dict[str, Claimed] = {}
-        self.num_steps = 0
-        self.num_busy_steps = 0
+        self.num_hashes: dict[TokenSequence, int] = {}
+        self.num_steps = self.num_busy_steps = 0
         self.progress = 0
         """Goes up with each token that a request computes or emits for the first time."""
 
-    def take_focus(self) -> None:
-        """Violations from now on belong to this node."""
-        self.observer.node = self.layout.name
+    def tell(self, hook: str, *observation: object) -> None:
+        for method in self.hooks[hook]:
+            method(*observation)
+
+    @property
+    def is_asleep(self) -> bool:
+        pending = self.ledger.num_unfinished or self.ledger.queue or self.worker.has_reports
+        return not pending and not self.engine.has_work()
 
     # What clients do
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object = None) -> None:
-        self.take_focus()
-        tenant = self.ledger.add(arrive, leg)
+        request = self.ledger.add(arrive, leg)
         if self.simulated is not None:
             self.simulated.expect(arrive)
         self.engine.add(arrive, leg, ticket)
         if arrive.grammar:
-            label, land = f"grammar of {arrive.request!r}", partial(self._compile, tenant)
-            self.courier.network.send(InFlight(self.layout.name, label, land))
+            self.host.send(Pending(f"grammar of {request.name!r}", partial(self._compile, request)))
 
-    def _compile(self, tenant: Tenant) -> None:
-        self.observer.saw("grammar compiled")
-        tenant.grammar_tokens = self.engine.compile_grammar(tenant.name)
+    def _compile(self, request: RequestRecord) -> None:
+        self.log.saw("grammar compiled")
+        request.grammar_tokens = self.engine.compile_grammar(request.name)
 
-    def speak(self, request: str) -> None:
-        tenant = self.ledger.tenants.get(request)
-        if tenant is None or tenant.finished or not (tenant.session and tenant.session.unsent):
-            return
-        self.take_focus()
-        self.engine.speak(tenant.session.arrive, tenant.session.send())
-        self.ledger.take_turn(tenant)
-        if tenant.finished:
-            self._read_connector_calls()
-            self._let_go(tenant)
+    def speak(self, name: str) -> None:
+        request = self.ledger.requests.get(name)
+        if request and request.session and request.session.unsent and not request.finished:
+            self.engine.speak(request.session.arrive, request.session.send())
+            self.ledger.take_turn(request)
+            if request.finished:
+                self._read_connector_calls()
+                self._let_go(request)
 
     def hold(self, holds: Holding) -> None:
-        self.take_focus()
         if holds != "nothing":
-            self.observer.saw("pause")
+            self.log.saw("pause")
         if holds != self.ledger.holds:
             self.ledger.holds = holds
             self.engine.hold(holds)
 
-    def abort(self, request: str) -> None:
-        tenant = self.ledger.tenants.get(request)
-        if tenant is None or tenant.finished:
-            return
-        self.take_focus()
-        self.observer.saw("abort during a load" if tenant.loading else "abort")
-        self.engine.abort(request)
-        self.ledger.finish(tenant)
-        self._read_connector_calls()
-        self._let_go(tenant)
+    def abort(self, name: str) -> None:
+        if (request := self.ledger.requests.get(name)) and not request.finished:
+            self.log.saw("abort during a load" if request.loading else "abort")
+            self.engine.abort(name)
+            self.ledger.finish(request)
+            self._read_connector_calls()
+            self._let_go(request)
 
     def reset_cache(self, reset: ResetCache) -> None:
-        self.take_focus()
         # As after an update of the weights, for which most callers first let the engine run dry.
-        is_idle = self.is_asleep and not self.courier.network.in_flight
+        is_idle = self.is_asleep and not self.network.in_flight
         connector = reset.connector and (is_idle or reset.while_busy)
         succeeded = self.engine.reset_cache(reset.preempt, connector)
         self.ledger.store_was_reset |= connector
         if connector and succeeded:
-            self.observer.saw("store reset")
+            self.log.saw("store reset")
             if self.engine.traits.resets_store and is_idle:  # A load in flight still reads it.
-                self.courier.store.clear()
-        if reset.preempt:
-            for tenant in self.ledger.tenants.values():
-                if tenant.running:
-                    self._evict(tenant)
+                self.worker.clear_store()
+        for request in self.ledger.requests.values():
+            if reset.preempt and request.running:
+                self._evict(request)
         if succeeded:
-            self.observer.saw("cache reset")
-            for hook in self.checks.on_reset:
-                hook()
+            self.log.saw("cache reset")
+            self.tell("on_reset")
 
     def reset_media(self) -> None:
         if self.layout.config.max_media and not self.ledger.num_unfinished:
-            self.take_focus()
             self.engine.reset_media()
-            for hook in self.checks.on_media_reset:
-                hook()
+            self.log.saw("media reset")
+            self.ledger.media.clear()
+            if self.layout.config.encoder_connector:
+                self.tell("on_media_events", self.engine.take_report().media_events)
 
     # The engine loop
 
     def tick(self, force: bool = False) -> None:
         """`force` schedules a step even if the engine would sleep, as a new arrival would."""
-        queue, launch = self.ledger.queue, None
-        if force or self.engine.has_work():
-            launch = self._launch()
+        queue, node = self.ledger.queue, self.layout.node
+        step = self._schedule() if force or self.engine.has_work() else None
         queue_has_room = len(queue) < self.engine.traits.steps_in_flight
-        keeps_filling = launch and queue_has_room and (launch.jobs or self.engine.has_work())
+        keeps_filling = step and queue_has_room and (step.work or self.engine.has_work())
         if queue and not keeps_filling:
-            self._retire()
-        node = self.layout.node
-        if launch and launch.jobs and node.num_drafts and not node.async_steps:
-            self._propose(launch)
+            # A step runs as late as it can, so that every transfer has had its chance to race it.
+            self._retire(queue[0])
+        if step and step.work and node.num_drafts and not node.async_steps:
+            self._propose(step)
 
-    def _launch(self) -> Launch:
+    def _schedule(self) -> InFlightStep:
         self.num_steps += 1
-        self.take_focus()
-        ledger = self.ledger
-        step = self.engine.schedule()
-        launch = Launch(self.num_steps, step, [])
-        if step.unread:
-            self.observer.unread = step.unread
+        ledger, hooks = self.ledger, self.hooks
+        step = InFlightStep(*astuple(self.engine.schedule()))
+        step.number = self.num_steps
+        self.log.unread = step.unread or self.log.unread
         if self.journal is not None:
-            self.journal.scheduled(self.layout, launch)
-        for name in sorted(step.preempted):
-            if ledger.tenants[name].running or ledger.tenants[name].has_earlier_turn:
-                self._note_preemption(ledger.tenants[name], step)
-                for on_preempt in self.checks.on_preempt:
-                    on_preempt(ledger.tenants[name])
-                self._evict(ledger.tenants[name])
-        ledger.queue.append(launch)
-        if self.has_connector:
-            self._read_connector_calls()
-        launch.jobs = [ledger.book(work) for work in step.work]
-        if step.work:
-            self.num_busy_steps += 1
-        for hook in self.checks.on_launch:
-            hook(launch)
-        if step.transfers:
-            self.courier.start(launch)
-            if self.on_launch is not None:
-                self.on_launch(launch)
-        return launch
+            self.journal.scheduled(self.layout.name, step)
+        for request in map(ledger.requests.__getitem__, sorted(step.preempted)):
+            if request.running or request.has_earlier_turn:
+                ledger.note_preemption(request, step)
+                self.tell("on_preempt", request)
+                self._evict(request)
+        ledger.rows.difference_update(step.finished, step.preempted)
+        ledger.queue.append(step)
+        self._read_connector_calls()
+        self.tell("before_step", step)
+        ledger.book(step)
+        self.num_busy_steps += bool(step.work)
+        for chunk in step.chunks:
+            for hook in hooks["on_chunk"]:
+                hook(chunk)
+            if chunk.work.tokens is not None:
+                self.tell("on_admission", chunk)
+        for hook in hooks["on_step"]:
+            hook(step)
+        self.worker.submit(step, [chunk.sequence for chunk in step.chunks])
+        return step
 
-    def _retire(self) -> None:
-        # The step runs as late as it can, so that every transfer has had its chance to race it.
-        launch = self.ledger.queue[0]
-        self.take_focus()
-        if self.journal is not None:
-            self.journal.running(self.layout, launch)
-        result = launch.result = self._run(launch)
-        self.ledger.queue.popleft()
+    def _retire(self, step: InFlightStep) -> None:
+        ledger, journal, config = self.ledger, self.journal, self.layout.config
+        if journal is not None:
+            journal.running(self.layout.name, step)
+        step.result = result = self.worker.run()
+        ledger.queue.popleft()
+        if result.loaded:
+            ledger.note_result(result)
         while self.aborts_mid_step:
             self.abort(self.aborts_mid_step.pop(0))
-        if self.journal is not None:
-            self.journal.ran(result)
-        outputs = self.engine.update(launch.step, result)
-        if self.has_reports:
-            launch.report = self.engine.take_report()
-        if self.journal is not None:
-            self.journal.emitted(outputs)
-        self._settle(launch, result, outputs)
-
-    def _run(self, launch: Launch) -> StepResult:
-        step, worker, courier = launch.step, self.worker, self.courier
-        parts = worker.prepare(launch)
-        if step.transfers or step.zero or step.copies or self.layout.recurrent:
-            for phase in self.engine.traits.phases:
-                match phase:
-                    case "flush":
-                        courier.flush(launch)
-                    case "zero":
-                        worker.zero(launch)
-                    case "copy":
-                        worker.copy(launch)
-                    case "move-states":
-                        worker.move_states(parts)
-                    case "load":
-                        courier.before_forward(launch)
-        result = worker.forward(launch, parts)
-        if step.transfers:
-            courier.after_forward(launch)
-        launch.has_run = True
-        if self.courier.reports:
-            self.courier.collect(result)
-        return result
-
-    def _settle(self, launch: Launch, result: StepResult, outputs: list[Output]) -> None:
-        ledger = self.ledger
-        for job in launch.jobs:
-            ledger.settle(job)
-            if job.computed > job.tenant.furthest:
-                job.tenant.furthest = job.computed
+        if journal is not None:
+            journal.ran(result)
+        outputs = self.engine.update(step, result)
+        if journal is not None:
+            journal.emitted(outputs)
+        for chunk in step.chunks:
+            ledger.settle(chunk)
+            if chunk.computed > chunk.request.furthest:
+                chunk.request.furthest = chunk.computed
                 self.progress += 1
-        ended = []
-        for output in outputs:
-            tenant = ledger.tenants[output.request]
-            if (
-                tenant.session
-                and tenant.session.refusals_due
-                and output.finish == "done"
-                and not output.tokens
-            ):
-                tenant.session.refusals_due -= 1
-                continue
-            for on_output in self.checks.on_output:
-                on_output(tenant, output)
-            tenant.emitted += len(output.tokens)
-            self.progress += 1
-            if output.finish == "done" and tenant.session is not None:
-                ledger.end_turn(tenant)
-                ledger.take_turn(tenant)
-                ended += [tenant] * tenant.finished
-            elif output.finish is not None:
-                ledger.finish(tenant)
-                ended.append(tenant)
-                if output.finish == "done" and self.on_finish is not None:
-                    self.on_finish(output)
-        for hook in self.checks.on_retire:
-            hook(launch)
-        if self.has_connector:
-            self._read_connector_calls()
-            for name in result.loaded:
-                ledger.tenants[name].loading = False
-            for name in result.sent:
-                ledger.tenants[name].sending = False
-            ended += [ledger.tenants[name] for name in (*result.loaded, *result.sent)]
-        for tenant in ended:
-            self._let_go(tenant)
+        ended = [output.request for output in outputs if self._deliver(output)]
+        if self.layout.node.prefix_cache or config.connector is not None:
+            self._read_hashes(step)
+        if self.layout.node.stats or config.encoder_connector:
+            step.report = self.engine.take_report()
+            self.tell("on_media_events", step.report.media_events)
+        if self.layout.node.kv_events:
+            step.cache_events = self.engine.take_cache_events()
+        for hook in self.hooks["on_retire"]:
+            hook(step)
+        self._read_connector_calls()
+        for name in result.loaded:
+            ledger.requests[name].loading = False
+        for name in result.sent:
+            ledger.requests[name].sending = False
+        for name in (*ended, *result.loaded, *result.sent):
+            self._let_go(ledger.requests[name])
 
-    def _propose(self, launch: Launch) -> None:
-        counts = {}
-        most = launch.step.max_drafts
-        num_drafts = self.layout.node.num_drafts if most is None else most
-        num_drafts = 0 if launch.step.skip_drafts else num_drafts
-        for job in launch.jobs:
-            tenant, count = job.tenant, num_drafts
-            plan = tenant.story.arrive.proposes
-            if plan and not self.layout.lookahead.slots:
-                count = min(plan[tenant.num_proposals % len(plan)], count)
-                tenant.num_proposals += 1
-            counts[tenant.name] = count
+    def _deliver(self, output: Output) -> bool:
+        """Whether its request has ended with it."""
+        request, is_done = self.ledger.requests[output.request], output.finish == "done"
+        if request.session and request.session.refusals_due and is_done and not output.tokens:
+            request.session.refusals_due -= 1
+            return False
+        for hook in self.hooks["on_output"]:
+            hook(output)
+        request.emitted += len(output.tokens)
+        self.progress += 1
+        if is_done and request.session is not None:
+            self.ledger.end_turn(request)
+        elif output.finish is not None:
+            self.ledger.finish(request)
+            if is_done and self.on_finish is not None:
+                self.on_finish(output)
+        return request.finished
+
+    def _propose(self, step: InFlightStep) -> None:
+        most = self.layout.node.num_drafts if step.max_drafts is None else step.max_drafts
+        counts = {work.request: 0 if step.skip_drafts else most for work in step.work}
+        for request in (chunk.request for chunk in step.chunks if not self.layout.lookahead.slots):
+            if plan := request.sequence.arrive.proposes:
+                found = plan[request.num_proposals % len(plan)]
+                counts[request.name] = min(found, counts[request.name])
+                request.num_proposals += 1
         self.engine.propose(counts)
 
     # Bookkeeping
 
-    def _note_preemption(self, victim: Tenant, step: Step) -> None:
-        """Its kinds are told apart so that the search can seek out the rare ones."""
-        tenants, saw = self.ledger.tenants, self.observer.saw
-        saw("preemption")
-        if victim.tokens_in_flight:
-            saw("preemption under a queued step")
-        if victim.name in self.courier.storing.values():
-            saw("preemption under a store")
-        if victim.end < victim.story.prompt_len:
-            saw("preemption inside a prompt")
-        runners = (tenants.get(work.request) for work in step.work)
-        if any(other and other.running and other.rank > victim.rank for other in runners):
-            saw("preemption by a newer request")
+    def _read_hashes(self, step: InFlightStep) -> None:
+        for chunk in step.chunks:
+            request = chunk.request
+            hashes, old = self.engine.hashes(request.name), self.num_hashes.get(request.sequence, 0)
+            if len(hashes) > old:
+                self.num_hashes[request.sequence] = len(hashes)
+                self.tell("on_hashes", request, hashes, old)
 
     def _read_connector_calls(self) -> None:
-        for call in self.engine.take_connector_calls():
-            tenant = self.ledger.tenants[call.request]
+        for call in self.engine.take_connector_calls() if self.layout.config.connector else ():
+            request = self.ledger.requests[call.request]
             if isinstance(call, Claimed):
-                self.claims[call.request] = call
+                self.ledger.claims[call.request] = call
+                if call.tokens is None:
+                    self.log.saw("deferred lookup")
             elif isinstance(call, Allocated) and call.external:
-                claim = self.claims[call.request]
-                tenant.hit, tenant.external = claim.local, call.external
-                if tenant.num_admissions:
-                    self.observer.saw("load after a preemption")
-                if claim.is_async:
-                    self.ledger.start_load(tenant, call.tables)
+                self.ledger.start_load(request, call)
             if self.journal is not None:
                 self.journal.connector_call(call)
-            for hook in self.checks.on_connector_call:
-                hook(tenant, call)
+            self.tell("on_connector_call", request, call)
+            if isinstance(call, HandedOver) and call.kept:
+                request.sending = True
+                if not request.loading:  # A send needs only what was handed over.
+                    self.ledger.keep_only(request, call.tables)
 
-    def _let_go(self, tenant: Tenant) -> None:
+    def _let_go(self, request: RequestRecord) -> None:
         """Drop the tables of a request that has no more use for them."""
-        if tenant.loading or tenant.sending:
-            for hook in self.checks.on_linger:
-                hook(tenant)
-        elif tenant.finished or (tenant.load_failed and not tenant.running):
-            self._evict(tenant)
+        if request.loading or request.sending:
+            self.tell("on_linger", request)
+        elif request.finished or (request.load_failed and not request.running):
+            self._evict(request)
 
-    def _evict(self, tenant: Tenant) -> None:
-        for hook in self.checks.on_release:
-            hook(tenant)
-        self.ledger.evict(tenant)
-
-    @property
-    def is_asleep(self) -> bool:
-        pending = self.ledger.num_unfinished or self.ledger.queue or self.courier.reports
-        return not pending and not self.engine.has_work()
+    def _evict(self, request: RequestRecord) -> None:
+        self.tell("on_release", request)
+        self.ledger.evict(request)

@@ -5,22 +5,22 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from pagedcheck.simulator.checks import BUILT_IN
-from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.checks.crash import report_crash
-from pagedcheck.simulator.checks.progress import report_stall
 from pagedcheck.simulator.journal import Entry, Journal
-from pagedcheck.simulator.link import Link
-from pagedcheck.simulator.network import InFlight, Network
+from pagedcheck.simulator.network import Network
 from pagedcheck.simulator.node import Node
-from pagedcheck.simulator.observer import Decision, EpisodeOver, Observer
-from pagedcheck.simulator.warm_up import warm_up
+from pagedcheck.simulator.proxy import Proxy
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.invariants import INVARIANTS
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.engine import Backend, EngineCrash
+from pagedcheck.spec.observations.log import Decision, EpisodeLog, EpisodeOver
+from pagedcheck.spec.oracle import Oracle
+from pagedcheck.spec.protocols.backend import Backend
+from pagedcheck.spec.protocols.engine import EngineCrash
+from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import (
     Abort,
     Arrive,
@@ -46,18 +46,18 @@ class Outcome(Struct):
     situations: dict[str, int] = {}
     journal: list[Entry] = []
     decisions: list[Decision] = []
-    """Kept only if `DecisionLog` is among the checks."""
+    """Kept only if `DecisionLog` is among the observers."""
 
 
 def play(
     scenario: Scenario,
     backend: Backend,
-    checks: Sequence[type[Check]] = (),
+    observers: Sequence[type[Observer]] = (),
     record: bool = False,
     patience: float = PATIENCE_SECONDS,
 ) -> Outcome:
     """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
-    world = World(scenario.config, backend, checks, record)
+    world = World(scenario.config, backend, observers, record)
     with world.guarded(patience):
         for event in scenario.events:
             world.apply(event)
@@ -70,32 +70,20 @@ class World:
         self,
         config: Config,
         backend: Backend,
-        checks: Sequence[type[Check]] = (),
+        observers: Sequence[type[Observer]] = (),
         record: bool = False,
     ) -> None:
-        self.config = config
-        self.backend = backend
-        self.observer = Observer()
-        self.network = Network()
-        self.journal = journal = Journal(self.observer) if record else None
+        self.config, self.log, self.network = config, EpisodeLog(), Network()
+        self.journal = Journal(self.log) if record else None
         self.is_over = False
         self.num_ticks = 0
-        self.nodes = {
-            name: Node(
-                Layout(config, name),
-                backend,
-                self.network,
-                self.observer,
-                (*BUILT_IN, *checks),
-                journal,
-            )
-            for name in config.nodes
-        }
-        self.main = self.nodes["main"]
-        self.link = Link(self.nodes["prefill"], self.main, self.network) if config.prefill else None
-        if journal is not None:
+        shared = (*INVARIANTS, *observers), Oracle(config), self.network, self.log, self.journal
+        self.nodes = {name: Node(Layout(config, name), backend, *shared) for name in config.nodes}
+        self.main = self.active = self.nodes["main"]
+        self.proxy = Proxy(self.nodes["prefill"], self.main) if config.prefill else None
+        if self.journal is not None:
             for node in self.nodes.values():
-                journal.watch(node.ledger)
+                self.journal.watch(node.ledger, node.worker.memory)
 
     @contextmanager
     def guarded(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
@@ -103,21 +91,18 @@ class World:
         try:
             with watchdog(lambda: self.num_ticks, patience):
                 yield
-        except EpisodeOver:
+        except (EpisodeOver, EngineCrash, Hang) as end:
             self.is_over = True
-        except EngineCrash as crash:
-            self.is_over = True
-            report_crash(self.observer, crash)
-        except Hang:
-            self.is_over = True
-            message = "A call into the scheduler spins and does not return."
-            self.observer.report("progress.call-returns", "", message)
-        if self.observer.unread and self.observer.violations:
-            self.observer.violations.clear()
-            raise Unsupported(self.observer.unread)
+            if isinstance(end, EngineCrash):
+                self.active.tell("on_crash", end)
+            elif isinstance(end, Hang):
+                self.active.tell("on_hang")
+        if self.log.unread and self.log.violations:
+            self.log.violations.clear()
+            raise Unsupported(self.log.unread)
 
     def apply(self, event: Event) -> None:
-        node = self._node_for(event)
+        node = self.active = self._node_for(event)
         if self.journal is not None:
             self.journal.event(node.layout.name, event)
         match event:
@@ -125,8 +110,8 @@ class World:
                 for _ in range(event.times):
                     self._tick(node)
             case Arrive():
-                if self.link is not None and event.disaggregated:
-                    self.link.arrive(event)
+                if self.proxy is not None and event.disaggregated:
+                    self.proxy.arrive(event)
                 else:
                     node.add(event, "local")
             case Land():
@@ -135,7 +120,7 @@ class World:
                     ready = [ready[event.pick % len(ready)]]
                 self._land(ready)
             case Abort(mid_step=True):
-                if event.request in node.ledger.tenants:
+                if event.request in node.ledger.requests:
                     node.aborts_mid_step.append(event.request)
             case Abort():
                 node.abort(event.request)
@@ -148,29 +133,28 @@ class World:
             case Pause():
                 node.hold(event.holds)
             case WarmUp():
-                node.take_focus()
-                warm_up(node.worker, self.backend.warm_up_guard(event.guard), event.raises)
+                node.worker.warm_up(event)
 
     def _node_for(self, event: Event) -> Node:
-        if self.link is None:
+        if self.proxy is None:
             return self.main
         if isinstance(event, Tick | ResetCache | Pause):
             return self.nodes[event.node]
         if isinstance(event, Abort):
-            return self.link.node_serving(event.request)
+            return self.proxy.node_to_abort_on(event.request)
         if isinstance(event, Arrive) and event.disaggregated:
-            return self.link.prefill
+            return self.proxy.prefill
         return self.main
 
     def _tick(self, node: Node, force: bool = False) -> None:
-        self.num_ticks += 1
+        self.num_ticks, self.active = self.num_ticks + 1, node
         node.tick(force)
 
-    def _land(self, transfers: list[InFlight]) -> None:
+    def _land(self, transfers: list[Pending]) -> None:
         for transfer in transfers:
+            self.active = self.nodes[self.network.in_flight[transfer]]
             if self.journal is not None:
-                self.journal.landing(transfer.node, transfer.label)
-            self.nodes[transfer.node].take_focus()
+                self.journal.landing(self.active.layout.name, transfer.label)
             self.network.land(transfer)
 
     def _release_all(self) -> None:
@@ -178,9 +162,9 @@ class World:
         for name, node in self.nodes.items():
             if node.ledger.holds != "nothing":
                 self.apply(Pause(node=name))
-        for tenant in self.main.ledger.tenants.values():
-            while tenant.session and tenant.session.unsent and not tenant.finished:
-                self.apply(Speak(tenant.name))
+        for request in self.main.ledger.requests.values():
+            while request.session and request.session.unsent and not request.finished:
+                self.apply(Speak(request.name))
 
     def drain(self) -> None:
         """Land everything and step until all is idle, or nothing moves any more."""
@@ -199,7 +183,7 @@ class World:
                 last_landing = now
             for node in nodes:
                 busy_steps, progress = node.num_busy_steps, node.progress
-                self._tick(node, force=bool(node.courier.reports) and not node.ledger.queue)
+                self._tick(node, force=node.worker.has_reports and not node.ledger.queue)
                 if node.num_busy_steps > busy_steps:
                     last_busy[node] = now
                 if node.progress > progress:
@@ -209,21 +193,19 @@ class World:
                 break
         # The decode node first: when it is stuck, the prefill node only waits to be read.
         for node in reversed(nodes):
-            node.take_focus()
             if node.ledger.num_unfinished:
-                report_stall(node.ledger, node.engine, now - last_busy[node] < EMPTY_ROUNDS)
+                node.tell("on_stall", now - last_busy[node] < EMPTY_ROUNDS)
         for node in nodes:
-            node.take_focus()
-            for hook in node.checks.on_idle:
-                hook()
+            self.active = node
+            node.tell("on_idle")
 
     def outcome(self) -> Outcome:
         if self.journal is not None:
             self.journal.complete_entry()
         return Outcome(
-            list(self.observer.violations.values()),
+            list(self.log.violations.values()),
             sum(node.num_steps for node in self.nodes.values()),
-            dict(self.observer.situations),
+            dict(self.log.situations),
             self.journal.entries if self.journal else [],
-            self.observer.decisions,
+            self.log.decisions,
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -49,6 +49,16 @@ class Layout:
         """The group whose block table the drafter's layer shares: full attention, if it can."""
         kinds = [group.kind if group.follows_tokens else None for group in self.groups]
         return kinds.index("full" if "full" in kinds else next(filter(None, kinds), None))
+
+    def entries(self, start: int, end: int) -> Iterator[tuple[int, int, range]]:
+        """The group, table entry and positions of each block that holds some of [start, end)."""
+        for index, group in enumerate(self.groups):
+            size = group.block_size
+            if group.kind == "mamba":
+                yield index, rules.state_index(end, size), range(end - 1, end)
+            elif group.follows_tokens:
+                for entry in range(start // size, rules.blocks_for(end, size)):
+                    yield index, entry, range(entry * size, min(end, (entry + 1) * size))
 
     @property
     def role(self) -> Role | None:

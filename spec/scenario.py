@@ -49,6 +49,7 @@ class Media(Data, frozen=True):
         return self.offset < end and start < self.offset + self.embeds
 
 
+LoadFailure = Literal["none", "request", "first-block", "last-block"]
 GrammarFailure = Literal["none", "compiling", "token"]
 
 
@@ -86,7 +87,7 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """Simulated connector: how many of its tokens are held outside."""
     deferred_lookups: int = 0
     """Simulated and encoder connectors: how often the lookup answers "ask again" first."""
-    load_failure: Literal["none", "request", "first-block", "last-block"] = "none"
+    load_failure: LoadFailure = "none"
     """What fails in its first load."""
     external_persists: bool = False
     """Simulated connector: it offers those tokens at every lookup, and each load fails alike."""

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from pagedcheck.adapters.backend import VllmBackend
 from pagedcheck.kernels.runner.writes import RealStep, SimulatedStep, Slot, Source
-from pagedcheck.simulator.checks.base import Check
-from pagedcheck.simulator.ledger import Launch, Ledger
-from pagedcheck.simulator.memory import Block
+from pagedcheck.reference.worker.memory import Block, Memory
 from pagedcheck.simulator.world import Outcome, play
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.engine import Engine, Step, Traits
+from pagedcheck.spec.observations.ledger import InFlightStep
+from pagedcheck.spec.protocols.engine import Step, Traits
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 
@@ -83,15 +83,15 @@ class _Slots(list[int]):
         super().__setitem__(where, stamps)
 
 
-class _Tap(Check):
+class _Tap(Observer):
     """Listens at the simulated memory, so that it shares no arithmetic with the worker."""
 
     retired: list[SimulatedStep]
 
-    def __init__(self, ledger: Ledger, engine: Engine) -> None:
-        super().__init__(ledger, engine)
+    def __init__(self) -> None:
         self.stamps: dict[Slot, int] = {}
-        self.memory = memory = ledger.memory
+        assert isinstance(self.memory, Memory)
+        self.kv = memory = self.memory
         memory.log = []
         self.open = memory.open
         vars(memory)["open"] = self._open
@@ -107,8 +107,8 @@ class _Tap(Check):
         )
         return block
 
-    def on_retire(self, launch: Launch) -> None:
-        log, blocks = self.memory.log, self.memory.blocks
+    def on_retire(self, step: InFlightStep) -> None:
+        log, blocks = self.kv.log, self.kv.blocks
         assert log is not None
         before = {block: old for block, _, old in reversed(log)}
         states = {
@@ -117,22 +117,22 @@ class _Tap(Check):
             if blocks[block].holds_state_bytes and not blocks[block].holds_same(old)
         }
         rows = {
-            stamp: Source(position, job.tenant.story.tokens[position])
-            for job in launch.jobs
-            for position, stamp in enumerate(job.tenant.story.stamps)
+            stamp: Source(position, chunk.sequence.tokens[position])
+            for chunk in step.chunks
+            for position, stamp in enumerate(chunk.sequence.stamps)
         }
         slots = {slot: self._source(slot, rows.get(stamp)) for slot, stamp in self.stamps.items()}
-        beyond = set(self._past_the_context(launch))
-        self.retired.append(SimulatedStep(launch.step, slots, states, set(before), beyond))
+        beyond = set(self._past_the_context(step))
+        self.retired.append(SimulatedStep(step, slots, states, set(before), beyond))
         self.stamps.clear()
         log.clear()
 
-    def _past_the_context(self, launch: Launch) -> Iterator[Slot]:
+    def _past_the_context(self, step: InFlightStep) -> Iterator[Slot]:
         group = self.layout.draft_group
         size = self.layout.groups[group].block_size
         entry, first = divmod(self.layout.max_model_len, size)
-        for job in launch.jobs:
-            for block in job.tables[group][entry : entry + 1]:
+        for chunk in step.chunks:
+            for block in chunk.tables[group][entry : entry + 1]:
                 yield from (Slot(True, block, offset) for offset in range(first, size))
 
     def _source(self, slot: Slot, last: Source | None) -> Source | None:

@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from pagedcheck.properties.exhaustive.fingerprint import Fingerprints
 from pagedcheck.properties.exhaustive.limits import MAX_STATES
-from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Cause, Finding
-from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.invariants.base import Observer
+from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Speak, Tick
 
 Events = tuple[Event, ...]
@@ -43,7 +43,7 @@ class Exploration(Struct):
     """For each cause, the first and so shortest history."""
 
 
-def explore(scope: Scope, backend: Backend, checks: Sequence[type[Check]] = ()) -> Exploration:
+def explore(scope: Scope, backend: Backend, checks: Sequence[type[Observer]] = ()) -> Exploration:
     def fresh() -> World:
         return World(scope.config, backend, checks)
 
@@ -74,10 +74,10 @@ def _explore(scope: Scope, fresh: Callable[[], World], result: Exploration) -> N
                 break
             seen.add(state)
             result.states, result.depth = len(seen), len(events)
-            result.situations.update(world.observer.situations)
+            result.situations.update(world.log.situations)
             queue += ((*events, event) for event in _possible(scope, world, events))
             world.drain()  # From every state, all must be able to end and leave nothing behind.
-        for violation in world.observer.violations.values():
+        for violation in world.log.violations.values():
             finding = Finding(Scenario(scope.config, events), violation)
             if finding.cause not in causes:
                 causes.add(finding.cause)
@@ -93,10 +93,10 @@ def _possible(scope: Scope, world: World, events: Events) -> Iterator[Event]:
     yield from (request for request in scope.requests if request not in events)
     yield from (Tick(node=name) for name, node in world.nodes.items() if not node.is_asleep)
     yield from map(Land, range(len(world.network.ready())))
-    for tenant in world.main.ledger.tenants.values():
-        if tenant.session and tenant.session.unsent and not tenant.finished:
-            yield Speak(tenant.name)
+    for request in world.main.ledger.requests.values():
+        if request.session and request.session.unsent and not request.finished:
+            yield Speak(request.name)
     if _count_aborts(events) < scope.aborts:
-        tenants = (t for node in world.nodes.values() for t in node.ledger.tenants.values())
-        for name in sorted({tenant.name for tenant in tenants if not tenant.finished}):
+        requests = (t for node in world.nodes.values() for t in node.ledger.requests.values())
+        for name in sorted({request.name for request in requests if not request.finished}):
             yield from (Abort(name), Abort(name, mid_step=True))

@@ -17,7 +17,7 @@ COUNTERS = frozenset(
     {
         # The simulator's tallies.
         *("situations", "number", "num_steps", "num_busy_steps", "num_ticks", "progress"),
-        *("rank", "_num_admissions"),
+        *("rank", "_num_admissions", "last_run"),
         # Counts of scheduling passes, in the reference and in vLLM. They space out the decodes of
         # a pipeline, and decide nothing with one stage.
         *("num_passes", "next_decode_step", "current_step", "next_decode_eligible_step"),

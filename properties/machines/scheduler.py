@@ -20,12 +20,12 @@ from hypothesis.stateful import (
 from pagedcheck.properties.generate.configs import draw_config, draw_features
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.machines.strategies import HypothesisChoices, seed_alone
-from pagedcheck.simulator.checks.base import Check
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.finding import Cause, Finding
-from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.invariants.base import Observer
+from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Event, ResetMedia, Scenario
 
 
@@ -39,7 +39,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     def __init__(
         self,
         backend: Backend,
-        checks: Sequence[type[Check]],
+        checks: Sequence[type[Observer]],
         features: Sequence[str],
         known: Sequence[Cause],
         on_run: Callable[[], object],
@@ -130,7 +130,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
 def find_violation(
     backend: Backend,
-    checks: Sequence[type[Check]],
+    checks: Sequence[type[Observer]],
     features: Sequence[str],
     examples: int,
     seed: int,

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.reports import Container, EngineReport, Usage
-from pagedcheck.spec.protocols.transfers import Connector, ConnectorCall, Tables, Tiering, Transfer
+from pagedcheck.spec.protocols.transfers import ConnectorCall, Tables, Tiering, Transfer
 from pagedcheck.spec.scenario import Arrive, Holding
 
 Leg = Literal["local", "prefill", "decode"]
@@ -168,8 +168,6 @@ class Traits(Struct, frozen=True):
 
 
 class PoolView(Protocol):
-    """The only view that checks get of an engine's internals."""
-
     def num_free(self) -> int: ...
 
     def is_free(self, block: int) -> bool: ...
@@ -181,7 +179,9 @@ class PoolView(Protocol):
         """The group, hash and block of every entry in the prefix cache."""
 
 
-class Engine(Protocol):
+class EngineView(Protocol):
+    """All that an invariant may ask of an engine."""
+
     @property
     def layout(self) -> Layout:
         """With the cache groups that it made of the model's layers."""
@@ -192,6 +192,23 @@ class Engine(Protocol):
     @property
     def pool(self) -> PoolView: ...
 
+    def has_work(self) -> bool:
+        """Whether the engine loop would call `schedule` now."""
+
+    def held_media(self) -> int:
+        """The slots of the encoder cache that a new item could not have."""
+
+    def hashes(self, request: str) -> Sequence[Hashable]:
+        """The request's block hashes, as connectors see them."""
+
+    def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
+        """Those that a request would get if it arrived now. It does not."""
+
+    def containers(self) -> list[Container]:
+        """All that the scheduler and its managers keep in host memory."""
+
+
+class Engine(EngineView, Protocol):
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None: ...
 
     def abort(self, request: str) -> None: ...
@@ -204,9 +221,6 @@ class Engine(Protocol):
 
     def hold(self, holds: Holding) -> None: ...
 
-    def has_work(self) -> bool:
-        """Whether the engine loop would call `schedule` now."""
-
     def schedule(self) -> Step: ...
 
     def update(self, step: Step, result: StepResult) -> list[Output]: ...
@@ -218,24 +232,12 @@ class Engine(Protocol):
 
     def reset_media(self) -> None: ...
 
-    def held_media(self) -> int:
-        """The slots of the encoder cache that a new item could not have."""
-
-    def hashes(self, request: str) -> Sequence[Hashable]:
-        """The request's block hashes, as connectors see them."""
-
-    def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
-        """Those that a request would get if it arrived now. It does not."""
-
     def take_connector_calls(self) -> list[ConnectorCall]: ...
 
     def take_cache_events(self) -> list[CacheEvent]: ...
 
     def take_report(self) -> EngineReport:
         """What came with the last `update`."""
-
-    def containers(self) -> list[Container]:
-        """All that the scheduler and its managers keep in host memory."""
 
 
 class WorkerTables(Struct):
@@ -250,25 +252,6 @@ class WorkerTables(Struct):
 
 
 WarmUpGuard = Callable[[WorkerTables], AbstractContextManager[None]]
-
-
-class Backend(Protocol):
-    """A scheduler implementation: the reference, one of its mutants, or a vLLM tree."""
-
-    @property
-    def lacks(self) -> Mapping[str, str]:
-        """Features that it can never run, each with the reason. One that begins with `MOVED` may
-        also be about something that is no feature.
-        """
-
-    def build(self, layout: Layout, connector: Connector | None) -> Engine:
-        """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""
-
-    def forget_configurations(self) -> None:
-        """The next `build` sets each up anew."""
-
-    def warm_up_guard(self, form: str) -> WarmUpGuard:
-        """What shields live KV from a dummy run. May raise `Unsupported`."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pagedcheck.cli.pytest_suite import search_tests as search_tests
     from pagedcheck.cli.pytest_suite import trace_tests as trace_tests
-    from pagedcheck.simulator.checks.custom import Invariant as Invariant
+    from pagedcheck.spec.invariants.base import Invariant as Invariant
     from pagedcheck.spec.protocols.transfers import Load as Load
     from pagedcheck.spec.protocols.transfers import Store as Store
 
@@ -19,7 +19,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "search_tests": "cli.pytest_suite",
     "trace_tests": "cli.pytest_suite",
-    "Invariant": "simulator.checks.custom",
+    "Invariant": "spec.invariants.base",
     "Load": "spec.protocols.transfers",
     "Store": "spec.protocols.transfers",
 }

@@ -5,7 +5,7 @@ import shutil
 
 from pagedcheck.properties.machines.scheduler import find_violation
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.simulator.checks.custom import Invariant, as_check
+from pagedcheck.spec.invariants.base import Invariant
 
 SUITE = """
 import pagedcheck
@@ -87,9 +87,7 @@ class Lonely(Invariant):
 
 def test_the_state_machine_tries_a_kept_failure_first(tmp_path):
     def find(examples, seed, database):
-        return find_violation(
-            ReferenceBackend(), [as_check(Lonely)], (), examples, seed, (), database
-        )
+        return find_violation(ReferenceBackend(), [Lonely], (), examples, seed, (), database)
 
     found = find(100, 0, tmp_path)
     assert found is not None

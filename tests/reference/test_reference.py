@@ -12,7 +12,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.simulator.checks.decisions import DecisionLog
+from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
 from pagedcheck.spec.features import FEATURES, features_of
