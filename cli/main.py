@@ -277,7 +277,7 @@ def export(
     as_json: AsJson = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the test.")] = Path(),
 ) -> None:
-    """Write a pytest regression test for a trace. The test needs only vLLM."""
+    """Write a pytest regression test for a trace, and its helper. They need only vLLM."""
 
     def run(progress: Progress) -> Report:
         from pagedcheck.cli.commands import actions

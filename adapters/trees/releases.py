@@ -30,9 +30,11 @@ class Tree(NamedTuple):
 
 
 def cache_dir() -> Path:
+    if chosen := os.environ.get("PAGEDCHECK_CACHE"):  # An exported test has no platformdirs.
+        return Path(chosen).absolute()
     from platformdirs import user_cache_path  # Like filelock, too slow for every start.
 
-    return Path(os.environ.get("PAGEDCHECK_CACHE") or user_cache_path("pagedcheck")).absolute()
+    return user_cache_path("pagedcheck").absolute()
 
 
 def is_release(name: str) -> bool:

@@ -26,7 +26,7 @@ from pagedcheck.properties.search.campaign import Progress, SearchResult, run_ca
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load, write_whole
+from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load
 
 
 def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
@@ -200,13 +200,9 @@ def name_invariant(pool: Pool, path: Path, trace: Trace) -> Trace:
 
 
 def export(path: Path, trace: Trace, folder: Path) -> Report:
-    from pagedcheck.cli.export import render
+    from pagedcheck.cli.export.render import write_test
 
     if trace.invariant is None:
         raise UsageError(f'{path} names no "invariant". Add one, or give --vllm to find out.')
-    text = render(trace, trace.invariant)
     test = folder / f"test_{re.sub(r'[^A-Za-z0-9]+', '_', path.stem)}.py"
-    if test.is_file() and test.read_bytes() != text.encode():
-        raise UsageError(f"{test} exists and differs. Move it away, or choose another --out.")
-    write_whole(test, text)
-    return Report("export", written=test)
+    return Report("export", written=test, helper=write_test(test, trace, trace.invariant))

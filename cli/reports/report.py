@@ -202,6 +202,7 @@ class Report:
     """`replay`: the traces that broke nothing."""
     written: Path | None = None
     """`export`: the test."""
+    helper: Path | None = None
     num_changed_lines: int | None = None
     unreached_lines: dict[str, list[str]] = field(default_factory=dict)
     listed: dict[str, list[Checked]] = field(default_factory=dict)
@@ -285,7 +286,7 @@ class Report:
             "problem": self.problem,
         }
         if self.written is not None:
-            fields["test"] = str(self.written)
+            fields |= {"test": str(self.written), "helper": str(self.helper)}
         if (coverage := self.coverage) is not None:
             fields |= {
                 "episodes": coverage.total.episodes,

@@ -76,7 +76,8 @@ def as_text(report: Report) -> str:
 def show(report: Report, file: TextIO | None = None) -> None:
     out = console(file)
     if report.written is not None:
-        out.print(f"Wrote {printable(report.written)}", soft_wrap=True)
+        for path in (report.written, report.helper):
+            out.print(f"Wrote {printable(path)}", soft_wrap=True)
         return
     for entry in report.checked:
         style = "bold red" if entry.failed else "yellow" if entry.undecided else ""

@@ -51,8 +51,10 @@ def test_shrink_saves_a_smaller_trace_and_leaves_the_original(cli, trace, tmp_pa
 def test_export_writes_a_test_and_overwrites_nobodys_edits(cli, trace, tmp_path):
     assert cli("export", trace).status == 2
     trace.write_text(dumps(Trace.of(load(trace).scenario, "progress.finishes")))
-    test = tmp_path / cli("export", trace, "--json").json["test"]
-    assert "def test_" in test.read_text()
+    written = cli("export", trace, "--json").json
+    test, helper = tmp_path / written["test"], tmp_path / written["helper"]
+    assert "def test_" in test.read_text() and helper.stem in test.read_text()
+    assert cli("export", trace).status == 0  # Another process makes the same bytes.
     test.write_text("edited")
     assert (cli("export", trace).status, test.read_text()) == (2, "edited")
 
