@@ -60,6 +60,16 @@ def by_release(wanted: list[tuple[Path, tuple[str, ...]]]) -> dict[str, list[Pat
     return groups
 
 
+def judge(trace: Trace, tree: str, why: str | None) -> str:
+    if why is None:
+        return "passes" if tree in trace.passes_on else "wrong"
+    if "Could not run" in why:  # The edited release need not be one that the trace names.
+        return "refused" if tree in SERVES_NOTHING else "wrong"
+    if tree in trace.passes_on:
+        return "wrong" if trace.invariant in why else "ended by another bug"
+    return "fails" if tree in SERVES_NOTHING or trace.invariant in why else "wrong"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -84,17 +94,11 @@ def main() -> None:
                 root = edits.edited_copy(root, SERVES_NOTHING[name], Path(scratch, name))
             results, tally = run_tests(tests, root, folder / f"{version}-{name}.xml"), Counter()
             for test in tests:
-                trace, why = traces[test], results[test.stem]
-                if name in SERVES_NOTHING:
-                    is_expected = why is not None and "Could not run" not in why
-                else:
-                    is_expected = (
-                        trace.invariant in (why or "") if name in trace.fails_on else not why
-                    )
-                tally["wrong" if not is_expected else "fail" if why else "pass"] += 1
-                if not is_expected:
-                    is_right = False
-                    print(f"    {test.stem}: {why or 'passes'}")
+                why = results[test.stem]
+                tally[result := judge(traces[test], name, why)] += 1
+                if result not in ("fails", "passes"):
+                    print(f"    {result}: {test.stem}: {why}")
+            is_right &= not (tally["wrong"] or tally["ended by another bug"])
             print(f"{name}: {dict(tally)}", flush=True)
     sys.exit(not is_right)
 
