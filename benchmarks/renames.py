@@ -28,7 +28,7 @@ from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.execution.archive import digest_of
 from pagedcheck.execution.pool import Pool, default_jobs
 from pagedcheck.properties.gate.verdict import run_gate
-from pagedcheck.properties.generate.rare import completed
+from pagedcheck.properties.generate.swarm import completed
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.plan import Plan
-from pagedcheck.properties.generate.room import make_room
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.simulator.world import play
@@ -22,6 +21,7 @@ from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Scenario
 
 SCALE = 10

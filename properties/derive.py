@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from pagedcheck.proofs.reference.bounded import Counterexample, violations
 from pagedcheck.proofs.reference.induction import INVARIANTS
 from pagedcheck.proofs.reference.life import FINISHED, PREFILL, System
-from pagedcheck.properties.generate.room import make_room
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig, NodeName
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import (
     Abort,
     Arrive,

@@ -9,10 +9,9 @@ from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.limits import beyond_the_reference
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
 from pagedcheck.reference.worker.runner import ReferenceWorker
-from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import Unsupported
-from pagedcheck.spec.features import RIDERS
+from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Engine, EngineCrash, WarmUpGuard
 from pagedcheck.spec.protocols.transfers import Connector
@@ -25,24 +24,33 @@ GUARDS: Mapping[str, WarmUpGuard] = {
     "save-restore": save_and_restore,
     "null-block": write_to_null_block,
 }
-LACKS = dict.fromkeys(
-    (
-        "streaming",
-        "pooling",
-        "structured-output",
-        "pause",
-        "admission",
-        "dynamic-drafts",
-        *RARE_KINDS,
-        "mamba-checkpoints",
-        "hisparse",
-        "encoder-cache",
-        "encoder-only",
-        "context-parallel",
-        *RIDERS,
-    ),
-    "it has no rule of its own to state, so only vLLM runs it",
-)
+FEATURES_RUN = [
+    "prefix-cache",
+    "chunked-prefill",
+    "priority",
+    "async",
+    "pipeline",
+    "spec",
+    "pd",
+    "connector",
+    "load-failure",
+    "offloading",
+    "sliding-window",
+    "chunked-local",
+    "mamba",
+    "partial-hits",
+    "cross-attention",
+    "multimodal",
+    "lora",
+    "kv-events",
+    "cache-reset",
+    "warm-up",
+]
+LACKS = {
+    name: "it has no rule of its own to state, so only vLLM runs it"
+    for name in FEATURES
+    if name not in FEATURES_RUN
+}
 
 
 @dataclass(frozen=True)

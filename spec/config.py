@@ -268,5 +268,9 @@ class Config(Data, frozen=True):
             return {"main": self.main}
         return {"main": self.main, "prefill": self.prefill}
 
+    def on_nodes(self, **changes: object) -> "Config":
+        nodes = {name: structs.replace(node, **changes) for name, node in self.nodes.items()}
+        return structs.replace(self, **nodes)
+
     def has_group(self, kind: GroupKind) -> bool:
         return any(group.kind == kind for group in self.groups)

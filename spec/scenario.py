@@ -4,6 +4,7 @@ An event that no longer applies does nothing, so any part of a scenario is a sce
 last event the world runs until it is idle.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec.structs import asdict, replace
@@ -193,3 +194,13 @@ class Scenario(Data, frozen=True):
     @property
     def arrivals(self) -> list[Arrive]:
         return [event for event in self.events if isinstance(event, Arrive)]
+
+    def with_config(self, **changes: object) -> "Scenario":
+        return Scenario(replace(self.config, **changes), self.events)
+
+    def on_nodes(self, **changes: object) -> "Scenario":
+        return Scenario(self.config.on_nodes(**changes), self.events)
+
+    def with_arrivals(self, change: Callable[[Arrive], Arrive]) -> "Scenario":
+        events = (change(event) if isinstance(event, Arrive) else event for event in self.events)
+        return Scenario(self.config, tuple(events))

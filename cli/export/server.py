@@ -12,15 +12,15 @@ import msgspec
 from pagedcheck.adapters.trees.loader import load_backend
 from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.properties.isolation import in_child
-from pagedcheck.simulator.checks.custom import Invariant, as_check
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
 from pagedcheck.spec.errors import MOVED, Unsupported
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.protocols.engine import Backend
+from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 CONTROL = Scenario(
@@ -59,17 +59,15 @@ def _violations(backend: Backend, invariant: str, scenario: Scenario) -> list[Vi
     for feature in sorted(features_of(scenario)):
         if backend.lacks.get(feature, "").startswith(MOVED):
             raise Unsupported(backend.lacks[feature])
-    idle: list[Invariant] = []
+    idle: list[Observer] = []
 
-    class ReachesIdle(Invariant):
-        name = "export.reaches-idle"
-
+    class ReachesIdle(Observer):
         def on_idle(self) -> None:
             idle.append(self)
 
     # For a call that blocks. The simulator's watchdog sees only one that spins.
     signal.alarm(60 + len(scenario.events) * scenario.config.max_model_len // 1000)
-    found = play(scenario, backend, [as_check(ReachesIdle)]).violations
+    found = play(scenario, backend, [ReachesIdle]).violations
     # Another bug is not this test's concern, unless it cut the episode short and so may hide ours.
     is_whole = len(idle) == len(scenario.config.nodes)
     return [each for each in found if each.invariant == invariant or not is_whole]

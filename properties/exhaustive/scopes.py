@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from pagedcheck.properties.exhaustive.explore import Scope
 from pagedcheck.properties.exhaustive.limits import MAX_REQUESTS
-from pagedcheck.properties.generate.room import make_room
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 BLOCK_SIZE = 2

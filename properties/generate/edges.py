@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
-from pagedcheck.properties.generate.room import make_room
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import Config
-from pagedcheck.spec.features import RARE_FEATURES
+from pagedcheck.spec.features import FEATURE
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.rule_edges import MAX_OUTPUTS, Edge
 from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
 
@@ -18,7 +19,8 @@ _MAX_EVENTS = 14
 
 def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenario:
     """The edge fixes the sizes and the first two requests. The usual grammar draws the rest."""
-    features = draw_features(choose, [f for f in allowed if f not in RARE_FEATURES], edge.features)
+    usual = [name for name in allowed if FEATURE[name].frequency != "rare"]
+    features = draw_features(choose, usual, edge.features)
     config = _config(choose, edge, features)
     history = History(config, features)
     prompt = tuple(map(text_token, range(edge.prompt_len)))

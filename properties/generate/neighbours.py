@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
-from pagedcheck.properties.generate.rare import CONNECTORS
-from pagedcheck.properties.generate.room import make_room
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.properties.generate.variations import edit, restage
 from pagedcheck.properties.shrink.scenarios import MOVES
 from pagedcheck.spec.choices import Choices, SeededChoices
-from pagedcheck.spec.features import features_of, preconditions_of
+from pagedcheck.spec.features import FEATURE, features_of, preconditions_of
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Abort, Scenario
 
 NEAR, FAR, REMOTE = range(800), range(800, 2000), range(2000, 5200)
@@ -64,7 +64,8 @@ def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
     """Most of the features, at sizes so small that a short history runs into every limit."""
     percent = choose.pick((90, 75))
     # A connector is often there only because it holds blocks, which a small pool does as well.
-    kept = [f for f in features_of(scenario) if choose.chance(30 if f in CONNECTORS else percent)]
+    odds = {f: 30 if FEATURE[f].one_of == "connector" else percent for f in features_of(scenario)}
+    kept = [name for name in odds if choose.chance(odds[name])]
     features = draw_features(choose, kept, required=kept)
     size = 0 if "partial-hits" in features else choose.pick((2, 2, 3, 4))
     config = draw_config(choose, features, size, scenario.config.drafter)
@@ -88,6 +89,6 @@ def _new_history(choose: Choices, scenario: Scenario) -> Scenario:
     longest = max(config.max_model_len, 4 * config.groups[0].block_size)
     config = replace(config, max_model_len=choose.integer(config.max_model_len, longest))
     if choose.chance(50):
-        config = replace(config, **{k: replace(n, num_blocks=0) for k, n in config.nodes.items()})
+        config = config.on_nodes(num_blocks=0)
     events = History(config, frozenset(features_of(scenario))).draw_events(choose)
     return Scenario(config, events[: 14 * len(config.nodes)])

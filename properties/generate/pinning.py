@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from pagedcheck.adapters.planner.pins import Pins
-from pagedcheck.properties.generate.rare import completed
-from pagedcheck.properties.generate.room import make_room
+from pagedcheck.properties.generate.swarm import completed
 from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Scenario
 
 # For each, the feature that it turns on and the largest value at which that is still off.

@@ -6,14 +6,15 @@ from itertools import chain
 from msgspec import Struct
 
 from pagedcheck.adapters.planner.pins import Pins
-from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.edges import scenario_at
 from pagedcheck.properties.generate.histories import History
-from pagedcheck.properties.generate.pairs import Pair, features_for, options_of
+from pagedcheck.properties.generate.pairs import Pair, features_for
 from pagedcheck.properties.generate.pinning import fits, pinned, required_by
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.properties.generate.variations import vary
 from pagedcheck.spec.choices import Choices, SeededChoices
-from pagedcheck.spec.features import FEATURES, features_of, preconditions_of
+from pagedcheck.spec.features import FEATURES, options_of
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.rule_edges import Edge
 from pagedcheck.spec.scenario import Scenario
@@ -84,8 +85,7 @@ class Plan(Struct, frozen=True):
             return None
 
         def num_met(scenario: Scenario) -> int:
-            options = options_of(scenario, features_of(scenario), preconditions_of(scenario))
-            return sum(options.issuperset(pair) for pair in pairs)
+            return sum(map(options_of(scenario).issuperset, pairs))
 
         choose = SeededChoices(f"pairs {self.seed} {index}{again}")
         features = (draw_features(choose, self.features, required) for _ in range(CANDIDATES))

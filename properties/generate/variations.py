@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
-from pagedcheck.properties.generate.room import make_room
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.features import features_of
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Arrive, Event, Scenario, Tick, text_token
 
 MAX_EVENTS = 40

@@ -12,13 +12,13 @@ from hypothesis.database import DirectoryBasedExampleDatabase
 from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
 
-from pagedcheck.properties.generate.configs import draw_config, draw_features
+from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.properties.machines.strategies import HypothesisChoices, seed_alone
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.choices import Choices
@@ -26,7 +26,7 @@ from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.finding import Cause, Finding
 from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.protocols.backend import Backend
-from pagedcheck.spec.scenario import Event, ResetMedia, Scenario
+from pagedcheck.spec.scenario import Event, Scenario
 
 
 class Violated(Exception):
@@ -55,6 +55,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         choose = HypothesisChoices(data.draw)
         features = draw_features(choose, self.allowed)
         self.history = History(draw_config(choose, features), features)
+        usual = self.history.arrive, self.history.tick
+        kinds = [self.history.abort, *self.history.draw_kinds(choose)]
+        self.other_kinds = [kind for kind in dict.fromkeys(kinds) if kind not in usual]
         with suppress(Unsupported):
             self.world = World(self.history.config, self.backend, self.checks)
 
@@ -76,40 +79,10 @@ class SchedulerMachine(RuleBasedStateMachine):
     def tick(self, data: Any) -> None:
         self._apply(data, self.history.tick)
 
-    @precondition(lambda self: self.history.arrivals)
     @rule(data=st.data())
-    def abort(self, data: Any) -> None:
-        self._apply(data, self.history.abort)
-
-    @precondition(lambda self: self.history.has_landings)
-    @rule(data=st.data())
-    def land(self, data: Any) -> None:
-        self._apply(data, self.history.land)
-
-    @precondition(lambda self: "cache-reset" in self.history.features)
-    @rule(data=st.data())
-    def reset_cache(self, data: Any) -> None:
-        self._apply(data, self.history.reset_cache)
-
-    @precondition(lambda self: "encoder-cache" in self.history.features)
-    @rule(data=st.data())
-    def reset_media(self, data: Any) -> None:
-        self._apply(data, lambda _: ResetMedia())
-
-    @precondition(lambda self: "warm-up" in self.history.features)
-    @rule(data=st.data())
-    def warm_up(self, data: Any) -> None:
-        self._apply(data, self.history.warm_up)
-
-    @precondition(lambda self: "streaming" in self.history.features)
-    @rule(data=st.data())
-    def speak(self, data: Any) -> None:
-        self._apply(data, self.history.speak)
-
-    @precondition(lambda self: "pause" in self.history.features)
-    @rule(data=st.data())
-    def pause(self, data: Any) -> None:
-        self._apply(data, self.history.pause)
+    def other(self, data: Any) -> None:
+        """An abort, a landing, or an event of one of the features."""
+        self._apply(data, lambda choose: choose.pick(self.other_kinds)(choose))
 
     def teardown(self) -> None:
         if self.world is None:

@@ -5,10 +5,10 @@ from collections import Counter
 from msgspec import Struct, field
 
 from pagedcheck.properties.gate.line_watch import SourceLine
-from pagedcheck.properties.generate.pairs import Pair, options_of
+from pagedcheck.properties.generate.pairs import Pair
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import MOVED, Unsupported
-from pagedcheck.spec.features import features_of, preconditions_of
+from pagedcheck.spec.features import features_of, options_of, preconditions_of
 from pagedcheck.spec.finding import Cause
 from pagedcheck.spec.scenario import Scenario
 
@@ -102,7 +102,7 @@ class Batch(Tally):
             for name, count in situations:
                 counts[name] = counts.get(name, 0) + count
         preconditions, is_clean = preconditions_of(scenario), not outcome.violations
-        _introduce(self.met, options_of(scenario, features, preconditions))
+        _introduce(self.met, options_of(scenario))
         self.runs.append(
             Run(index, outcome.steps, tuple(outcome.situations), preconditions, is_clean)
         )
@@ -112,9 +112,9 @@ class Batch(Tally):
     def record_refusal(self, scenario: Scenario, refusal: Unsupported) -> None:
         self.refusals[str(refusal)] += 1
         self.refused.setdefault(str(refusal), scenario)
-        for feature in (features := features_of(scenario)):
+        for feature in features_of(scenario):
             self.refused_features.setdefault(feature, Counter())[str(refusal)] += 1
-        _introduce(self.met_if_run, options_of(scenario, features, preconditions_of(scenario)))
+        _introduce(self.met_if_run, options_of(scenario))
 
 
 def _introduce(met: dict[str, set[str]], options: frozenset[str]) -> None:

@@ -6,44 +6,8 @@ from collections.abc import Mapping
 from pagedcheck.properties.generate.pairs import Pair, have_met, legal_pairs
 from pagedcheck.properties.search.batch import Tally
 from pagedcheck.spec.errors import MOVED
-from pagedcheck.spec.features import FEATURES
+from pagedcheck.spec.features import FEATURE, FEATURES
 
-# A feature counts as checked once episodes that have it reach one situation from each set.
-NEEDED: dict[str, tuple[tuple[str, ...], ...]] = {
-    "prefix-cache": (("prefix hit",),),
-    "chunked-prefill": (("chunked prompt",),),
-    "priority": (("preemption",),),
-    "async": (("overlapping steps",),),
-    "pipeline": (("overlapping steps",),),
-    "spec": (("accepted draft",), ("rejected draft",)),
-    "pd": (("P/D transfer",),),
-    "connector": (("async load", "sync load", "load from a store", "delayed send"),),
-    "load-failure": (("failed load",),),
-    "offloading": (("store",), ("load from a store",)),
-    "sliding-window": (("released window",),),
-    "chunked-local": (("released window",),),
-    "partial-hits": (("partial hit",),),
-    "kv-events": (("KV event",),),
-    "cache-reset": (("cache reset",),),
-    "warm-up": (("warm-up beside live requests",),),
-    "streaming": (("resumed session",),),
-    "multimodal": (("encoded media",),),
-    "lora": (("full set of adapters",),),
-    "pooling": (("pooled prompt",),),
-    "structured-output": (("grammar compiled",),),
-    "pause": (("pause",),),
-    "draft-window": (("draft window read",),),
-    "mamba-checkpoints": (("checkpoint inside a chunk",),),
-    "hisparse": (("spilled page",),),
-    "encoder-cache": (("loaded media", "media reset"),),
-    "replayed-window": (("prefix hit",),),
-    "reference-window": (("released window",),),
-    "stats": (("statistics",),),
-    # The store itself is reset only in an idle engine, which a short search may never meet.
-    "store-reset": (("cache reset",),),
-    "host-memory": (("memory audit",),),
-    "encoder-only": (("encoded media",),),
-}
 _ENOUGH_REFUSALS = 10
 
 
@@ -71,9 +35,8 @@ class Coverage:
         unreached, lacking = {}, self.lacking
         for name in self.features:
             reached = self.total.situations.get(name, Counter())
-            missed = [
-                group[0] for group in NEEDED.get(name, ()) if reached.keys().isdisjoint(group)
-            ]
+            situations = (each.split(" or ") for each in FEATURE[name].exercised_by)
+            missed = [each[0] for each in situations if reached.keys().isdisjoint(each)]
             if name in lacking:
                 continue
             if not self.total.episodes_with[name]:

@@ -2,32 +2,29 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import pairwise
 from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
-from pagedcheck.properties.generate.room import make_room
 from pagedcheck.spec.config import (
-    ADMISSION_SWITCHES,
     CacheGroup,
     Config,
-    ConnectorConfig,
     NodeConfig,
     defaults,
     plain,
 )
 from pagedcheck.spec.drafters import Drafter
-from pagedcheck.spec.features import preconditions_of
+from pagedcheck.spec.features import declared, features_of, preconditions_of
+from pagedcheck.spec.features.keys import without
 from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import (
     Abort,
     Arrive,
     Event,
     Media,
-    ResetCache,
     Scenario,
     Speak,
     Tick,
@@ -96,30 +93,10 @@ def _lower(value: int, floor: int = 0) -> list[int]:
     return [n for n in dict.fromkeys((floor, value // 2, value - 1)) if floor <= n < value]
 
 
-def _with_events(scenario: Scenario, change: Callable[[Event], Event | None]) -> Scenario:
-    return replace(scenario, events=tuple(filter(None, map(change, scenario.events))))
-
-
-def _with_arrivals(scenario: Scenario, change: Callable[[Arrive], Arrive]) -> Scenario:
-    return _with_events(scenario, lambda e: change(e) if isinstance(e, Arrive) else e)
-
-
-def _with_config(scenario: Scenario, **changes: object) -> Scenario:
-    return replace(scenario, config=replace(scenario.config, **changes))
-
-
-def _on_all_nodes(scenario: Scenario, **changes: object) -> Scenario:
-    nodes = scenario.config.nodes
-    return _with_config(scenario, **{name: replace(nodes[name], **changes) for name in nodes})
-
-
-def _defaults(value: Event | NodeConfig | ConnectorConfig) -> Iterator[Mapping[str, object]]:
+def _defaults(value: Event | NodeConfig) -> Iterator[Mapping[str, object]]:
     for name, default in defaults(type(value)).items():
         if default is not msgspec.NODEFAULT and getattr(value, name) != default:
             yield {name: default}
-
-
-# Events
 
 
 def _drop_events(scenario: Scenario) -> Iterator[Scenario]:
@@ -183,107 +160,19 @@ def _media_in(arrive: Arrive, kept: Sequence[int]) -> tuple[Media, ...]:
     )
 
 
-# Features
-
-
 def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
-    config = scenario.config
-    yield from _plainer_connectors(scenario)
-    yield _with_config(_on_all_nodes(scenario, num_drafts=0, dynamic_drafts=False), drafter=None)
-    yield from (_with_config(scenario, drafter=drafter) for drafter in get_args(Drafter))
-    yield _with_config(scenario, match_unit=0)
-    yield _with_config(scenario, pooling=False)
-    yield from _plainer_models(scenario)
-    for name in config.nodes:  # With room in its limits.
-        roomy = make_room(config).nodes[name]
-        yield _with_config(scenario, **{name: replace(roomy, num_blocks=roomy.num_blocks + 1)})
-    plain_turns = _with_arrivals(scenario, lambda arrive: replace(arrive, turn_options=()))
-    yield plain_turns
-    causal = _with_arrivals(scenario, lambda arrive: replace(arrive, prefix_len=0))
-    yield _on_all_nodes(causal, scheduler="default")
-    text = _with_arrivals(scenario, _without_media)
-    text = _with_config(text, encoder_connector=False, spare_media=0, encoder_only=False)
-    yield _with_config(_on_all_nodes(text, whole_media=False), max_media=0)
-    yield _with_config(scenario, encoder_connector=False)
-    yield _with_config(scenario, spare_media=0)
-    yield _with_arrivals(
-        scenario, lambda a: replace(a, media=tuple(replace(m, breaks=0) for m in a.media))
+    config, features = scenario.config, declared(features_of(scenario))
+    # Without its connector a scenario is much smaller, and so is every later try.
+    for feature in sorted(features, key=lambda each: not each.connectors):
+        yield from feature.simpler(scenario)
+    dense = without(
+        scenario, ("node.retention_interval", "config.match_unit", "config.chunk_alignment")
     )
-    yield _with_config(scenario, audits_memory=False)
-    yield _with_config(scenario, checkpoint_alignment=0)
-    yield _with_config(scenario, junction_checkpoints=False)
-    for option in (
-        {"client": 0},
-        {"logprobs": False},
-        {"skips_cache": False},
-        {"reports_hits": False},
-        {"external_persists": False},
-    ):
-        yield _with_arrivals(scenario, partial(replace, **option))
-    yield _on_all_nodes(_with_arrivals(scenario, lambda a: replace(a, adapter=0)), max_adapters=0)
-    yield _on_all_nodes(
-        scenario, **dict.fromkeys(ADMISSION_SWITCHES, 0) | {"adaptive_threshold": False}
-    )
-    yield _with_arrivals(scenario, lambda arrive: replace(arrive, turns=(), turn_options=()))
-    yield _with_arrivals(
-        scenario, lambda arrive: replace(arrive, grammar=False, grammar_failure="none")
-    )
-    yield _with_arrivals(scenario, lambda arrive: replace(arrive, grammar_failure="none"))
-    yield _with_events(
-        scenario,
-        lambda e: replace(e, connector=False, while_busy=False) if isinstance(e, ResetCache) else e,
-    )
-    dense = _on_all_nodes(scenario, retention_interval=None)
-    dense = _with_config(dense, match_unit=0, chunk_alignment=0)
     for i, group in enumerate(config.groups):
         rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)
-        yield _with_config(scenario, groups=rest)
-        yield _with_config(dense, groups=rest)
-    yield _on_all_nodes(dense, prefix_cache=False, kv_events=False)
+        yield from (each.with_config(groups=rest) for each in (scenario, dense))
     for node in config.nodes.values():
-        yield from (_on_all_nodes(scenario, **changes) for changes in _defaults(node))
-    # Async scheduling is the plainer way to have steps in flight.
-    for steps in (1, 2) if config.main.async_steps else ():
-        yield _on_all_nodes(scenario, pipeline_stages=1, async_steps=steps)
-    yield _with_arrivals(scenario, lambda arrive: replace(arrive, load_failure="none"))
-
-
-def _without_media(arrive: Arrive) -> Arrive:
-    later = tuple(replace(options, media=()) for options in arrive.turn_options)
-    return replace(arrive, media=(), turn_options=later)
-
-
-def _plainer_models(scenario: Scenario) -> Iterator[Scenario]:
-    """Towards one layer of each kind, all alike and on one rank, with full attention first."""
-    layers = scenario.config.groups
-    plain_layers = [CacheGroup(each.kind, each.block_size, each.window) for each in layers]
-    by_kind = {"full": CacheGroup("full", layers[0].block_size)} | {g.kind: g for g in plain_layers}
-    size = min(layer.block_size for layer in layers)
-    same_size = tuple(replace(layer, block_size=size) for layer in layers)
-    yield _with_config(scenario, groups=tuple(by_kind.values()), chunk_alignment=0)
-    yield _with_config(scenario, groups=tuple(plain_layers))
-    yield _with_config(scenario, groups=tuple(sorted(layers, key=lambda g: g.kind != "full")))
-    yield _with_config(scenario, chunk_alignment=0)
-    yield _with_config(scenario, context_parallel=1)
-    yield _with_config(scenario, context_parallel=1, groups=same_size)
-    yield _with_config(scenario, encoder_only=False)
-
-
-def _plainer_connectors(scenario: Scenario) -> Iterator[Scenario]:
-    config, connector = scenario.config, scenario.config.connector
-    if connector is None:
-        return
-    local = _with_arrivals(scenario, lambda a: replace(a, disaggregated=False, load_failure="none"))
-    for node in config.nodes.values():
-        yield _with_config(local, main=node, prefill=None, connector=None)
-    if config.prefill is not None:
-        yield _with_config(scenario, connector=replace(connector, kind="nixl-pull"))
-        yield _with_config(scenario, prefill=config.main)
-    for changes in _defaults(connector):
-        yield _with_config(scenario, connector=replace(connector, **changes))
-
-
-# Sizes
+        yield from (scenario.on_nodes(**changes) for changes in _defaults(node))
 
 
 def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
@@ -291,8 +180,8 @@ def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
     config = scenario.config
     size = max(group.block_size for group in config.groups)
     for block in range(config.max_model_len // size):
-        cut = _without(scenario, range(block * size, (block + 1) * size))
-        yield _with_config(cut, max_model_len=config.max_model_len - size)
+        cut = _cut(scenario, range(block * size, (block + 1) * size))
+        yield cut.with_config(max_model_len=config.max_model_len - size)
         yield cut
     unit = min(group.block_size for group in config.groups)
     for offset in range(unit if unit > 2 and not config.match_unit else 0):
@@ -306,10 +195,10 @@ def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
             for g in config.groups
         )
         limit = config.max_model_len - len(positions)
-        yield _with_config(_without(scenario, positions), groups=groups, max_model_len=limit)
+        yield _cut(scenario, positions).with_config(groups=groups, max_model_len=limit)
     longest = max((len(arrive.prompt) for arrive in scenario.arrivals), default=0)
     for length in range(longest - 1, 0, -1):
-        yield _without(scenario, range(length, longest))
+        yield _cut(scenario, range(length, longest))
 
 
 def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
@@ -332,8 +221,8 @@ def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
             )
             for name, node in config.nodes.items()
         }
-        yield _with_config(
-            _without(scenario, {p for p in range(config.max_model_len) if p % unit in middle}),
+        hollow = _cut(scenario, {p for p in range(config.max_model_len) if p % unit in middle})
+        yield hollow.with_config(
             groups=tuple(
                 replace(group, block_size=scaled(group.block_size), window=scaled(group.window))
                 for group in config.groups
@@ -345,7 +234,7 @@ def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
         )
 
 
-def _without(scenario: Scenario, positions: Container[int]) -> Scenario:
+def _cut(scenario: Scenario, positions: Container[int]) -> Scenario:
     def cut(arrive: Arrive) -> Arrive:
         kept = [(p, token) for p, token in enumerate(arrive.prompt) if p not in positions]
         prompt = tuple(text_token(i) if t == text_token(p) else t for i, (p, t) in enumerate(kept))
@@ -358,19 +247,19 @@ def _without(scenario: Scenario, positions: Container[int]) -> Scenario:
             media=_media_in(arrive, [p for p, _ in kept]),
         )
 
-    return _with_arrivals(scenario, cut)
+    return scenario.with_arrivals(cut)
 
 
 def _lower_sizes(scenario: Scenario) -> Iterator[Scenario]:
     config = scenario.config
     for name, node in config.nodes.items():
         for changes in (*_defaults(node), *_lower_node_sizes(node)):
-            yield _with_config(scenario, **{name: replace(node, **changes)})
-    yield from (_with_config(scenario, max_model_len=n) for n in _lower(config.max_model_len, 2))
-    yield from (_with_config(scenario, max_media=n) for n in _lower(config.max_media, 1))
+            yield scenario.with_config(**{name: replace(node, **changes)})
+    yield from (scenario.with_config(max_model_len=n) for n in _lower(config.max_model_len, 2))
+    yield from (scenario.with_config(max_media=n) for n in _lower(config.max_media, 1))
     for alignment in _lower(config.checkpoint_alignment, 1):
-        yield _with_config(scenario, checkpoint_alignment=alignment)
-    yield from (_with_config(scenario, groups=groups) for groups in _smaller_groups(config))
+        yield scenario.with_config(checkpoint_alignment=alignment)
+    yield from (scenario.with_config(groups=groups) for groups in _smaller_groups(config))
 
 
 def _lower_node_sizes(node: NodeConfig) -> Iterator[Mapping[str, object]]:
@@ -401,7 +290,7 @@ def _rename(scenario: Scenario) -> Scenario:
             return event
         return replace(event, request=names[event.request]) if event.request in names else None
 
-    return _with_events(scenario, rename)
+    return replace(scenario, events=tuple(filter(None, map(rename, scenario.events))))
 
 
 MOVES: tuple[Move, ...] = (

@@ -1,9 +1,8 @@
-"""Budgets and pools: with room for any request, or at the edge of what vLLM starts with."""
+"""Budgets and pools with room for any request."""
 
 from msgspec.structs import replace
 
-from pagedcheck.spec.choices import Choices
-from pagedcheck.spec.config import Config, NodeConfig
+from pagedcheck.spec.config import Config
 from pagedcheck.spec.layout import Layout
 
 
@@ -39,15 +38,3 @@ def make_room(config: Config, like: Config | None = None) -> Config:
             blocks = max(layout.start_up_blocks + node.num_blocks - before.start_up_blocks, 1)
         config = replace(config, **{name: replace(node, num_blocks=blocks)})
     return config
-
-
-def tighten(choose: Choices, layout: Layout, may_limit_steps: bool) -> NodeConfig:
-    """Take the pool or the budget to about vLLM's minimum, on either side of it."""
-    node, least = layout.node, layout.min_budget
-    has_slack = layout.start_up_blocks < layout.min_blocks
-    if may_limit_steps and least > 1 and choose.chance(30 if has_slack else 90):
-        return replace(node, max_scheduled_tokens=choose.integer(max(least // 2, 1), least - 1))
-    if layout.lookahead.slots and choose.chance(20 if has_slack else 80):
-        return replace(node, token_budget=least - 1)
-    blocks = layout.start_up_blocks + choose.pick((0, 0, 0, 0, 1, -1))
-    return replace(node, num_blocks=max(blocks, 1))
