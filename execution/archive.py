@@ -1,75 +1,60 @@
-"""Packs what a cluster's node needs to run a target: pagedcheck, the tree, and the user's code."""
+"""The code that a target runs: pagedcheck, the tree, and the user's own. Ray ships it to nodes."""
 
 import ast
 import hashlib
 import importlib.util
-import io
 import json
 import os
 import site
 import sys
 import sysconfig
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import NamedTuple
 
-from pagedcheck.adapters.trees.plugins import Plugins
-from pagedcheck.adapters.trees.releases import SOURCE_SUFFIXES, Tree
+from pagedcheck.adapters.trees.plugins import Plugins, split_name
+from pagedcheck.adapters.trees.releases import SOURCE_SUFFIXES
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import UsageError
 
 MAX_OWN_BYTES = 100 << 20
-_NOT_THE_USERS = ("tree/", "path/pagedcheck/")
+# The staged folder is on a node's Python path, and no import can name these two.
+_TREE, _PLUGIN_FILES = "vllm-tree", "plugin-files"
 Files = dict[str, Path]
-"""By their names in the archive."""
-
-
-class Archive(NamedTuple):
-    target: Target
-    """Its paths are relative to the unpacked archive."""
-    data: bytes
-    """A zip of `tree/vllm`, of `path/` for the Python path, and of plugins' `files/`."""
-    digest: str
-
-
-def _gather(target: Target) -> tuple[Plugins, Files]:
-    folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
-    plugins, files = _own_code(target.plugins, folders)
-    files |= _files(Path(__file__).parent.parent, "path/pagedcheck", SOURCE_SUFFIXES)
-    if target.tree is not None:
-        files |= _files(target.tree.root / "vllm", "tree/vllm", SOURCE_SUFFIXES)
-    return plugins, files
+"""By their paths in the staged folder."""
 
 
 def digest_of(target: Target) -> str:
     """Equal on two machines if they would run the same code."""
-    plugins, files = _gather(target)
+    plugins, own = _own_code(target)
     digest = hashlib.sha256(repr((tuple(plugins), target.mutant)).encode())
-    for name, path in sorted(files.items()):
+    for name, path in sorted((own | _pagedcheck_and_tree(target)).items()):
         digest.update(os.fsencode(name) + hashlib.sha256(_read(path)).digest())
     return digest.hexdigest()[:24]
 
 
-def pack(target: Target) -> Archive:
-    plugins, files = _gather(target)
-    own = [path for name, path in files.items() if not name.startswith(_NOT_THE_USERS)]
-    if sum(path.stat().st_size for path in own) > MAX_OWN_BYTES:
+def stage(target: Target, folder: Path) -> Target:
+    """Copies the code into the folder. Returns the target with its paths relative to that."""
+    plugins, own = _own_code(target)
+    sizes = {path: path.stat().st_size for path in own.values()}
+    if sum(sizes.values()) > MAX_OWN_BYTES:
         raise UsageError(
-            f"With {max(own, key=lambda path: path.stat().st_size)}, your classes come to over"
+            f"With {max(sizes, key=sizes.__getitem__)}, your classes come to over"
             f" {MAX_OWN_BYTES >> 20} MB. That is too much to send: install it on every node."
         )
+    for name, path in (own | _pagedcheck_and_tree(target)).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(_read(path))
+    tree = target.tree and target.tree._replace(root=Path(_TREE))
+    return target._replace(tree=tree, plugins=plugins)
+
+
+def _pagedcheck_and_tree(target: Target) -> Files:
+    files = _files(Path(__file__).parent.parent, "pagedcheck", SOURCE_SUFFIXES)
     if target.tree is not None:
-        target = target._replace(tree=Tree(target.tree.label, Path("tree")))
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, path in sorted(files.items()):
-            # A bare ZipInfo has no time in it, so the same files give the same digest.
-            archive.writestr(zipfile.ZipInfo(name), _read(path), zipfile.ZIP_DEFLATED, 1)
-    data = buffer.getvalue()
-    return Archive(target._replace(plugins=plugins), data, hashlib.sha256(data).hexdigest()[:24])
+        files |= _files(target.tree.root / "vllm", f"{_TREE}/vllm", SOURCE_SUFFIXES)
+    return files
 
 
 def _read(path: Path) -> bytes:
@@ -91,8 +76,10 @@ def _files(source: Path, name: str, suffixes: tuple[str, ...] = ("",)) -> Files:
     return files
 
 
-def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
+def _own_code(target: Target) -> tuple[Plugins, Files]:
     """The plugins as a node names them, their modules, and whatever of the user's those import."""
+    plugins = target.plugins
+    folders = [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]
     files: Files = {}
     modules: list[str] = []
 
@@ -101,12 +88,13 @@ def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
             with suppress(ValueError):  # The server explains what is wrong with the JSON.
                 modules.append(str(json.loads(name).get("kv_connector_module_path") or ""))
             return name
-        where, _, attribute = name.rpartition(":" if ":" in name else ".")
+        where, attribute = split_name(name)
         if not where.endswith(".py"):
             modules.append(where)
             return name
         path = Path(where).resolve()
-        home = next((n for n in files if files[n] == path), f"files/{len(files)}/{path.name}")
+        unused = f"{_PLUGIN_FILES}/{len(files)}/{path.name}"
+        home = next((n for n in files if files[n] == path), unused)
         files[home] = path
         modules.extend(_imports(path))
         return f"{home}:{attribute}"
@@ -120,7 +108,7 @@ def _own_code(plugins: Plugins, folders: list[str]) -> tuple[Plugins, Files]:
         if top.isidentifier() and top not in seen:
             seen.add(top)
             for source in _sources(top, folders):
-                found = _files(source, f"path/{source.name}")
+                found = _files(source, source.name)
                 files |= found
                 modules += [m for p in found.values() if p.suffix == ".py" for m in _imports(p)]
     return renamed, files

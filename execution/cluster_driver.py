@@ -4,10 +4,8 @@ Tasks are stateless and deterministic, so those of a node that fails simply run 
 """
 
 import os
-import pickle
 import queue
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter, deque
@@ -19,19 +17,17 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pagedcheck.execution import cluster_node
-from pagedcheck.execution.archive import Archive
+import ray
+from ray._private.state import available_resources_per_node
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pagedcheck.execution.cluster_node import NodeActor
 from pagedcheck.execution.pool import START_SECONDS
 from pagedcheck.execution.server import MAX_DEATHS, Reply, Task
+from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 FREE_CPU_SECONDS = 30
-_ENVIRONMENT = {
-    # Despite its name: otherwise Ray finds its own address by the route to a public DNS server.
-    # A driver has no need to, as it takes the address of the node that it runs on.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 
 
 @dataclass
@@ -46,12 +42,9 @@ class _Node:
     running: dict[int, Task] = field(default_factory=dict)
 
 
-def _join(address: str, limit: int | None) -> list[_Node]:
-    import ray
-    from ray._private.state import available_resources_per_node
-
-    ray.init(address, log_to_driver=False, logging_level="ERROR")
-    ray.cloudpickle.register_pickle_by_value(cluster_node)
+def _join(address: str, folder: str, limit: int | None) -> list[_Node]:
+    code = {"working_dir": folder}
+    ray.init(address, runtime_env=code, log_to_driver=False, logging_level="ERROR")
     deadline = time.monotonic() + FREE_CPU_SECONDS
     while time.monotonic() < deadline:
         free, left, nodes = available_resources_per_node(), limit or sys.maxsize, []
@@ -68,11 +61,8 @@ def _join(address: str, limit: int | None) -> list[_Node]:
 class _Dispatcher:
     """Other threads only post events. `serve` handles them one at a time."""
 
-    def __init__(self, client: Connection, archive: Archive, nodes: list[_Node]) -> None:
-        import ray
-
-        self.client, self.nodes = client, nodes
-        self.archive = pickle.dumps(archive.target), ray.put(archive.data), archive.digest
+    def __init__(self, client: Connection, target: Target, nodes: list[_Node]) -> None:
+        self.client, self.target, self.nodes = client, target, nodes
         self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.waiting: deque[Task] = deque()
         self.losses: Counter[int] = Counter()
@@ -90,7 +80,7 @@ class _Dispatcher:
                 while self.waiting and node.is_ready and len(node.running) < node.jobs:
                     task = self.waiting.popleft()
                     node.running[task.number] = task
-                    call = node.actor.run.remote(pickle.dumps(task))
+                    call = node.actor.run.remote(task)
                     self._when_done(call, node, partial(self._finished, task))
 
     def _read_tasks(self) -> None:
@@ -101,10 +91,10 @@ class _Dispatcher:
         finally:
             os._exit(0)  # The client is gone. Ray ends a driver's actors with it.
 
-    def _when_done(self, call: Any, node: _Node, handle: Callable[[_Node, bytes], None]) -> None:
+    def _when_done(self, call: Any, node: _Node, handle: Callable[[_Node, Any], None]) -> None:
         actor = node.actor
 
-        def event(future: "Future[bytes]") -> None:
+        def event(future: "Future[Any]") -> None:
             if node.actor is not actor:
                 return  # Its tasks were given to others when it failed.
             if (error := future.exception()) is None:
@@ -115,13 +105,10 @@ class _Dispatcher:
         call.future().add_done_callback(lambda future: self.events.put(partial(event, future)))
 
     def _start(self, node: _Node) -> None:
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         place = NodeAffinitySchedulingStrategy(node.id, soft=False)
-        remote = ray.remote(num_cpus=node.jobs, scheduling_strategy=place)(cluster_node.NodeActor)
+        remote = ray.remote(num_cpus=node.jobs, scheduling_strategy=place)(NodeActor)
         actor = node.actor = remote.remote()
-        self._when_done(actor.start.remote(*self.archive, node.jobs), node, self._started)
+        self._when_done(actor.start.remote(self.target, node.jobs), node, self._started)
 
         def give_up() -> None:  # Another job may have taken the CPUs, and Ray would wait for ever.
             if node.actor is actor and not node.is_ready:
@@ -131,8 +118,8 @@ class _Dispatcher:
         timer.daemon = True
         timer.start()
 
-    def _started(self, node: _Node, answer: bytes) -> None:
-        if (error := pickle.loads(answer)) is None:
+    def _started(self, node: _Node, error: UsageError | CouldNotCheck | None) -> None:
+        if error is None:
             node.is_ready = True
         else:
             self._drop(node, error)
@@ -160,8 +147,6 @@ class _Dispatcher:
             self._drop(node, CouldNotCheck(reason))
 
     def _stop(self, node: _Node) -> None:
-        import ray
-
         ray.kill(node.actor)
         node.actor, node.is_ready = None, False
 
@@ -173,20 +158,12 @@ class _Dispatcher:
 
 def main() -> None:
     client = Connection(int(sys.argv[1]))
-    address, archive, limit = client.recv()
-    os.environ.update(_ENVIRONMENT)
-    # Ray puts this folder on its workers' path, where anything in it could shadow a package.
-    with tempfile.TemporaryDirectory() as empty:
-        os.chdir(empty)
-        try:
-            nodes = _join(address, limit)
-        except Exception as error:
-            problem = CouldNotCheck(f"Could not use the Ray cluster at {address}: {error}")
-            nodes = []
-        os.chdir("/")
-    if not nodes:
+    address, folder, target, limit = client.recv()
+    try:
+        nodes = _join(address, folder, limit)
+    except Exception as error:
+        problem = CouldNotCheck(f"Could not use the Ray cluster at {address}: {error}")
         client.send(Reply(0, error=problem))
         return
-    dispatcher = _Dispatcher(client, archive, nodes)
     client.send(Reply(0, sum(node.jobs for node in nodes)))
-    dispatcher.serve()
+    _Dispatcher(client, target, nodes).serve()

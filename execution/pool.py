@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as FutureTimeout
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from multiprocessing import Pipe
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -31,11 +31,12 @@ def default_jobs() -> int:
     return os.cpu_count() or 1
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Starts at once and loads in the background, so that two trees can load side by side."""
 
     _SERVER = "pagedcheck.execution.server"
     """A module whose `main` reads `_request()`, replies with its jobs, and then answers tasks."""
+    _ENVIRONMENT: dict[str, str] = {}
 
     def __init__(self, target: Target, jobs: int = 1) -> None:
         self.target = target
@@ -52,7 +53,7 @@ class Pool:
             # Not a file: on a full disk a scheduler's print would fail, and be taken for a crash.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=repeatable_environment(),
+            env=repeatable_environment() | self._ENVIRONMENT,
             # Ctrl-C is for the client, which then decides what to save.
             start_new_session=True,
         )
@@ -140,9 +141,6 @@ class Pool:
         self._process.wait()
         self._reader.join()
         self._connection.close()
-
-    def __enter__(self) -> "Pool":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

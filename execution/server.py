@@ -14,24 +14,20 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
+if TYPE_CHECKING:
+    from pagedcheck.properties.kernel_runner import KernelRunner
+
 MAX_DEATHS = 3
 """Of the workers that took one task."""
 
 
-class Served(Protocol):
-    """What workers call the methods of: a `Runner`, or a `KernelRunner`."""
-
-    disposable: bool
-    isolated: bool
-
-
-def _load(target: Target) -> Served:
+def _load(target: Target) -> "Runner | KernelRunner":
     if target.kernels:
         from pagedcheck.properties.kernel_runner import KernelRunner
 
@@ -61,7 +57,7 @@ def _portable(error: Exception) -> Exception:
 
 
 class _Worker:
-    def __init__(self, runner: Served, inherited: list[Connection]) -> None:
+    def __init__(self, runner: "Runner | KernelRunner", inherited: list[Connection]) -> None:
         self.connection, theirs = Pipe()
         self.task: Task | None = None
         self.pid = os.fork()
@@ -87,7 +83,7 @@ def describe_exit(code: int) -> str:
     return f"{signal.strsignal(-code)}, signal {-code}" if code < 0 else f"exit status {code}"
 
 
-def _work(runner: Served, connection: Connection) -> None:
+def _work(runner: "Runner | KernelRunner", connection: Connection) -> None:
     runner.disposable = True
     while True:
         task: Task = connection.recv()
@@ -99,7 +95,7 @@ def _work(runner: Served, connection: Connection) -> None:
         connection.send(reply)
 
 
-def _serve(client: Connection, runner: Served, workers: list[_Worker]) -> None:
+def _serve(client: Connection, runner: "Runner | KernelRunner", workers: list[_Worker]) -> None:
     queue: deque[Task] = deque()
     while True:
         ready = wait([client, *(worker.connection for worker in workers)])

@@ -5,6 +5,8 @@ import errno
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -86,11 +88,22 @@ def _block(brackets: str, lines: list[str]) -> str:
     return brackets[0] + "\n" + ",\n".join(f"    {line}" for line in lines) + "\n  " + brackets[1]
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Tells a failing disk from a path that the user should not have given."""
+    try:
+        yield
+    except OSError as error:
+        is_the_disk = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+        kind = CouldNotCheck if is_the_disk else UsageError
+        raise kind(f"Could not write {path}: {error.strerror}.") from error
+
+
 def write_whole(path: Path, text: str) -> None:
     """A reader sees the old file or the new one, never half of it, even after a power cut."""
     # Not the process id: containers that share a folder have the same ones.
     partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("x", encoding="utf-8", errors="backslashreplace") as file:
@@ -100,10 +113,6 @@ def write_whole(path: Path, text: str) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        is_the_disk = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-        kind = CouldNotCheck if is_the_disk else UsageError
-        raise kind(f"Could not write {path}: {error.strerror}.") from error
 
 
 def trace_paths(path: Path) -> list[Path]:
@@ -119,13 +128,6 @@ def load(path: Path) -> AnyTrace:
         raise UsageError(f"Could not read {path}: {error.strerror}.") from error
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
-
-
-def load_scenario(path: Path) -> Trace:
-    """For what has no use for a kernel trace."""
-    if isinstance(trace := load(path), KernelTrace):
-        raise UsageError(f"{path} is a kernel trace, and this needs a scenario trace.")
-    return trace
 
 
 def loads(data: bytes) -> AnyTrace:

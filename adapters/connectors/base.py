@@ -90,11 +90,9 @@ class Translator(NoConnector):
     """The connector's name in vLLM's registry, or its class in `module`."""
     module: ClassVar[str | None] = None
 
-    def __init__(
-        self, connector: Any, layout: Layout, traits: Traits, simulated: Connector | None
-    ) -> None:
-        super().__init__(connector, layout, traits, simulated)
-        self._tap(connector)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._tap(self.connector)
 
     @classmethod
     @cache

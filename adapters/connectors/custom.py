@@ -90,14 +90,14 @@ def custom_translator(connector: str, translator: str | None) -> type[Translator
         "engine_id",
     )
 
-    class Custom(_Custom):
+    class UserConnector(_Custom):
         name = options["kv_connector"]
         module = options.get("kv_connector_module_path")
         extra_options = {key: value for key, value in options.items() if key not in ours}
         user_translator = resolve(translator) if translator else None
 
     try:
-        Custom.connector_class()
+        UserConnector.connector_class()
     except (Unsupported, ImportError, AttributeError) as error:
-        raise UsageError(f"Could not load the connector {Custom.name!r}: {error}") from error
-    return Custom
+        raise UsageError(f"Could not load the connector {UserConnector.name!r}: {error}") from error
+    return UserConnector

@@ -10,7 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING
@@ -138,15 +138,8 @@ class _CachingLoader(importlib.machinery.SourceFileLoader):
             return _relocated(marshal.loads(cached.read_bytes()), self.path)
         except (OSError, EOFError, ValueError):
             code: CodeType = compile(source, self.path, "exec", dont_inherit=True, optimize=0)
-        with suppress(OSError):  # A cache that is full or read-only costs only time.
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            # Not the process id: containers that share a cache have the same ones.
-            partial = cached.with_suffix(f".{os.urandom(8).hex()}")
-            try:
-                partial.write_bytes(marshal.dumps(code))
-                partial.replace(cached)
-            finally:
-                partial.unlink(missing_ok=True)
+        # Atomic, and silent if it fails: a cache that is full or read-only costs only time.
+        self.set_data(str(cached), marshal.dumps(code))
         return code
 
 

@@ -1,7 +1,7 @@
 """Users' own classes: a scheduler, a connector, its translator, and invariants."""
 
-import importlib
 import importlib.util
+import pkgutil
 import sys
 from functools import cache
 from pathlib import Path
@@ -23,21 +23,29 @@ class Plugins(NamedTuple):
         return [name for name in (*self[:3], *self.invariants) if name]
 
 
-@cache
-def resolve(name: str) -> Any:
+def split_name(name: str) -> tuple[str, str]:
     """`package.module.Class`, as vLLM spells it, or `path/to/file.py:Class`."""
     where, _, attribute = name.rpartition(":" if ":" in name else ".")
+    return where, attribute
+
+
+@cache
+def resolve(name: str) -> Any:
+    where, attribute = split_name(name)
     if not where:
         raise UsageError(f"Write {name!r} as package.module.Class or file.py:Class.")
     try:
-        module = _from_file(where) if where.endswith(".py") else importlib.import_module(where)
-        return getattr(module, attribute)
+        if where.endswith(".py"):
+            return getattr(_from_file(where), attribute)
+        # Given only dots, it would report a module that fails to import as a missing attribute.
+        return pkgutil.resolve_name(f"{where}:{attribute}")
     except Exception as error:
         raise UsageError(f"Could not load {name!r}: {type(error).__name__}: {error}") from error
 
 
 @cache
 def _from_file(path: str) -> Any:
+    """Not by `runpy`, which leaves no module behind: vLLM imports a connector's by its name."""
     spec = importlib.util.spec_from_file_location(f"pagedcheck_plugin_{Path(path).stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

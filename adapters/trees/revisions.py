@@ -1,8 +1,8 @@
 """Exports a git revision of the current checkout to the cache. The checkout is only read."""
 
 import hashlib
+import shutil
 import subprocess
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,6 +47,5 @@ def _export(commit: str, paths: list[str], top: str, folder: Path) -> None:
         raise CouldNotCheck(
             f"git could not export {commit[:12]}. Is the clone complete, and has the cache room?"
         )
-    with zipfile.ZipFile(archive) as files:
-        files.extractall(folder)
+    shutil.unpack_archive(archive, folder)
     archive.unlink()

@@ -14,7 +14,7 @@ from pagedcheck.properties.search.known import Known as KnownDefect
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import load_scenario
+from pagedcheck.spec.trace import KernelTrace
 
 
 def choose_scopes(
@@ -27,8 +27,12 @@ def choose_scopes(
 
 
 def _from_traces(paths: list[Path]) -> list[Scope]:
-    files = replays.read_traces(paths)
-    return [scopes.from_scenario(str(path), load_scenario(path).scenario) for path in files]
+    chosen = []
+    for path, trace in replays.read_traces(paths).items():
+        if isinstance(trace, KernelTrace):
+            raise UsageError(f"{path} is a kernel trace, and this needs a scenario trace.")
+        chosen.append(scopes.from_scenario(str(path), trace.scenario))
+    return chosen
 
 
 def exhaust_all(

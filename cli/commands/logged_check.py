@@ -1,8 +1,7 @@
 """`check --out`, which keeps a logbook as it goes."""
 
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -35,7 +34,7 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
         progress(f"Loading {pool.target.title}", 0)
         key, start, is_resumed = key_of(search, digest_of(pool.target)), None, False
         if is_timed:
-            stack.enter_context(_only_writer_of(path))
+            stack.enter_context(_lock(path))
             if path.exists():
                 start, is_resumed = read_logbook(path).continued_by(key)
         tree = pool.target.tree
@@ -76,16 +75,10 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
     return report
 
 
-@contextmanager
-def _only_writer_of(path: Path) -> Iterator[None]:
-    lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
+def _lock(path: Path) -> AbstractContextManager[object]:
     try:
-        lock.acquire()
+        return FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
     except Timeout:
         raise UsageError(
             f"Another campaign is running in {path.parent}. Give this one its own --out or --shard."
         ) from None
-    try:
-        yield
-    finally:
-        lock.release()

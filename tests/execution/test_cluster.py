@@ -46,7 +46,7 @@ def local_pool_processes(ray):
     """The server of some node, and its worker."""
     for process in ray.process.children(recursive=True):
         with suppress(psutil.Error):
-            if "properties.server" in " ".join(process.cmdline()):
+            if "execution.server" in " ".join(process.cmdline()):
                 for worker in process.children():
                     return {"server": process, "worker": worker}
     return None
@@ -57,19 +57,20 @@ def ray(root, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     monkeypatch.setattr(cluster, "JOIN_SECONDS", 600)
     # Not under tmp_path, which is too long for a socket's name.
-    with tempfile.TemporaryDirectory() as folder:
-        cache = Path(folder, "cache")
-        with subprocess.Popen(
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
             [sys.executable, root / "tests" / "local_ray.py", folder, "2"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             cwd=folder,
-            env={**os.environ, "PAGEDCHECK_CACHE": str(cache)},
-        ) as process:
-            address = process.stdout.readline().strip()
-            assert address.startswith("127.0.0.1:")
-            yield SimpleNamespace(address=address, cache=cache, process=psutil.Process(process.pid))
+            env={**os.environ, "PAGEDCHECK_CACHE": str(Path(folder, "cache"))},
+        ) as process,
+    ):
+        address = process.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        yield SimpleNamespace(address=address, folder=folder, process=psutil.Process(process.pid))
 
 
 def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli, tmp_path):
@@ -91,7 +92,7 @@ def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli
     with Cluster(target, ray.address) as pool:
         assert pool.jobs == 2
         for name in ("rules.py", "most.py"):
-            (tmp_path / name).unlink()  # The nodes can now have these only from the archive.
+            (tmp_path / name).unlink()  # The nodes can now have these only from Ray.
         remote = run_campaign(pool, search, kill)
         assert not victims
         assert (remote.findings, remote.problem) == (local.findings, local.problem)
@@ -102,27 +103,25 @@ def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli
     (tree / "vllm" / "__init__.py").write_text("raise KeyError(f'an edit in {__file__}')")
     ran = cli("check", "--vllm", tree, "--ray", ray.address, "--jobs", 1)
     assert ran.status == 3
-    assert f"an edit in {ray.cache}/parcels/" in ran.err
+    assert f"an edit in {ray.folder}/" in ran.err
 
 
-def test_a_parcel_has_the_users_modules_and_not_installed_ones(rules, tmp_path):
+def test_the_users_modules_are_sent_and_installed_ones_are_not(rules, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "__init__.py").write_text("import msgspec, json, rules")
     (tmp_path / "mine" / "table.txt").write_text("data")
     (tmp_path / "unrelated.py").write_text("")
     connector = '{"kv_connector": "C", "kv_connector_module_path": "mine.connector"}'
-    _, files = archive._own_code(Plugins(connector=connector), [str(tmp_path)])
-    assert sorted(files) == [
-        f"path/{name}" for name in ("mine/__init__.py", "mine/table.txt", "most.py", "rules.py")
-    ]
+    _, files = archive._own_code(Target(plugins=Plugins(connector=connector)))
+    assert sorted(files) == ["mine/__init__.py", "mine/table.txt", "most.py", "rules.py"]
 
 
-def test_code_that_cannot_be_sent_is_named(rules, monkeypatch):
+def test_code_that_cannot_be_sent_is_named(rules, monkeypatch, tmp_path):
     with pytest.raises(UsageError, match=r"Could not read .*missing\.py"):
-        archive.pack(Target(plugins=Plugins(invariants=("missing.py:Rule",))))
+        archive.stage(Target(plugins=Plugins(invariants=("missing.py:Rule",))), tmp_path)
     monkeypatch.setattr(archive, "MAX_OWN_BYTES", 10)
     with pytest.raises(UsageError, match=r"rules\.py.*install it"):
-        archive.pack(Target(plugins=Plugins(invariants=("rules.Small",))))
+        archive.stage(Target(plugins=Plugins(invariants=("rules.Small",))), tmp_path)
 
 
 def test_an_address_without_a_cluster_fails_in_bounded_time(monkeypatch):
