@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import gc
 import json
-import math
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,30 +18,21 @@ from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.cli.commands import kernels
 from pagedcheck.cli.commands.common import (
     AsJson,
-    ConnectorOption,
-    Episodes,
-    FailFast,
-    Features,
-    Invariants,
     Jobs,
     KnownOption,
-    Out,
-    Ray,
+    OutputOptions,
+    PluginOptions,
     SchedulerCls,
-    Seconds,
-    SeedOption,
-    SetOption,
+    SearchOptions,
     Side,
-    TranslatorOption,
     Vllm,
     finish,
+    reporting,
 )
 from pagedcheck.properties.exhaustive.limits import MAX_REQUESTS, MAX_STATES
-from pagedcheck.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from pagedcheck.cli.reports.report import Report
-    from pagedcheck.properties.search.budget import Search
     from pagedcheck.properties.search.campaign import Progress
 
 CHECK_EPISODES = 12000
@@ -73,199 +63,125 @@ def _options(
     pass
 
 
-def _search(
-    default: int,
-    features: str | None,
-    seed: int,
-    episodes: int | None,
-    seconds: float | None,
-    known: Path | None,
-    fail_fast: bool,
-) -> Search:
-    from pagedcheck.properties.search.budget import Search
-    from pagedcheck.properties.search.known import read_known
-    from pagedcheck.spec.features import parse_features
-
-    if episodes is not None and seconds is not None:
-        raise UsageError("Give --episodes or --seconds, not both.")
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise UsageError("--seconds must be more than 0.")
-    chosen = None if features is None else parse_features(features.split(","))
-    return Search(episodes or default, seconds, chosen, seed, fail_fast, read_known(known))
-
-
 @app.command()
+@reporting
 def check(
+    progress: Progress,
+    *,
     vllm: Vllm = None,
-    features: Features = None,
-    seed: SeedOption = 0,
-    episodes: Episodes = None,
-    seconds: Seconds = None,
-    jobs: Jobs = None,
-    known: KnownOption = None,
-    fail_fast: FailFast = False,
-    scheduler_cls: SchedulerCls = None,
-    connector: ConnectorOption = None,
-    translator: TranslatorOption = None,
-    invariant: Invariants = None,
-    settings: SetOption = None,
-    as_json: AsJson = False,
-    out: Out = None,
+    options: SearchOptions,
+    own: PluginOptions,
+    output: OutputOptions,
     shard: Annotated[
         str | None,
         typer.Option(metavar="I/N", help="Run part I of N. `merge` joins their --out folders."),
     ] = None,
-    ray: Ray = None,
-) -> None:
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Search on this Ray cluster: HOST:PORT, or 'auto'."),
+    ] = None,
+) -> Report:
     """Search for violations, and shrink what is found."""
+    from pagedcheck.cli.commands import actions, logged_check
+    from pagedcheck.properties.search.budget import sharded
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import actions, logged_check
-        from pagedcheck.properties.search.budget import sharded
-
-        search = _search(CHECK_EPISODES, features, seed, episodes, seconds, known, fail_fast)
-        search = search if shard is None else sharded(search, shard)
-        plugins = Plugins(
-            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
-        )
-        target = actions.choose_target(vllm, plugins, progress)
-        folder = actions.findings_folder(out)
-        with actions.open_pool(target, jobs, ray, progress) as pool:
-            run_check = actions.check if out is None else logged_check.check
-            return run_check(pool, search, folder, progress)
-
-    finish(run, as_json, out)
+    search = options.search(CHECK_EPISODES)
+    search = search if shard is None else sharded(search, shard)
+    target = actions.choose_target(vllm, own.plugins, progress)
+    folder = actions.findings_folder(output.out)
+    with actions.open_pool(target, options.jobs, ray, progress) as pool:
+        run_check = actions.check if output.out is None else logged_check.check
+        return run_check(pool, search, folder, progress)
 
 
 @app.command()
+@reporting
 def merge(
+    progress: Progress,
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="The --out folders of the shards.")
     ],
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Join the results of a sharded check. This needs no vLLM."""
+    from pagedcheck.cli.commands.actions import findings_folder
+    from pagedcheck.cli.commands.merge import merge_logbooks
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands.actions import findings_folder
-        from pagedcheck.cli.commands.merge import merge_logbooks
-
-        return merge_logbooks(folders, findings_folder(out))
-
-    finish(run, as_json, out)
+    return merge_logbooks(folders, findings_folder(output.out))
 
 
 @app.command()
+@reporting
 def gate(
+    progress: Progress,
     base: Side,
     head: Side,
-    features: Features = None,
-    seed: SeedOption = 0,
-    episodes: Episodes = None,
-    seconds: Seconds = None,
-    jobs: Jobs = None,
-    known: KnownOption = None,
-    fail_fast: FailFast = False,
-    scheduler_cls: SchedulerCls = None,
-    connector: ConnectorOption = None,
-    translator: TranslatorOption = None,
-    invariant: Invariants = None,
-    settings: SetOption = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    options: SearchOptions,
+    own: PluginOptions,
+    output: OutputOptions,
+) -> Report:
     """Fail if head breaks an invariant that held on base. This runs the code of both."""
+    from pagedcheck.cli.commands import actions
+    from pagedcheck.execution.pool import Pool, default_jobs
+    from pagedcheck.properties.search.known import read_known_kernels
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import actions
-        from pagedcheck.execution.pool import Pool, default_jobs
-        from pagedcheck.properties.search.known import read_known_kernels
-
-        search = _search(GATE_EPISODES, features, seed, episodes, seconds, known, fail_fast)
-        plugins = Plugins(
-            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
-        )
-        old, new = (actions.choose_gate_target(name, plugins, progress) for name in (base, head))
-        folder, workers = actions.findings_folder(out), jobs or default_jobs()
-        with (
-            Pool(old._replace(is_base=True), workers) as base_pool,
-            Pool(new, workers) as head_pool,
-        ):
-            return actions.gate(
-                base_pool, head_pool, search, folder, progress, read_known_kernels(known)
-            )
-
-    finish(run, as_json, out)
+    search = options.search(GATE_EPISODES)
+    old, new = (actions.choose_gate_target(name, own.plugins, progress) for name in (base, head))
+    folder, jobs = actions.findings_folder(output.out), options.jobs or default_jobs()
+    with Pool(old._replace(is_base=True), jobs) as base_pool, Pool(new, jobs) as head_pool:
+        known_kernels = read_known_kernels(options.known)
+        return actions.gate(base_pool, head_pool, search, folder, progress, known_kernels)
 
 
 app.command()(kernels.kernels)
 
 
 @app.command()
+@reporting
 def replay(
+    progress: Progress,
+    *,
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Files or folders.")],
     vllm: Vllm = None,
-    scheduler_cls: SchedulerCls = None,
-    connector: ConnectorOption = None,
-    translator: TranslatorOption = None,
-    invariant: Invariants = None,
-    settings: SetOption = None,
+    own: PluginOptions,
     device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Run saved traces, and explain what they break."""
+    from pagedcheck.cli.commands import replays
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import replays
+    loaded = replays.read_traces(traces)
+    scenarios = replays.scenarios_among(loaded)
+    if vllm is None and own.plugins == Plugins() and len(scenarios) == len(loaded):
+        return replays.on_reference(scenarios)
 
-        loaded = replays.read_traces(traces)
-        plugins = Plugins(
-            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
-        )
-        scenarios = replays.scenarios_among(loaded)
-        if vllm is None and plugins == Plugins() and len(scenarios) == len(loaded):
-            return replays.on_reference(scenarios)
+    from pagedcheck.cli.commands import actions
 
-        from pagedcheck.cli.commands import actions
-
-        target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
-        with actions.pool_for(target, loaded.values()) as pool:
-            return actions.replay(pool, loaded)
-
-    finish(run, as_json, out)
+    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device.value)
+    with actions.pool_for(target, loaded.values()) as pool:
+        return actions.replay(pool, loaded)
 
 
 @app.command()
+@reporting
 def shrink(
+    progress: Progress,
+    *,
     trace: Annotated[Path, typer.Argument(metavar="TRACE")],
     vllm: Vllm = None,
-    scheduler_cls: SchedulerCls = None,
-    connector: ConnectorOption = None,
-    translator: TranslatorOption = None,
-    invariant: Invariants = None,
-    settings: SetOption = None,
+    own: PluginOptions,
     device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Save a smaller trace that breaks the same invariant. TRACE is left as it is."""
+    from pagedcheck.cli.commands import actions
+    from pagedcheck.spec.trace import load
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import actions
-        from pagedcheck.spec.trace import load
-
-        loaded = load(trace)
-        plugins = Plugins(
-            scheduler_cls, connector, translator, tuple(invariant or ()), tuple(settings or ())
-        )
-        folder = actions.findings_folder(out)
-        target = actions.choose_target(vllm, plugins, progress)._replace(device=device.value)
-        with actions.pool_for(target, [loaded]) as pool:
-            return actions.shrink(pool, trace, loaded, folder)
-
-    finish(run, as_json, out)
+    loaded = load(trace)
+    folder = actions.findings_folder(output.out)
+    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device.value)
+    with actions.pool_for(target, [loaded]) as pool:
+        return actions.shrink(pool, trace, loaded, folder)
 
 
 @app.command()
@@ -293,7 +209,10 @@ def export(
 
 
 @app.command()
+@reporting
 def prove(
+    progress: Progress,
+    *,
     vllm: Vllm = None,
     mutant: Annotated[
         str | None,
@@ -305,21 +224,19 @@ def prove(
         bool, typer.Option("--assumptions", help="Print each statement and its assumptions.")
     ] = False,
     jobs: Jobs = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Prove the rules and invariants for all sizes, or vLLM's integer functions, with Z3."""
+    from pagedcheck.cli.commands.prove import prove_target
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands.prove import prove_target
-
-        return prove_target(vllm, mutant, assumptions, jobs, out, progress)
-
-    finish(run, as_json, out)
+    return prove_target(vllm, mutant, assumptions, jobs, output.out, progress)
 
 
 @app.command()
+@reporting
 def exhaust(
+    progress: Progress,
+    *,
     traces: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -337,26 +254,21 @@ def exhaust(
     jobs: Jobs = None,
     known: KnownOption = None,
     scheduler_cls: SchedulerCls = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Try every order of events for a few small requests."""
+    from pagedcheck.cli.commands import actions
+    from pagedcheck.cli.commands.exhaust import choose_scopes, exhaust_all
+    from pagedcheck.execution.pool import Pool, default_jobs
+    from pagedcheck.properties.search.known import read_known, still_open
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import actions
-        from pagedcheck.cli.commands.exhaust import choose_scopes, exhaust_all
-        from pagedcheck.execution.pool import Pool, default_jobs
-        from pagedcheck.properties.search.known import read_known, still_open
-
-        chosen = choose_scopes(traces, scope, requests, max_states)
-        known_traces = read_known(known)
-        target = actions.choose_target(vllm, Plugins(scheduler_cls), progress)
-        folder = actions.findings_folder(out)
-        with Pool(target, jobs or default_jobs()) as pool:
-            progress(f"Loading {target.title}", 0)
-            return exhaust_all(pool, chosen, still_open(pool, known_traces), folder, progress)
-
-    finish(run, as_json, out)
+    chosen = choose_scopes(traces, scope, requests, max_states)
+    known_traces = read_known(known)
+    target = actions.choose_target(vllm, Plugins(scheduler_cls), progress)
+    folder = actions.findings_folder(output.out)
+    with Pool(target, jobs or default_jobs()) as pool:
+        progress(f"Loading {target.title}", 0)
+        return exhaust_all(pool, chosen, still_open(pool, known_traces), folder, progress)
 
 
 @app.command()

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import math
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 if TYPE_CHECKING:
     from pagedcheck.cli.reports.report import Report
+    from pagedcheck.properties.search.budget import Search
     from pagedcheck.properties.search.campaign import Progress
 
 _TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
@@ -25,33 +30,103 @@ SeedOption = Annotated[int, typer.Option(help="The same seed gives the same find
 Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
 Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
-Ray = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Search on this Ray cluster: HOST:PORT, or 'auto'."),
-]
 KnownOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Out = Annotated[
-    Path | None,
-    typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
-]
 SchedulerCls = Annotated[str | None, typer.Option(metavar="CLASS", help="Your scheduler class.")]
-ConnectorOption = Annotated[
-    str | None,
-    typer.Option(metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."),
-]
-TranslatorOption = Annotated[
-    str | None,
-    typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
-]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="PATH=VALUE", help="Pin a field of VllmConfig. Repeatable."),
-]
-Invariants = Annotated[
-    list[str] | None, typer.Option("--invariant", metavar="CLASS", help="An invariant of your own.")
-]
+
+
+@dataclass
+class SearchOptions:
+    features: Features = None
+    seed: SeedOption = 0
+    episodes: Episodes = None
+    seconds: Seconds = None
+    jobs: Jobs = None
+    known: KnownOption = None
+    fail_fast: FailFast = False
+
+    def search(self, default_episodes: int) -> Search:
+        from pagedcheck.properties.search.budget import Search
+        from pagedcheck.properties.search.known import read_known
+        from pagedcheck.spec.features import parse_features
+
+        if self.episodes is not None and self.seconds is not None:
+            raise UsageError("Give --episodes or --seconds, not both.")
+        if self.seconds is not None and not 0 < self.seconds < math.inf:
+            raise UsageError("--seconds must be more than 0.")
+        features = None if self.features is None else parse_features(self.features.split(","))
+        episodes, known = self.episodes or default_episodes, read_known(self.known)
+        return Search(episodes, self.seconds, features, self.seed, self.fail_fast, known)
+
+
+@dataclass
+class PluginOptions:
+    scheduler_cls: SchedulerCls = None
+    connector: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."
+        ),
+    ] = None
+    translator: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
+    ] = None
+    invariant: Annotated[
+        list[str] | None,
+        typer.Option("--invariant", metavar="CLASS", help="An invariant of your own."),
+    ] = None
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="PATH=VALUE", help="Pin a field of VllmConfig. Repeatable."),
+    ] = None
+
+    @property
+    def plugins(self) -> Plugins:
+        invariants, settings = tuple(self.invariant or ()), tuple(self.settings or ())
+        return Plugins(self.scheduler_cls, self.connector, self.translator, invariants, settings)
+
+
+@dataclass
+class OutputOptions:
+    as_json: AsJson = False
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
+    ] = None
+
+
+def reporting(make: Callable[..., Report]) -> Callable[..., None]:
+    """A command for Typer, from a function that takes `progress`, and `output` among its options.
+
+    Typer has no groups of options, so here a dataclass stands for its fields.
+    """
+    groups: dict[str, Any] = {}
+    options: list[inspect.Parameter] = []
+    for parameter in _parameters(make)[1:]:
+        if is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            options += _parameters(parameter.annotation)
+        else:
+            options.append(parameter)
+
+    def command(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        output = given["output"]
+        finish(lambda progress: make(progress, **given), output.as_json, output.out)
+
+    command.__name__, command.__doc__ = make.__name__, make.__doc__
+    vars(command)["__signature__"] = inspect.Signature(options)
+    return command
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    # `--help` must not wait for the modules of these two.
+    unimported = {"Progress": None, "Report": None}
+    signature = inspect.signature(function, eval_str=True, locals=unimported)
+    return [each.replace(kind=each.KEYWORD_ONLY) for each in signature.parameters.values()]
 
 
 def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:

@@ -53,14 +53,15 @@ def exhaust_all(
                 small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
                 new.append(small or found)
 
-    report = Report(pool.target.title, listed={"scopes": listed}, seconds=time.monotonic() - start)
+    report = Report(pool.target.title, listed={"scopes": listed})
+    report.ran_since(start)
     report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in new]
     report.items += [actions.explain(pool, finding, path) for path, finding in met.items()]
     if unfinished := [entry.name for entry in listed if entry.undecided]:
         report.problem = f"Not explored in full: {', '.join(unfinished)}."
     states = sum(entry.fields["states"] for entry in listed)
     report.remarks.append(("Explored", f"{states:,} states, {report.seconds:.0f} s"))
-    report.extra |= {"states": states, "seconds": round(report.seconds, 2)}
+    report.extra["states"] = states
     return report
 
 

@@ -59,7 +59,7 @@ def compare(
             report.items.append(KernelItem(*entry, pool.target, result.where))
     _list_results(report, result)
     if not report.listed["kernels"] and not report.listed.get("checks"):
-        add_problem(report, "This vLLM has none of the kernels that were asked for.")
+        report.add_problem("This vLLM has none of the kernels that were asked for.")
     return report
 
 
@@ -83,7 +83,7 @@ def add_checks(report: Report, entries: list[Checked]) -> None:
         report.listed.setdefault("theorems" if is_theorem else "checks", []).append(entry)
     report.failures += [entry for entry in entries if entry.result == "differs"]
     if undecided := [e.name for e in entries if e.undecided and not e.fields.get("absent")]:
-        add_problem(report, f"No answer for: {'; '.join(undecided)}.")
+        report.add_problem(f"No answer for: {'; '.join(undecided)}.")
 
 
 def _still_open(
@@ -97,10 +97,6 @@ def _still_open(
             if found is not None and trace.invariant in (None, found.violation.invariant):
                 still_open[found.violation.symptom] = replace(found, status="known"), path
     return still_open
-
-
-def add_problem(report: Report, problem: str | None) -> None:
-    report.problem = " ".join(filter(None, (report.problem, problem))) or None
 
 
 def _say_where(report: Report, where: str) -> None:
@@ -137,7 +133,7 @@ def _list_results(report: Report, result: KernelResult) -> None:
         report.remarks.append(("Scenario steps", reached))
         # In the gate, the scheduler's search has a key of this name already.
         report.extra |= {} if report.coverage else {"situations": dict(result.situations)}
-    add_problem(report, result.problem)
+    report.add_problem(result.problem)
 
 
 def _kernel_entry(kernel: str, tests: list[str], result: KernelResult) -> Checked:
@@ -170,7 +166,7 @@ def gate(
     try:
         result, findings = run_kernel_gate(base, head, tests, search.seed, progress)
     except CouldNotCheck as error:  # What the scheduler's search found still stands.
-        add_problem(report, f"The change touches kernels, which could not be run. {error}")
+        report.add_problem(f"The change touches kernels, which could not be run. {error}")
         return
     # A known trace that head fails and base passes says that this new defect is accepted.
     failing = {finding.test for finding in findings}
@@ -189,7 +185,7 @@ def replay(report: Report, pool: Pool, traces: Traces) -> None:
         count = (
             f"{len(traces)} of the traces are" if len(traces) > 1 else f"{next(iter(traces))} is"
         )
-        add_problem(report, f"{count} for a kernel, and the reference has none. Name a --vllm.")
+        report.add_problem(f"{count} for a kernel, and the reference has none. Name a --vllm.")
         return
     pool = pool.kernels()
     where = pool.submit(KernelRunner.where).result()
@@ -197,7 +193,7 @@ def replay(report: Report, pool: Pool, traces: Traces) -> None:
     futures = {path: pool.submit(KernelRunner.play, t.test, t.case) for path, t in traces.items()}
     for path, future in futures.items():
         if isinstance(outcome := future.result(), Unsupported):
-            add_problem(report, f"{path} can't run here: {outcome}.")
+            report.add_problem(f"{path} can't run here: {outcome}.")
         elif outcome.violation is None:
             report.passed.append(path)
         else:

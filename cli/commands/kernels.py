@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pagedcheck.adapters.trees.plugins import Plugins
-from pagedcheck.cli.commands.common import AsJson, Jobs, KnownOption, Out, SeedOption, finish
+from pagedcheck.cli.commands.common import Jobs, KnownOption, OutputOptions, SeedOption, reporting
 
 if TYPE_CHECKING:
     from pagedcheck.cli.reports.report import Report
@@ -33,7 +33,10 @@ DeviceOption = Annotated[
 ]
 
 
+@reporting
 def kernels(
+    progress: Progress,
+    *,
     vllm: Annotated[
         str, typer.Option(metavar="V", help="A release (0.36.0), or a folder that holds vllm/.")
     ] = "installed",
@@ -45,45 +48,40 @@ def kernels(
     seed: SeedOption = 0,
     jobs: Jobs = None,
     known: KnownOption = None,
-    as_json: AsJson = False,
-    out: Out = None,
-) -> None:
+    output: OutputOptions,
+) -> Report:
     """Compare vLLM's Triton kernels with NumPy references."""
+    from pagedcheck.cli.commands import actions, kernel_actions
+    from pagedcheck.execution.pool import Pool, default_jobs
+    from pagedcheck.kernels.families import TESTS
+    from pagedcheck.properties.search.kernels import EFFORT, named_test
+    from pagedcheck.properties.search.known import read_known_kernels
 
-    def run(progress: Progress) -> Report:
-        from pagedcheck.cli.commands import actions, kernel_actions
-        from pagedcheck.execution.pool import Pool, default_jobs
-        from pagedcheck.kernels.families import TESTS
-        from pagedcheck.properties.search.kernels import EFFORT, named_test
-        from pagedcheck.properties.search.known import read_known_kernels
-
-        left_out = []
-        if only is not None:
-            tests = list(map(named_test, dict.fromkeys(map(str.strip, only.split(",")))))
-        else:
-            left_out = [
-                t.name for t in TESTS.values() if t.is_optional and profile != ProfileChoice.full
-            ]
-            tests = [test for test in TESTS.values() if test.name not in left_out]
-        traces = read_known_kernels(known)
-        target = actions.choose_target(vllm, Plugins(), progress)
-        folder = actions.findings_folder(out)
-        started = time.monotonic()
-        # On a GPU each worker would load the tree and compile every kernel again.
-        workers = jobs or (default_jobs() if device == DeviceChoice.cpu else 1)
-        with Pool(target._replace(kernels=True, device=device.value), workers) as pool:
-            effort = EFFORT[profile.value]
-            report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
-        if left_out:
-            report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
-        if only is None and profile != ProfileChoice.quick and device == DeviceChoice.cpu:
-            assert target.tree is not None
-            kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
-        elif only is None:
-            rest = "the whole engine, the warm-up and the IR proofs"
-            report.remarks.append(("Not run", f"{rest}: only in the larger profiles, on a CPU"))
-        report.seconds = time.monotonic() - started
-        report.extra |= {"device": device.value, "seconds": round(report.seconds, 2)}
-        return report
-
-    finish(run, as_json, out)
+    left_out = []
+    if only is not None:
+        tests = list(map(named_test, dict.fromkeys(map(str.strip, only.split(",")))))
+    else:
+        left_out = [
+            t.name for t in TESTS.values() if t.is_optional and profile != ProfileChoice.full
+        ]
+        tests = [test for test in TESTS.values() if test.name not in left_out]
+    traces = read_known_kernels(known)
+    target = actions.choose_target(vllm, Plugins(), progress)
+    folder = actions.findings_folder(output.out)
+    started = time.monotonic()
+    # On a GPU each worker would load the tree and compile every kernel again.
+    workers = jobs or (default_jobs() if device == DeviceChoice.cpu else 1)
+    with Pool(target._replace(kernels=True, device=device.value), workers) as pool:
+        effort = EFFORT[profile.value]
+        report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
+    if left_out:
+        report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
+    if only is None and profile != ProfileChoice.quick and device == DeviceChoice.cpu:
+        assert target.tree is not None
+        kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
+    elif only is None:
+        rest = "the whole engine, the warm-up and the IR proofs"
+        report.remarks.append(("Not run", f"{rest}: only in the larger profiles, on a CPU"))
+    report.extra["device"] = device.value
+    report.ran_since(started)
+    return report

@@ -83,8 +83,7 @@ def prove_all(pool: Pool, folder: Path, progress: Progress) -> Report:
     report.items = [actions.explain(pool, f, save(f, folder)) for f in _distinct(findings)]
     if undecided := [theorem.name for theorem in theorems if theorem.undecided]:
         report.problem = f"Neither proved nor refuted: {', '.join(undecided)}."
-    report.seconds = time.monotonic() - start
-    report.extra["seconds"] = round(report.seconds, 2)
+    report.ran_since(start)
     return report
 
 

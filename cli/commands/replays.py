@@ -39,15 +39,14 @@ def on_reference(traces: Mapping[Path, Trace]) -> Report:
 def outcomes_report(
     target: Target, traces: Mapping[Path, Trace], outcomes: Mapping[Path, Outcome | Unsupported]
 ) -> Report:
-    report, refusals = Report(target.title), []
+    report = Report(target.title)
     for path, outcome in outcomes.items():
         if isinstance(outcome, Unsupported):
-            refusals.append(f"{path} can't run here: {outcome}.")
+            report.add_problem(f"{path} can't run here: {outcome}.")
             continue
         for violation in outcome.violations:
             finding = Finding(traces[path].scenario, violation)
             report.items.append(Item(finding, path, target, outcome.journal))
         if not outcome.violations:
             report.passed.append(path)
-    report.problem = " ".join(refusals) or None
     return report

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -212,6 +213,14 @@ class Report:
     """More notes, each a label and a text."""
     extra: dict[str, Any] = field(default_factory=dict)
     """More keys for the JSON object."""
+
+    def add_problem(self, problem: str | None) -> None:
+        self.problem = " ".join(filter(None, (self.problem, problem))) or None
+
+    def ran_since(self, start: float) -> None:
+        """For a command that is no search. `start` is a reading of the monotonic clock."""
+        self.seconds = time.monotonic() - start
+        self.extra["seconds"] = round(self.seconds, 2)
 
     @property
     def checked(self) -> list[Checked]:
