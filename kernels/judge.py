@@ -8,7 +8,7 @@ import torch
 
 from pagedcheck.kernels import bounds, interpreter
 from pagedcheck.kernels.differential import Judgement, KernelTest, Mismatch
-from pagedcheck.kernels.launches import Launch, watching
+from pagedcheck.kernels.launches import KernelLaunch, watching
 from pagedcheck.kernels.rig import Rig
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.kernel_cases import AnyCase, Sampling
@@ -47,7 +47,7 @@ def judge(test: KernelTest, case: AnyCase, device: str) -> Judgement:
     return Judgement(forwards.launched, violation, suspects)
 
 
-def kernel_name(launch: Launch) -> str:
+def kernel_name(launch: KernelLaunch) -> str:
     """With its module, since vLLM has kernels of the same name."""
     return f"{launch.function.__module__.removeprefix('vllm.v1.')}.{launch.function.__qualname__}"
 
@@ -59,7 +59,7 @@ def _attempt(
     strays: list[tuple[str, bounds.Stray]] = []
 
     @contextmanager
-    def around(launch: Launch) -> Iterator[None]:
+    def around(launch: KernelLaunch) -> Iterator[None]:
         rig.launches.append(launch)
         name = kernel_name(launch)
         with ExitStack() as stack:

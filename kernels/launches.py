@@ -10,7 +10,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     function: Callable[..., Any]
     """The Python function under `@triton.jit`."""
     grid: tuple[int, ...]
@@ -22,7 +22,7 @@ class Launch(NamedTuple):
         return self.function.__name__
 
 
-Watcher = Callable[[Launch], AbstractContextManager[object] | None]
+Watcher = Callable[[KernelLaunch], AbstractContextManager[object] | None]
 """Called before a launch. If it returns a context manager, the launch runs inside that."""
 
 _watchers: list[Watcher] = []
@@ -57,7 +57,7 @@ def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
                 bound.apply_defaults()
                 arguments = dict(bound.arguments)
                 sizes = grid(arguments) if callable(grid) else grid
-                launch = Launch(kernel.fn, tuple(map(int, sizes)), arguments)
+                launch = KernelLaunch(kernel.fn, tuple(map(int, sizes)), arguments)
                 for watcher in _watchers:
                     if (around := watcher(launch)) is not None:
                         stack.enter_context(around)

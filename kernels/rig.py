@@ -9,7 +9,7 @@ import numpy as np
 from pagedcheck.adapters import compat
 
 if TYPE_CHECKING:
-    from pagedcheck.kernels.launches import Launch
+    from pagedcheck.kernels.launches import KernelLaunch
 
 
 class Missing(Exception):
@@ -56,10 +56,13 @@ class Rig:
         self.device = self.torch.device(device)
         self.reachable: dict[str, Any] = {}
         """Tensors that kernels reach through tables of pointers, for the bounds check."""
-        self.launches: list[Launch] = []
+        self.launches: list[KernelLaunch] = []
 
     def tensor(self, array: Any) -> Any:
         return self.torch.from_numpy(np.array(array, order="C")).to(self.device)
+
+    def tensors(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.tensor(array) for name, array in arrays.items()}
 
     def reaches(self, name: str, tensors: Any) -> None:
         self.reachable |= {f"{name} {number}": tensor for number, tensor in enumerate(tensors)}

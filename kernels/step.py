@@ -39,6 +39,10 @@ class StepInputs:
         self.num_tokens = int(self.query_start_loc[-1])
         self.num_logits = int(self.cu_num_logits[-1])
         self.seq_lens = self.each(lambda request: request.end)
+        self.num_sampled = self.each(lambda request: request.sampled)
+        self.num_rejected = self.each(lambda request: request.rejected)
+        self.prefill_len = self.by_slot(lambda request: request.prefill_len)
+        self.num_computed_tokens = self.by_slot(lambda request: request.computed)
         self.positions = ints([p for r in requests for p in range(r.computed, r.end)], np.int64)
         lengths = np.diff(self.cu_num_logits)
         self.expanded_idx_mapping = np.repeat(self.idx_mapping, lengths)
@@ -52,6 +56,10 @@ class StepInputs:
         for i, request in enumerate(self.requests):
             tokens, logits = self.query_start_loc[i : i + 2], self.cu_num_logits[i : i + 2]
             yield InputRow(i, request, slice(*tokens), slice(*logits))
+
+    def named(self, *names: str) -> dict[str, Array]:
+        """As keyword arguments, for the many that vLLM calls what this class does."""
+        return {name: getattr(self, name) for name in names}
 
     def each(self, value: Callable[[BatchRequest], int]) -> Array:
         """In batch order."""

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from pagedcheck.spec.protocols.engine import WorkerTables
 
 
+class DummyRunFailed(Exception):
+    """Raised inside a guard on purpose, to see that it still puts everything back."""
+
+
 @contextmanager
 def save_and_restore(tables: WorkerTables) -> Iterator[None]:
     # Staged appends are part of the state: the scheduler will not send them again.

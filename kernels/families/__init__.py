@@ -20,7 +20,7 @@ from pagedcheck.kernels.families import (
     updates,
 )
 
-_FAMILIES = (
+_MODULES = (
     tables,
     inputs,
     updates,
@@ -35,4 +35,4 @@ _FAMILIES = (
     distribution,
     serving,
 )
-TESTS: dict[str, KernelTest] = {test.name: test for family in _FAMILIES for test in family.TESTS}
+TESTS: dict[str, KernelTest] = {test.name: test for each in _MODULES for test in each.family.tests}

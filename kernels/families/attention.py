@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expect, junk
+from pagedcheck.kernels.differential import TOLERANCES, Array, expect, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import StepInputs, padded, stacked
 from pagedcheck.spec import rules
@@ -17,6 +18,7 @@ WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
 READ_FILES = ("attention/ops/triton_unified_attention.py",)
 TABLE_ALIGNMENT = 128
 """In tokens. Attention reads the table entries of a whole tile, so vLLM pads its tables."""
+family = Family(takes=AttentionCase, files=READ_FILES)
 
 
 def dense_attention(queries: Array, kv: Array, group: CacheGroup, softcap: float = 0) -> Array:
@@ -97,6 +99,7 @@ def _pool(case: AttentionCase, step: StepInputs, rig: Rig) -> tuple[Array, Any]:
     return pool, rig.tensor(pool)
 
 
+@family.test("kv-write", files=WRITE_FILES, cases=strategies.attentions([16, 24, 704]), examples=30)
 def kv_write(case: AttentionCase, rig: Rig) -> None:
     step, size = StepInputs(case.batch), case.batch.groups[0].block_size
     pool, cache = _pool(case, step, rig)
@@ -107,6 +110,8 @@ def kv_write(case: AttentionCase, rig: Rig) -> None:
     expect("cache", cache, pool)
 
 
+@family.test("split-attention", cases=strategies.split_attentions(), examples=30)
+@family.test("attention", cases=strategies.attentions([16, 24]), examples=40)
 def paged_attention(case: AttentionCase, rig: Rig) -> None:
     step, group = StepInputs(case.batch), case.batch.groups[0]
     pool, cache = _pool(case, step, rig)
@@ -134,21 +139,3 @@ def _scratch(case: AttentionCase, queries: Array, rig: Rig) -> dict[str, Any]:
         "softmax_segm_max": rig.tensor(np.full(shape, np.nan, np.float32)),
         "softmax_segm_expsum": rig.tensor(np.full(shape, np.nan, np.float32)),
     }
-
-
-TESTS = (
-    KernelTest(
-        "kv-write", kv_write, AttentionCase, WRITE_FILES, strategies.attentions([16, 24, 704]), 30
-    ),
-    KernelTest(
-        "attention", paged_attention, AttentionCase, READ_FILES, strategies.attentions([16, 24]), 40
-    ),
-    KernelTest(
-        "split-attention",
-        paged_attention,
-        AttentionCase,
-        READ_FILES,
-        strategies.split_attentions(),
-        30,
-    ),
-)

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, KernelTest, expect
+from pagedcheck.kernels.differential import Array, expect
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken, takes
 from pagedcheck.spec import rules
 from pagedcheck.spec.kernel_cases import Pages
 
 FILES = ("worker/utils.py",)
+_COPY_KERNEL = "worker.utils:_copy_runs_kernel"
 _COPY_TILE = 4096
+family = Family(takes=Pages, files=FILES)
 
 
 def _layers(case: Pages, rig: Rig) -> tuple[Array, list[Any]]:
@@ -35,6 +38,7 @@ def _compare(tensors: list[Any], pool: Array) -> None:
         expect("pool", tensor.reshape(layer.shape), layer)
 
 
+@family.test("zero-blocks", cases=strategies.pages(1024), examples=60)
 def zero_blocks(case: Pages, rig: Rig) -> None:
     pool, tensors = _layers(case, rig)
     zeroer = find("worker.utils:KVBlockZeroer")
@@ -65,6 +69,7 @@ def zero_blocks(case: Pages, rig: Rig) -> None:
     _compare(tensors, pool)
 
 
+@family.test("copy-blocks", cases=strategies.pages(3072), only_with=_COPY_KERNEL)
 def copy_blocks(case: Pages, rig: Rig) -> None:
     """vLLM's wrapper skips the kernel on a CPU, so this plans the runs with it and launches."""
     pool, tensors = _layers(case, rig)
@@ -76,7 +81,7 @@ def copy_blocks(case: Pages, rig: Rig) -> None:
         word = 4 if (runs % 8).any() else 8
         runs[2] //= word
         grid = runs.shape[1], rules.blocks_for(int(runs[2].max()), _COPY_TILE)
-        find("worker.utils:_copy_runs_kernel")[grid](
+        find(_COPY_KERNEL)[grid](
             runs_ptr=rig.tensor(runs),
             num_runs=runs.shape[1],
             WORD=getattr(find("worker.utils:tl"), f"int{8 * word}"),
@@ -84,16 +89,3 @@ def copy_blocks(case: Pages, rig: Rig) -> None:
         )
     pool[:, pairs[1]] = pool[:, pairs[0]]
     _compare(tensors, pool)
-
-
-TESTS = (
-    KernelTest("zero-blocks", zero_blocks, Pages, FILES, strategies.pages(1024), 60),
-    KernelTest(
-        "copy-blocks",
-        copy_blocks,
-        Pages,
-        FILES,
-        strategies.pages(3072),
-        only_with="worker.utils:_copy_runs_kernel",
-    ),
-)

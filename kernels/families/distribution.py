@@ -5,13 +5,12 @@ Each token that is emitted at a place must then have the target's chance there. 
 against its exact binomial tail, and the tails share `FALSE_ALARM` (Bonferroni).
 """
 
-from functools import partial
 from math import lgamma
 from typing import Literal
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, KernelTest, Mismatch
+from pagedcheck.kernels.differential import Array, Mismatch
 from pagedcheck.kernels.families.samplers import (
     BLOCK_MARKER,
     V1_FILES,
@@ -23,6 +22,7 @@ from pagedcheck.kernels.families.samplers import (
     sample_v1,
     sample_v2,
 )
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig
 from pagedcheck.spec.kernel_cases import PLACEHOLDER, Sampling
 
@@ -32,6 +32,7 @@ FALSE_ALARM = 1e-6
 _TARGET = np.array([0.5, 0.3, 0.15, 0.05])
 _DRAFTER = np.array([0.8, 0.05, 0.1, 0.05])
 _TEMPERATURE = 0.5
+family = Family(takes=Sampling, feature="spec", is_composite=True)
 
 
 def binomial_tail(count: int, trials: int, chance: float) -> float:
@@ -87,17 +88,18 @@ def _cases(samples: int, method: Literal["standard", "block"] = "standard") -> t
     )
 
 
-_test = partial(KernelTest, takes=Sampling, feature="spec", is_composite=True)
-_v2, _v1 = partial(follows_target, sample_v2), partial(follows_target, sample_v1)
-TESTS = (
-    _test("distribution", _v2, files=V2_FILES, cases=_cases(400)),
-    _test(
-        "block-distribution",
-        _v2,
-        files=V2_FILES,
-        cases=_cases(400, "block"),
-        only_with=BLOCK_MARKER,
-        is_optional=True,
-    ),
-    _test("v1-distribution", _v1, files=V1_FILES, cases=_cases(400), only_with=V1_MARKER),
+@family.test(
+    "block-distribution",
+    files=V2_FILES,
+    cases=_cases(400, "block"),
+    only_with=BLOCK_MARKER,
+    is_optional=True,
 )
+@family.test("distribution", files=V2_FILES, cases=_cases(400))
+def distribution(case: Sampling, rig: Rig) -> None:
+    follows_target(sample_v2, case, rig)
+
+
+@family.test("v1-distribution", files=V1_FILES, cases=_cases(400), only_with=V1_MARKER)
+def v1_distribution(case: Sampling, rig: Rig) -> None:
+    follows_target(sample_v1, case, rig)

@@ -5,38 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import (
-    Array,
-    Buffers,
-    KernelTest,
-    expect_no_placeholder,
-    ints,
-    junk,
-)
+from pagedcheck.kernels.differential import Array, Buffers, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken, takes
 from pagedcheck.kernels.step import StepInputs, padded
-from pagedcheck.spec.kernel_cases import InputBatch
 
 _FOLDERS = ("target_dependent_ar", "autoregressive")
 FILES = tuple(f"worker/gpu/spec_decode/{folder}/speculator.py" for folder in _FOLDERS)
+family = Family(files=FILES, feature="spec")
 
 
 def _find(name: str) -> Any:
     return find(*(f"worker.gpu.spec_decode.{folder}.speculator:{name}" for folder in _FOLDERS))
 
 
-def first_pass(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("eagle-first-pass")
+def first_pass(step: StepInputs, rig: Rig) -> None:
     """The target's tokens shifted by one and cut at the first rejection, then the next token."""
-    step = StepInputs(batch)
     slots = step.num_slots
     target_ids = step.with_placeholders(step.some_tokens(step.num_tokens))
     want = Buffers(
         rig,
         last_token_indices=junk(slots, dtype=np.int64),
         current_draft_step=junk(dtype=np.int64),
-        num_sampled=step.each(lambda request: request.sampled),
-        num_rejected=step.each(lambda request: request.rejected),
+        **step.named("num_sampled", "num_rejected"),
         last_sampled=step.some_tokens(slots, 1, dtype=np.int64),
         next_prefill_tokens=step.some_tokens(slots),
     )
@@ -50,10 +42,7 @@ def first_pass(batch: InputBatch, rig: Rig) -> None:
     target = Buffers(
         rig,
         input_ids=target_ids,
-        positions=step.positions,
-        idx_mapping=step.idx_mapping,
-        query_start_loc=step.query_start_loc,
-        seq_lens=step.seq_lens,
+        **step.named("positions", "idx_mapping", "query_start_loc", "seq_lens"),
     )
     _find("prepare_prefill_inputs")(
         **want.tensors,
@@ -81,9 +70,10 @@ def _advance(positions: Array, seq_lens: Array, max_model_len: int) -> None:
     seq_lens[:] = np.minimum(seq_lens + 1, max_model_len)
 
 
-def second_pass(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("eagle-second-pass")
+def second_pass(step: StepInputs, rig: Rig) -> None:
     """One token a request, with a context that leaves the rejected drafts out."""
-    step, kernel = StepInputs(batch), _find("_prepare_decode_inputs_kernel")
+    kernel = _find("_prepare_decode_inputs_kernel")
     count, slots, advances = step.num_requests, step.num_slots, step.random.random() < 0.8
     kept = step.each(lambda request: request.end - request.rejected)
     keys = if_taken(kernel, sample_src_positions_ptr=ints(kept - 1, np.int64))
@@ -91,7 +81,7 @@ def second_pass(batch: InputBatch, rig: Rig) -> None:
         rig,
         draft_tokens_ptr=step.some_tokens(count, step.max_drafts, dtype=np.int64),
         target_seq_lens_ptr=step.seq_lens,
-        num_rejected_ptr=step.each(lambda request: request.rejected),
+        num_rejected_ptr=step.num_rejected,
         input_ids_ptr=junk(slots),
         positions_ptr=ints(kept - 1, np.int64),
         query_start_loc_ptr=junk(slots + 1),
@@ -116,9 +106,10 @@ def second_pass(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-def later_pass(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("eagle-later-pass")
+def later_pass(step: StepInputs, rig: Rig) -> None:
     """Record a draft and, unless it is the last, feed it back."""
-    step, update = StepInputs(batch), _find("update_draft_inputs")
+    update = _find("update_draft_inputs")
     count, random = step.num_requests, step.random
     current, advances = random.integers(step.max_drafts + 1), random.random() < 0.8
     hidden = random.choice([3, 1030])
@@ -157,13 +148,3 @@ def later_pass(batch: InputBatch, rig: Rig) -> None:
             want.sample_src_positions[:] += 1
     want.compare()
     draft.compare()
-
-
-TESTS = tuple(
-    KernelTest(name, run, InputBatch, FILES, strategies.batches(max_groups=1), feature="spec")
-    for name, run in (
-        ("eagle-first-pass", first_pass),
-        ("eagle-second-pass", second_pass),
-        ("eagle-later-pass", later_pass),
-    )
-)

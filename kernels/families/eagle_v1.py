@@ -5,29 +5,24 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import (
-    Buffers,
-    KernelTest,
-    expect,
-    expect_no_placeholder,
-    ints,
-    junk,
-)
+from pagedcheck.kernels.differential import Buffers, expect, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import VOCABULARY, StepInputs, stacked
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PAD_SLOT, InputBatch
+from pagedcheck.spec.kernel_cases import PAD_SLOT
+
+FILES = ("spec_decode/utils.py", "spec_decode/llm_base_proposer.py")
+_PROPOSER = "spec_decode.llm_base_proposer:SpecDecodeBaseProposer"
+family = Family(files=FILES, only_with=_PROPOSER, feature="spec")
 
 
-def next_token(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("v1-eagle-next-token")
+def next_token(step: StepInputs, rig: Rig) -> None:
     """The last token that the sampler emitted, or else the fallback: the last one known. It is
     never a placeholder, nor read from a padded position (B5).
     """
-    step, token_at = (
-        StepInputs(batch),
-        find("worker.gpu_input_batch:CachedRequestState.get_token_id"),
-    )
+    token_at = find("worker.gpu_input_batch:CachedRequestState.get_token_id")
     count, sampled = step.num_requests, step.sampled_tokens()
     # A row without a token is either marked, or full of placeholders.
     discarded = step.random.random(count) < 0.25
@@ -45,8 +40,7 @@ def next_token(batch: InputBatch, rig: Rig) -> None:
     fallbacks = find("utils:CpuGpuBuffer")(
         count, dtype=rig.torch.int32, device=rig.device, pin_memory=False
     )
-    proposer = find("spec_decode.llm_base_proposer:SpecDecodeBaseProposer")
-    tokens, counts = proposer.prepare_next_token_ids_padded(
+    tokens, counts = find(_PROPOSER).prepare_next_token_ids_padded(
         SimpleNamespace(backup_next_token_ids=fallbacks),
         sampled_token_ids=rig.tensor(sampled),
         requests=requests,
@@ -63,27 +57,28 @@ def next_token(batch: InputBatch, rig: Rig) -> None:
     expect("valid counts", counts, ints(expected)[:, 1])
 
 
-def sample_rows(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("v1-eagle-sample-rows")
+def sample_rows(step: StepInputs, rig: Rig) -> None:
     """Where each request's last kept token lies in the batch."""
-    step = StepInputs(batch)
     want = Buffers(
         rig,
         cu_num_draft_tokens_ptr=ints(np.cumsum(step.each(lambda request: request.drafts))),
-        valid_sampled_tokens_count_ptr=step.each(lambda request: request.sampled),
+        valid_sampled_tokens_count_ptr=step.num_sampled,
         query_start_loc_gpu_ptr=step.query_start_loc,
         token_indices_to_sample_ptr=junk(step.num_requests),
         num_rejected_tokens_gpu_ptr=junk(step.num_requests),
     )
     kernel = find("spec_decode.utils:eagle_prepare_inputs_padded_kernel")
     kernel[(step.num_requests,)](**want.tensors, num_reqs=step.num_requests)
-    want.num_rejected_tokens_gpu_ptr[:] = rejected = step.each(lambda request: request.rejected)
-    want.token_indices_to_sample_ptr[:] = step.query_start_loc[1:] - 1 - rejected
+    want.num_rejected_tokens_gpu_ptr[:] = step.num_rejected
+    want.token_indices_to_sample_ptr[:] = step.query_start_loc[1:] - 1 - step.num_rejected
     want.compare()
 
 
-def draft_slots(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("v1-eagle-draft-slots")
+def draft_slots(step: StepInputs, rig: Rig) -> None:
     """The next draft's position and slot. Past the context limit it writes nowhere."""
-    step, size = StepInputs(batch), batch.groups[0].block_size
+    size = step.batch.groups[0].block_size
     count, limit = step.num_requests, step.max_model_len
     width = max(rules.blocks_for(limit, size), *map(len, step.tables[0]))
     want = Buffers(
@@ -92,10 +87,13 @@ def draft_slots(batch: InputBatch, rig: Rig) -> None:
         block_table_tensor=stacked(step.tables[0], width),
         seq_lens=step.seq_lens,
         out_clamped_positions=junk(count, dtype=np.int64),
-        out_slot_mapping=junk(count + batch.padding, dtype=np.int64),
+        out_slot_mapping=junk(count + step.batch.padding, dtype=np.int64),
     )
     find("spec_decode.utils:eagle_step_update_slot_mapping_and_metadata")(
-        **want.tensors, block_size=size, max_model_len=limit, input_batch_size=count + batch.padding
+        **want.tensors,
+        block_size=size,
+        max_model_len=limit,
+        input_batch_size=count + step.batch.padding,
     )
     want.out_slot_mapping[:] = PAD_SLOT
     for number, request, _, _ in step:
@@ -105,21 +103,3 @@ def draft_slots(batch: InputBatch, rig: Rig) -> None:
             block = want.block_table_tensor[number, rules.table_index(position, size)]
             want.out_slot_mapping[number] = rules.slot_of(block, position, size)
     want.compare()
-
-
-TESTS = tuple(
-    KernelTest(
-        name,
-        run,
-        InputBatch,
-        ("spec_decode/utils.py", "spec_decode/llm_base_proposer.py"),
-        strategies.batches(max_groups=1),
-        only_with="spec_decode.llm_base_proposer:SpecDecodeBaseProposer",
-        feature="spec",
-    )
-    for name, run in (
-        ("v1-eagle-next-token", next_token),
-        ("v1-eagle-sample-rows", sample_rows),
-        ("v1-eagle-draft-slots", draft_slots),
-    )
-)

@@ -2,34 +2,28 @@
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import (
-    Buffers,
-    KernelTest,
-    expect,
-    junk,
-)
+from pagedcheck.kernels.differential import Buffers, expect, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, takes
 from pagedcheck.kernels.step import StepInputs, padded
-from pagedcheck.spec.kernel_cases import InputBatch
 
 FILES = ("worker/gpu/input_batch.py",)
+_GATHER = "worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled"
+family = Family(files=FILES)
 
 
-def prefill_inputs(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("prefill-inputs")
+def prefill_inputs(step: StepInputs, rig: Rig) -> None:
     """A prefill's own tokens, and those after them that a drafter reads ahead."""
-    step = StepInputs(batch)
     reads_ahead = takes(find("worker.gpu.states:RequestState"), "num_prefill_lookahead")
     ahead = junk(step.max_drafts, step.num_slots) if reads_ahead else junk(step.num_slots)
     want = Buffers(
         rig,
-        input_ids=junk(step.num_tokens + batch.padding),
+        input_ids=junk(step.num_tokens + step.batch.padding),
         next_prefill_tokens=ahead,
-        idx_mapping=step.idx_mapping,
-        query_start_loc=step.query_start_loc,
-        all_token_ids=step.all_token_ids,
-        prefill_len=step.by_slot(lambda request: request.prefill_len),
-        num_computed_tokens=step.by_slot(lambda request: request.computed),
+        **step.named(
+            "idx_mapping", "query_start_loc", "all_token_ids", "prefill_len", "num_computed_tokens"
+        ),
     )
     find("worker.gpu.input_batch:prepare_prefill_inputs")(**want.tensors)
     for _, request, tokens, _ in step:
@@ -45,14 +39,12 @@ def prefill_inputs(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-def positions(batch: InputBatch, rig: Rig) -> None:
-    step = StepInputs(batch)
+@family.step_test("positions")
+def positions(step: StepInputs, rig: Rig) -> None:
     want = Buffers(
         rig,
-        idx_mapping=step.idx_mapping,
-        query_start_loc=step.query_start_loc,
-        num_computed_tokens=step.by_slot(lambda request: request.computed),
-        pos=junk(step.num_tokens + batch.padding, dtype=np.int64),
+        **step.named("idx_mapping", "query_start_loc", "num_computed_tokens"),
+        pos=junk(step.num_tokens + step.batch.padding, dtype=np.int64),
         seq_lens=junk(step.num_slots),
     )
     find("worker.gpu.input_batch:prepare_pos_seq_lens")(**want.tensors)
@@ -61,17 +53,15 @@ def positions(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-def sampled_and_drafts(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("sampled-and-drafts")
+def sampled_and_drafts(step: StepInputs, rig: Rig) -> None:
     """A decode's input ids. A prompt token is never replaced, even where drafts follow it."""
-    step = StepInputs(batch)
     want = Buffers(
         rig,
-        input_ids=junk(step.num_tokens + batch.padding),
+        input_ids=junk(step.num_tokens + step.batch.padding),
         idx_mapping=step.idx_mapping,
         last_sampled_tokens=step.some_tokens(step.num_slots, 1, dtype=np.int64),
-        query_start_loc=step.query_start_loc,
-        seq_lens=step.seq_lens,
-        prefill_len=step.by_slot(lambda request: request.prefill_len),
+        **step.named("query_start_loc", "seq_lens", "prefill_len"),
         draft_tokens=step.some_tokens(step.num_slots, step.max_drafts, dtype=np.int64),
         cu_num_logits=step.cu_num_logits,
     )
@@ -86,8 +76,8 @@ def sampled_and_drafts(batch: InputBatch, rig: Rig) -> None:
     expect("logits_indices", logits_indices, step.logits_indices)
 
 
-def expand_mapping(batch: InputBatch, rig: Rig) -> None:
-    step = StepInputs(batch)
+@family.step_test("expand-mapping", feature="spec")
+def expand_mapping(step: StepInputs, rig: Rig) -> None:
     slots, places = find("worker.gpu.input_batch:expand_idx_mapping")(
         idx_mapping=rig.tensor(step.idx_mapping),
         total_num_logits=step.num_logits,
@@ -98,35 +88,26 @@ def expand_mapping(batch: InputBatch, rig: Rig) -> None:
     expect("expanded_local_pos", places, step.expanded_local_pos)
 
 
-def gather_drafts(batch: InputBatch, rig: Rig) -> None:
+@family.step_test(
+    "gather-drafts",
+    files=("worker/gpu/spec_decode/rejection_sampler.py",),
+    only_with=_GATHER,
+    feature="spec",
+)
+def gather_drafts(step: StepInputs, rig: Rig) -> None:
     """What the sampler verifies. The draft rows of a padded request are placeholders (B1)."""
-    step = StepInputs(batch)
     input_ids = step.some_tokens(step.num_tokens)
-    drafts, where = find("worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled")(
+    drafts, where = find(_GATHER)(
         input_ids=rig.tensor(input_ids),
-        positions=rig.tensor(step.positions),
-        logits_indices=rig.tensor(step.logits_indices),
-        expanded_idx_mapping=rig.tensor(step.expanded_idx_mapping),
-        expanded_local_pos=rig.tensor(step.expanded_local_pos),
-        prefill_len=rig.tensor(step.by_slot(lambda request: request.prefill_len)),
+        **rig.tensors(
+            step.named(
+                "positions",
+                "logits_indices",
+                "expanded_idx_mapping",
+                "expanded_local_pos",
+                "prefill_len",
+            )
+        ),
     )
     expect("drafts", drafts, step.with_placeholders(input_ids)[step.logits_indices])
     expect("positions", where, step.positions[step.logits_indices])
-
-
-_BATCHES = strategies.batches(max_groups=1)
-TESTS = (
-    KernelTest("prefill-inputs", prefill_inputs, InputBatch, FILES, _BATCHES),
-    KernelTest("positions", positions, InputBatch, FILES, _BATCHES),
-    KernelTest("sampled-and-drafts", sampled_and_drafts, InputBatch, FILES, _BATCHES),
-    KernelTest("expand-mapping", expand_mapping, InputBatch, FILES, _BATCHES, feature="spec"),
-    KernelTest(
-        "gather-drafts",
-        gather_drafts,
-        InputBatch,
-        ("worker/gpu/spec_decode/rejection_sampler.py",),
-        _BATCHES,
-        only_with="worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled",
-        feature="spec",
-    ),
-)

@@ -13,7 +13,8 @@ from unittest.mock import patch
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, Buffers, KernelTest, expect, ints, junk
+from pagedcheck.kernels.differential import Array, Buffers, expect, ints, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, has
 from pagedcheck.kernels.step import StepInputs
 from pagedcheck.spec import rules
@@ -21,8 +22,10 @@ from pagedcheck.spec.kernel_cases import BatchRequest, States
 
 FILES = ("worker/mamba_utils.py",)
 _CONTEXT = "worker.mamba_utils:MambaSpecDecodeGPUContext"
+_ADVANCE_KERNEL = "worker.mamba_utils:preprocess_mamba_align_fused_kernel"
 _LAYOUT = "is_conv_state_dim_first"
 _CONVOLUTION = 3
+family = Family(takes=States, files=FILES, cases=strategies.states(), feature="mamba")
 
 
 class MambaStates:
@@ -118,52 +121,20 @@ class MambaStates:
         return context
 
 
-def _checkpoint(layers: MambaStates) -> Array:
-    """The reference: save the state at a boundary that the step reached. Returns the counts of
-    sampled tokens, which say how far along the live state lies, and restart if it was moved.
-    """
-    counts = layers.step.each(lambda request: 1 + request.accepted)
+@family.test(
+    "mamba-state-blocks", examples=40, only_with=f"{_CONTEXT}.compute_aligned_state_indices"
+)
+def state_blocks(case: States, rig: Rig) -> None:
+    layers = MambaStates(case, rig)
+    # The wrapper asserts that this lies on a GPU.
+    on_gpu = type("OnGpu", (rig.torch.Tensor,), {"is_cuda": True})
+    seq_lens = rig.tensor(layers.step.seq_lens).as_subclass(on_gpu)
+    context = layers.call("compute_aligned_state_indices", seq_lens=seq_lens)
+    expected = junk(*context.aligned_state_indices.shape)
     for number, request, _, _ in layers.step:
-        real_end, running = request.end - request.drafts, layers.running(request)
-        boundary = rules.round_down(real_end + request.accepted, layers.block_size)
-        if boundary >= real_end:
-            target = rules.state_index(boundary, layers.block_size)
-            layers.move(number, running, target, boundary - real_end)
-            if target == running:
-                counts[number] = 1
-    return counts
-
-
-def checkpoint(case: States, rig: Rig) -> None:
-    layers = MambaStates(case, rig)
-    step = layers.step
-    want = Buffers(
-        rig,
-        num_accepted_tokens_gpu=layers.by_slot(step.each(lambda request: 1 + request.accepted)),
-        state_idx_gpu=layers.by_slot(step.each(layers.running)),
-        new_num_computed_tokens_gpu=layers.by_slot(step.each(lambda r: r.end - r.rejected)),
-        idx_mapping=layers.slots,
-    )
-    layers.call("run_fused_postprocess_align", **want.tensors)
-    want.num_accepted_tokens_gpu[layers.slots] = _checkpoint(layers)
-    layers.compare()
-    want.compare()
-
-
-def v1_checkpoint(case: States, rig: Rig) -> None:
-    layers = MambaStates(case, rig)
-    step = layers.step
-    context = layers.call(
-        "run_fused_postprocess",
-        num_accepted_tokens_gpu=rig.tensor(step.each(lambda request: 1 + request.accepted)),
-        mamba_state_idx_gpu=rig.tensor(step.each(layers.running)),
-        num_scheduled_tokens_gpu=rig.tensor(step.each(lambda request: request.rows)),
-        num_computed_tokens_gpu=rig.tensor(step.each(lambda request: request.computed)),
-        num_draft_tokens_gpu=rig.tensor(step.each(lambda request: request.drafts)),
-    )
-    counts = _checkpoint(layers)
-    layers.compare()
-    expect("accepted counts", context.num_accepted_tokens_out[: step.num_requests], counts)
+        first = layers.running(request)
+        expected[:, number] = layers.tables[:, number, first : first + expected.shape[2]]
+    expect("state blocks", context.aligned_state_indices, expected)
 
 
 def _next_step(layers: MambaStates) -> tuple[Array, Array, Array]:
@@ -177,6 +148,7 @@ def _next_step(layers: MambaStates) -> tuple[Array, Array, Array]:
     return lengths, ints(before), ints([rules.state_index(n, layers.block_size) for n in ends])
 
 
+@family.test("mamba-advance", examples=60, only_with=_ADVANCE_KERNEL)
 def advance(case: States, rig: Rig) -> None:
     layers = MambaStates(case, rig)
     step, slots = layers.step, layers.slots
@@ -191,9 +163,9 @@ def advance(case: States, rig: Rig) -> None:
         src_col_ptr=junk(layers.num_slots),
         src_off_ptr=junk(layers.num_slots),
     )
-    find("worker.mamba_utils:preprocess_mamba_align_fused_kernel")[
-        (rules.blocks_for(step.num_requests, 2),)
-    ](**want.tensors, num_reqs=step.num_requests, BLOCK_SIZE=2, MAMBA_BLOCK_SIZE=layers.block_size)
+    find(_ADVANCE_KERNEL)[(rules.blocks_for(step.num_requests, 2),)](
+        **want.tensors, num_reqs=step.num_requests, BLOCK_SIZE=2, MAMBA_BLOCK_SIZE=layers.block_size
+    )
     want.src_col_ptr[slots] = before
     want.src_off_ptr[slots] = step.each(lambda request: request.accepted)
     want.state_idx_ptr[slots] = after
@@ -201,6 +173,7 @@ def advance(case: States, rig: Rig) -> None:
     want.compare()
 
 
+@family.test("mamba-precopy", examples=30, only_with=f"{_CONTEXT}.run_fused_precopy")
 def precopy(case: States, rig: Rig) -> None:
     layers = MambaStates(case, rig)
     _, before, after = _next_step(layers)
@@ -217,26 +190,51 @@ def precopy(case: States, rig: Rig) -> None:
     layers.compare()
 
 
-def state_blocks(case: States, rig: Rig) -> None:
-    layers = MambaStates(case, rig)
-    # The wrapper asserts that this lies on a GPU.
-    on_gpu = type("OnGpu", (rig.torch.Tensor,), {"is_cuda": True})
-    seq_lens = rig.tensor(layers.step.seq_lens).as_subclass(on_gpu)
-    context = layers.call("compute_aligned_state_indices", seq_lens=seq_lens)
-    expected = junk(*context.aligned_state_indices.shape)
+def _checkpoint(layers: MambaStates) -> Array:
+    """The reference: save the state at a boundary that the step reached. Returns the counts of
+    sampled tokens, which say how far along the live state lies, and restart if it was moved.
+    """
+    counts = layers.step.each(lambda request: 1 + request.accepted)
     for number, request, _, _ in layers.step:
-        first = layers.running(request)
-        expected[:, number] = layers.tables[:, number, first : first + expected.shape[2]]
-    expect("state blocks", context.aligned_state_indices, expected)
+        real_end, running = request.end - request.drafts, layers.running(request)
+        boundary = rules.round_down(real_end + request.accepted, layers.block_size)
+        if boundary >= real_end:
+            target = rules.state_index(boundary, layers.block_size)
+            layers.move(number, running, target, boundary - real_end)
+            if target == running:
+                counts[number] = 1
+    return counts
 
 
-TESTS = tuple(
-    KernelTest(name, run, States, FILES, strategies.states(), count, only_with, "mamba")
-    for name, run, count, only_with in (
-        ("mamba-state-blocks", state_blocks, 40, f"{_CONTEXT}.compute_aligned_state_indices"),
-        ("mamba-advance", advance, 60, "worker.mamba_utils:preprocess_mamba_align_fused_kernel"),
-        ("mamba-precopy", precopy, 30, f"{_CONTEXT}.run_fused_precopy"),
-        ("mamba-checkpoint", checkpoint, 80, f"{_CONTEXT}.run_fused_postprocess_align"),
-        ("v1-mamba-checkpoint", v1_checkpoint, 60, f"{_CONTEXT}.run_fused_postprocess"),
+@family.test("mamba-checkpoint", examples=80, only_with=f"{_CONTEXT}.run_fused_postprocess_align")
+def checkpoint(case: States, rig: Rig) -> None:
+    layers = MambaStates(case, rig)
+    step = layers.step
+    want = Buffers(
+        rig,
+        num_accepted_tokens_gpu=layers.by_slot(step.each(lambda request: 1 + request.accepted)),
+        state_idx_gpu=layers.by_slot(step.each(layers.running)),
+        new_num_computed_tokens_gpu=layers.by_slot(step.each(lambda r: r.end - r.rejected)),
+        idx_mapping=layers.slots,
     )
-)
+    layers.call("run_fused_postprocess_align", **want.tensors)
+    want.num_accepted_tokens_gpu[layers.slots] = _checkpoint(layers)
+    layers.compare()
+    want.compare()
+
+
+@family.test("v1-mamba-checkpoint", examples=60, only_with=f"{_CONTEXT}.run_fused_postprocess")
+def v1_checkpoint(case: States, rig: Rig) -> None:
+    layers = MambaStates(case, rig)
+    step = layers.step
+    context = layers.call(
+        "run_fused_postprocess",
+        num_accepted_tokens_gpu=rig.tensor(step.each(lambda request: 1 + request.accepted)),
+        mamba_state_idx_gpu=rig.tensor(step.each(layers.running)),
+        num_scheduled_tokens_gpu=rig.tensor(step.each(lambda request: request.rows)),
+        num_computed_tokens_gpu=rig.tensor(step.each(lambda request: request.computed)),
+        num_draft_tokens_gpu=rig.tensor(step.each(lambda request: request.drafts)),
+    )
+    counts = _checkpoint(layers)
+    layers.compare()
+    expect("accepted counts", context.num_accepted_tokens_out[: step.num_requests], counts)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import TOLERANCES, Array, Buffers, KernelTest, junk
+from pagedcheck.kernels.differential import TOLERANCES, Array, Buffers, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import InputBatch
 
 FILES = ("worker/gpu/sample/penalties.py",)
 _WORDS = rules.blocks_for(VOCABULARY, 32)
+family = Family(files=FILES)
 
 
 def counts_of(tokens: Array) -> Array:
@@ -36,14 +36,14 @@ def _packed(mask: Array) -> Array:
     return np.packbits(bits, bitorder="little").view(np.int32)
 
 
-def token_counts(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("token-counts")
+def token_counts(step: StepInputs, rig: Rig) -> None:
     """On admission. A resumed request brings outputs, which are counted apart from its prompt."""
-    step = StepInputs(batch)
     want = Buffers(
         rig,
         expanded_idx_mapping=step.idx_mapping,
         all_token_ids=step.all_token_ids,
-        prompt_len=step.by_slot(lambda request: request.prefill_len),
+        prompt_len=step.prefill_len,
         prefill_len=step.by_slot(lambda request: request.known),
         prompt_bin_mask=junk(step.num_slots, _WORDS),
         output_bin_counts=junk(step.num_slots, VOCABULARY),
@@ -57,9 +57,9 @@ def token_counts(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-def penalties(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("penalties", examples=60)
+def penalties(step: StepInputs, rig: Rig) -> None:
     """Each row of logits is penalised for the output so far, and for the drafts before it."""
-    step = StepInputs(batch)
     random, slots = step.random, step.num_slots
     in_prompt = random.random((slots, VOCABULARY)) < 0.3
     want = Buffers(
@@ -82,10 +82,3 @@ def penalties(batch: InputBatch, rig: Rig) -> None:
             strengths = want.repetition_penalty, want.frequency_penalty, want.presence_penalty
             penalise(logits, in_prompt[slot], counts, *(each[slot] for each in strengths))
     want.compare(logits=TOLERANCES["float32"])
-
-
-_BATCHES = strategies.batches(max_groups=1)
-TESTS = (
-    KernelTest("token-counts", token_counts, InputBatch, FILES, _BATCHES),
-    KernelTest("penalties", penalties, InputBatch, FILES, _BATCHES, examples=60),
-)

@@ -5,31 +5,26 @@ kernels, in `penalties`, `eagle` and `eagle_v1`.
 """
 
 import sys
-from functools import partial
 from types import SimpleNamespace
 from unittest.mock import MagicMock, patch
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import (
-    TOLERANCES,
-    KernelTest,
-    expect,
-    expect_no_placeholder,
-    ints,
-    junk,
-)
+from pagedcheck.kernels.differential import TOLERANCES, expect, expect_no_placeholder, ints, junk
 from pagedcheck.kernels.families.penalties import counts_of, penalise
 from pagedcheck.kernels.families.samplers import V1_FILES, V1_MARKER
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import VOCABULARY, StepInputs
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, InputBatch
+from pagedcheck.spec.kernel_cases import PLACEHOLDER
+
+_V1_RUNNER = "worker.gpu_model_runner:GPUModelRunner"
+family = Family(examples=30, feature="spec", is_composite=True)
 
 
-def padded_input_ids(batch: InputBatch, rig: Rig) -> None:
-    """A padded row reads its slot's drafts, which the slot's last tenant may have left behind."""
-    step = StepInputs(batch)
+@family.step_test("padded-input-ids", files=("worker/gpu/input_batch.py", "worker/gpu/states.py"))
+def padded_input_ids(step: StepInputs, rig: Rig) -> None:
+    """A padded row reads its slot's drafts, which the slot's last request may have left behind."""
     state = find("worker.gpu.states:RequestState")(
         max_num_reqs=step.num_slots,
         max_model_len=step.max_model_len,
@@ -73,9 +68,12 @@ def padded_input_ids(batch: InputBatch, rig: Rig) -> None:
     expect_no_placeholder("the input ids", shared["input_ids"])
 
 
-def v1_padded_input_ids(batch: InputBatch, rig: Rig) -> None:
+@family.step_test(
+    "v1-padded-input-ids", files=("worker/gpu_model_runner.py",), only_with=_V1_RUNNER
+)
+def v1_padded_input_ids(step: StepInputs, rig: Rig) -> None:
     """This runner copies the scheduler's placeholders into its input ids, and must clear them."""
-    step, preprocess = StepInputs(batch), find("worker.gpu_model_runner:GPUModelRunner._preprocess")
+    preprocess = find(f"{_V1_RUNNER}._preprocess")
     input_ids = step.with_placeholders(step.some_tokens(step.num_tokens))
     text_only = dict.fromkeys(("supports_mm_inputs", "enable_prompt_embeds"), False)
     runner = MagicMock(**text_only, input_ids=SimpleNamespace(gpu=rig.tensor(input_ids)))
@@ -90,9 +88,10 @@ def v1_padded_input_ids(batch: InputBatch, rig: Rig) -> None:
     expect("input ids", embedded.cpu().numpy()[real], input_ids[real])
 
 
-def v1_penalties(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("v1-penalties", files=(*V1_FILES, "sample/ops/penalties.py"), only_with=V1_MARKER)
+def v1_penalties(step: StepInputs, rig: Rig) -> None:
     """Torch operations, and on a GPU vLLM's compiled extension. So this stays on the host."""
-    step, sampler = StepInputs(batch), find("sample.rejection_sampler:RejectionSampler")
+    sampler = find("sample.rejection_sampler:RejectionSampler")
     tokens = step.with_placeholders(step.some_tokens(step.num_tokens))
     drafts = [tokens[row.tokens][row.request.tokens :].tolist() for row in step]
     counts = [len(own) for own in drafts]
@@ -118,29 +117,3 @@ def v1_penalties(batch: InputBatch, rig: Rig) -> None:
             seen = counts_of(ints([*output, *own[:place]]))
             penalise(next(rows), counts_of(prompt) > 0, seen, *penalties)
     expect("logits", actual, logits, TOLERANCES["float32"])
-
-
-_test = partial(
-    KernelTest,
-    takes=InputBatch,
-    cases=strategies.batches(max_groups=1),
-    examples=30,
-    feature="spec",
-    is_composite=True,
-)
-_V2_FILES = ("worker/gpu/input_batch.py", "worker/gpu/states.py")
-TESTS = (
-    _test("padded-input-ids", padded_input_ids, files=_V2_FILES),
-    _test(
-        "v1-padded-input-ids",
-        v1_padded_input_ids,
-        files=("worker/gpu_model_runner.py",),
-        only_with="worker.gpu_model_runner:GPUModelRunner",
-    ),
-    _test(
-        "v1-penalties",
-        v1_penalties,
-        files=(*V1_FILES, "sample/ops/penalties.py"),
-        only_with=V1_MARKER,
-    ),
-)

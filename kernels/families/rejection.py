@@ -5,12 +5,10 @@ numbers, which fixes the output too. The V2 kernels draw their own, so there the
 out what has no chance, and `distribution` tests the rest.
 """
 
-from functools import partial
-
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, Buffers, KernelTest, Mismatch, expect, ints, junk
+from pagedcheck.kernels.differential import Array, Buffers, Mismatch, expect, ints, junk
 from pagedcheck.kernels.families.samplers import (
     BLOCK_MARKER,
     V1_FILES,
@@ -22,12 +20,15 @@ from pagedcheck.kernels.families.samplers import (
     sample_v1,
     sample_v2,
 )
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
 from pagedcheck.kernels.step import StepInputs
-from pagedcheck.spec.kernel_cases import PLACEHOLDER, InputBatch, Proposal, Verification
+from pagedcheck.spec.kernel_cases import PLACEHOLDER, Proposal, Verification
 
 _ROUNDING = 1e-5
 """Kernels compute in float32, so a comparison this close may go either way."""
+_CASES = strategies.verifications("standard", "standard", "synthetic")
+family = Family(takes=Verification, feature="spec")
 
 
 def _distribution(random: np.random.Generator, size: int, draft: int, has_draft: bool) -> Array:
@@ -83,24 +84,24 @@ def _check(question: Question, output: list[int], options: Options) -> None:
     drafts, last = question.drafts, len(output) - 1
     mode = "random" if question.temperature else "greedy"
     mode += " synthetic" if options.synthetic_rates is not None else ""
-    story = f"With {mode} sampling, the drafts {list(drafts)} give the output {output}"
+    outcome = f"With {mode} sampling, the drafts {list(drafts)} give the output {output}"
     if PLACEHOLDER in drafts[: max(last, 0)]:
-        message = f"{story}: the placeholder -1 is accepted."
+        message = f"{outcome}: the placeholder -1 is accepted."
         raise Mismatch("accepted placeholder", message, "kernel.drops-placeholders")
     if not 0 <= last <= len(drafts) or tuple(output[:last]) != drafts[:last]:
-        raise Mismatch("output", f"{story}, which is not some of the drafts and one more token.")
+        raise Mismatch("output", f"{outcome}, which is not some of the drafts and one more token.")
     # Block verification may accept a draft for the sake of those after it.
     is_stepwise = not (options.block_verification and question.temperature)
     for place in range(last):
         if acceptance(question, place, options) == 0:
-            raise Mismatch("acceptance", f"{story}, but draft {place} has no chance.")
+            raise Mismatch("acceptance", f"{outcome}, but draft {place} has no chance.")
     if is_stepwise and last < len(drafts) and acceptance(question, last, options) >= 1:
-        raise Mismatch("acceptance", f"{story}, but draft {last} must be accepted.")
+        raise Mismatch("acceptance", f"{outcome}, but draft {last} must be accepted.")
     weights = residual(question, last)
     # Synthetic rejection of a draft that was certain leaves nothing to sample from.
     allowed = weights > 0 if weights.max() > _ROUNDING else weights >= 0
     if not (0 <= output[last] < len(weights) and allowed[output[last]]):
-        raise Mismatch("last token", f"{story}, but its last token has no chance.")
+        raise Mismatch("last token", f"{outcome}, but its last token has no chance.")
 
 
 def _verify(
@@ -118,56 +119,29 @@ def _verify(
     return questions, options, outputs
 
 
+@family.test(
+    "block-rejection",
+    files=V2_FILES,
+    cases=strategies.verifications("block"),
+    examples=60,
+    only_with=BLOCK_MARKER,
+    is_optional=True,
+)
+@family.test("rejection", files=V2_FILES, cases=_CASES, examples=120)
 def rejection(case: Verification, rig: Rig) -> None:
     _verify(sample_v2, case, rig)
 
 
-def v1_rejection(case: Verification, rig: Rig) -> None:
-    questions, options, outputs = _verify(sample_v1, case, rig)
-    handed = {name: value for launch in rig.launches for name, value in launch.arguments.items()}
-    first = 0
-    for number, (question, output) in enumerate(zip(questions, outputs, strict=True)):
-        count, last = len(question.drafts), len(output) - 1
-        story = f"The drafts {list(question.drafts)} give the output {output}, though"
-        if handed["uniform_probs_ptr"] is not None:
-            uniforms = handed["uniform_probs_ptr"][first : first + count].tolist()
-            for place, uniform in enumerate(uniforms[: last + 1]):
-                margin = acceptance(question, place, options) - uniform
-                if abs(margin) > _ROUNDING and (margin > 0) != (place < last):
-                    message = (
-                        f"{story} draft {place} drew {uniform:.3f} against {margin + uniform:.3f}."
-                    )
-                    raise Mismatch("acceptance", message)
-        if question.temperature and last < count:
-            race = residual(question, last) * handed["inv_q_ptr"][number].cpu().numpy()
-            if race[output[last]] < race.max() * (1 - _ROUNDING) - _ROUNDING:
-                message = f"{story} the noise picks {race.argmax()} as the last token."
-                raise Mismatch("last token", message)
-        first += count
-
-
-def v1_expand(batch: InputBatch, rig: Rig) -> None:
-    """A sampling parameter for each draft row, with one value replaced."""
-    step = StepInputs(batch)
-    drafts, values = step.each(lambda request: request.drafts), step.idx_mapping
-    actual = find("sample.rejection_sampler:expand_batch_to_tokens")(
-        x=rig.tensor(values),
-        cu_num_tokens=rig.tensor(ints(np.cumsum(drafts))),
-        num_tokens=int(drafts.sum()),
-        replace_from=0,
-        replace_to=99,
-    )
-    expect("values", actual, np.repeat(np.where(values == 0, 99, values), drafts))
-
-
-def flatten_sampled(batch: InputBatch, rig: Rig) -> None:
+@family.step_test(
+    "flatten-sampled", files=("worker/gpu/spec_decode/rejection_sampler.py",), examples=60
+)
+def flatten_sampled(step: StepInputs, rig: Rig) -> None:
     """Each emitted token beside its row of logits, for log-probabilities."""
-    step = StepInputs(batch)
     want = Buffers(
         rig,
         flat_sampled_ptr=junk(step.num_logits, dtype=np.int64),
         sampled_ptr=step.sampled_tokens().astype(np.int64),
-        num_sampled_ptr=step.each(lambda request: request.sampled),
+        num_sampled_ptr=step.num_sampled,
         cu_num_logits_ptr=step.cu_num_logits,
     )
     kernel = find("worker.gpu.spec_decode.rejection_sampler:_flatten_sampled_kernel")
@@ -177,29 +151,38 @@ def flatten_sampled(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-_test = partial(KernelTest, feature="spec")
-_CASES = strategies.verifications("standard", "standard", "synthetic")
-_BATCHES = strategies.batches(max_groups=1)
-TESTS = (
-    _test("rejection", rejection, Verification, V2_FILES, _CASES, 120),
-    _test(
-        "block-rejection",
-        rejection,
-        Verification,
-        V2_FILES,
-        strategies.verifications("block"),
-        60,
-        BLOCK_MARKER,
-        is_optional=True,
-    ),
-    _test(
-        "flatten-sampled",
-        flatten_sampled,
-        InputBatch,
-        ("worker/gpu/spec_decode/rejection_sampler.py",),
-        _BATCHES,
-        60,
-    ),
-    _test("v1-rejection", v1_rejection, Verification, V1_FILES, _CASES, 200, V1_MARKER),
-    _test("v1-expand", v1_expand, InputBatch, V1_FILES, _BATCHES, 60, V1_MARKER),
-)
+@family.test("v1-rejection", files=V1_FILES, cases=_CASES, examples=200, only_with=V1_MARKER)
+def v1_rejection(case: Verification, rig: Rig) -> None:
+    questions, options, outputs = _verify(sample_v1, case, rig)
+    handed = {name: value for launch in rig.launches for name, value in launch.arguments.items()}
+    first = 0
+    for number, (question, output) in enumerate(zip(questions, outputs, strict=True)):
+        count, last = len(question.drafts), len(output) - 1
+        outcome = f"The drafts {list(question.drafts)} give the output {output}, though"
+        if handed["uniform_probs_ptr"] is not None:
+            uniforms = handed["uniform_probs_ptr"][first : first + count].tolist()
+            for place, uniform in enumerate(uniforms[: last + 1]):
+                margin = acceptance(question, place, options) - uniform
+                if abs(margin) > _ROUNDING and (margin > 0) != (place < last):
+                    drew = f"draft {place} drew {uniform:.3f} against {margin + uniform:.3f}"
+                    raise Mismatch("acceptance", f"{outcome} {drew}.")
+        if question.temperature and last < count:
+            race = residual(question, last) * handed["inv_q_ptr"][number].cpu().numpy()
+            if race[output[last]] < race.max() * (1 - _ROUNDING) - _ROUNDING:
+                message = f"{outcome} the noise picks {race.argmax()} as the last token."
+                raise Mismatch("last token", message)
+        first += count
+
+
+@family.step_test("v1-expand", files=V1_FILES, examples=60, only_with=V1_MARKER)
+def v1_expand(step: StepInputs, rig: Rig) -> None:
+    """A sampling parameter for each draft row, with one value replaced."""
+    drafts, values = step.each(lambda request: request.drafts), step.idx_mapping
+    actual = find("sample.rejection_sampler:expand_batch_to_tokens")(
+        x=rig.tensor(values),
+        cu_num_tokens=rig.tensor(ints(np.cumsum(drafts))),
+        num_tokens=int(drafts.sum()),
+        replace_from=0,
+        replace_to=99,
+    )
+    expect("values", actual, np.repeat(np.where(values == 0, 99, values), drafts))

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pagedcheck.kernels.differential import TOLERANCES, Array, KernelTest, expect
+from pagedcheck.kernels.differential import TOLERANCES, Array, expect
 from pagedcheck.kernels.families import attention, tables
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.recording import Recorded, record
 from pagedcheck.kernels.rig import Rig, if_taken
 from pagedcheck.kernels.step import StepInputs
@@ -18,6 +19,7 @@ from pagedcheck.spec.kernel_cases import BatchRequest, Serving
 from pagedcheck.spec.layout import Layout
 
 _HEAD_SIZE = 16
+family = Family(files=(*tables.FILES, *attention.WRITE_FILES, *attention.READ_FILES))
 
 
 class _Model:
@@ -59,7 +61,7 @@ class _Model:
             for cache in self.caches:
                 cache[targets] = cache[sources]
         mapping, padding = rig.tensor(step.idx_mapping), step.batch.padding
-        computed = rig.tensor(step.by_slot(lambda request: request.computed))
+        computed = rig.tensor(step.num_computed_tokens)
         gathered = real.gather_block_tables(
             mapping,
             step.num_requests + padding,
@@ -88,13 +90,10 @@ class _Model:
         self.rig.synchronize()
 
 
+@family.test("end-to-end", takes=Serving, is_composite=True)
 def serve(case: Serving, rig: Rig) -> None:
     if not (steps := record(case.scenario, case.steps)):
         raise Unsupported("its scenario runs no token")
     model = _Model(case, rig)
     for recorded in steps:
         model.forward(recorded)
-
-
-_FILES = (*tables.FILES, *attention.WRITE_FILES, *attention.READ_FILES)
-TESTS = (KernelTest("end-to-end", serve, Serving, _FILES, is_composite=True),)

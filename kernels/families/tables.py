@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import JUNK, KernelTest, expect, junk
+from pagedcheck.kernels.differential import JUNK, expect, junk
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, has, if_taken, takes
 from pagedcheck.kernels.step import StepInputs, padded, stacked
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import PAD_SLOT, InputBatch, Writes
+from pagedcheck.spec.kernel_cases import PAD_SLOT, Writes
 
 FILES = ("worker/gpu/block_table.py",)
 _FUSED_WRITER = "worker.gpu.buffer_utils:FusedStagedWriter"
+_V1_TABLE = "worker.block_table:BlockTable"
+family = Family(files=FILES)
 
 
+@family.test(
+    "staged-writes", takes=Writes, files=("worker/gpu/buffer_utils.py",), cases=strategies.writes()
+)
 def staged_writes(case: Writes, rig: Rig) -> None:
     """One tensor applies its own writes, and several share a launch where the tree can do that."""
     staged = find("worker.gpu.buffer_utils:StagedWriteTensor")
@@ -87,13 +93,13 @@ def _filled(step: StepInputs, rig: Rig, **more: int) -> Any:
     return real
 
 
-def gather(batch: InputBatch, rig: Rig) -> None:
-    step = StepInputs(batch)
-    real, num_rows = _filled(step, rig), step.num_requests + batch.padding
-    computed = rig.tensor(step.by_slot(lambda request: request.computed))
+@family.step_test("gather-tables", cases=strategies.batches())
+def gather(step: StepInputs, rig: Rig) -> None:
+    real, num_rows = _filled(step, rig), step.num_requests + step.batch.padding
+    computed = rig.tensor(step.num_computed_tokens)
     hides_released = if_taken(type(real).gather_block_tables, num_computed_tokens=computed)
     gathered = real.gather_block_tables(rig.tensor(step.idx_mapping), num_rows, **hides_released)
-    for group, tables, actual in zip(batch.groups, step.tables, gathered, strict=True):
+    for group, tables, actual in zip(step.batch.groups, step.tables, gathered, strict=True):
         expected = junk(num_rows, actual.shape[1])
         expected[step.num_requests :] = 0
         for row, table in zip(step, tables, strict=True):
@@ -103,14 +109,13 @@ def gather(batch: InputBatch, rig: Rig) -> None:
         expect("gathered table", actual, expected)
 
 
-def slot_mappings(batch: InputBatch, rig: Rig) -> None:
-    step = StepInputs(batch)
+@family.step_test("slot-mappings", cases=strategies.batches())
+def slot_mappings(step: StepInputs, rig: Rig) -> None:
+    batch = step.batch
     length = step.num_tokens + batch.padding
     real = _filled(step, rig, cp_size=batch.shards, cp_rank=batch.rank, cp_interleave=batch.stripe)
     actual = real.compute_slot_mappings(
-        idx_mapping=rig.tensor(step.idx_mapping),
-        query_start_loc=rig.tensor(step.query_start_loc),
-        positions=rig.tensor(step.positions),
+        **rig.tensors(step.named("idx_mapping", "query_start_loc", "positions")),
         num_tokens_padded=length,
     )
     for number, group in enumerate(batch.groups):
@@ -120,12 +125,15 @@ def slot_mappings(batch: InputBatch, rig: Rig) -> None:
         expect("slot mapping", actual[number], expected)
 
 
-def v1_slot_mapping(batch: InputBatch, rig: Rig) -> None:
-    step, kind, size = (
-        StepInputs(batch),
-        find("worker.block_table:BlockTable"),
-        batch.groups[0].block_size,
-    )
+@family.step_test(
+    "v1-slot-mapping",
+    files=("worker/block_table.py",),
+    cases=strategies.batches(),
+    only_with=_V1_TABLE,
+)
+def v1_slot_mapping(step: StepInputs, rig: Rig) -> None:
+    batch = step.batch
+    kind, size = find(_V1_TABLE), batch.groups[0].block_size
     length, width = step.num_tokens + batch.padding, max(map(len, step.tables[0]))
     real = kind(
         block_size=size,
@@ -143,25 +151,7 @@ def v1_slot_mapping(batch: InputBatch, rig: Rig) -> None:
     real.slot_mapping.gpu.fill_(JUNK)
     real.compute_slot_mapping(
         num_reqs=step.num_requests,
-        query_start_loc=rig.tensor(step.query_start_loc),
-        positions=rig.tensor(step.positions),
+        **rig.tensors(step.named("query_start_loc", "positions")),
     )
     expected = padded(step.slots(0, batch.shards), length, PAD_SLOT)
     expect("slot mapping", real.slot_mapping.gpu, expected)
-
-
-TESTS = (
-    KernelTest(
-        "staged-writes", staged_writes, Writes, ("worker/gpu/buffer_utils.py",), strategies.writes()
-    ),
-    KernelTest("gather-tables", gather, InputBatch, FILES, strategies.batches()),
-    KernelTest("slot-mappings", slot_mappings, InputBatch, FILES, strategies.batches()),
-    KernelTest(
-        "v1-slot-mapping",
-        v1_slot_mapping,
-        InputBatch,
-        ("worker/block_table.py",),
-        strategies.batches(),
-        only_with="worker.block_table:BlockTable",
-    ),
-)

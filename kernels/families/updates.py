@@ -2,31 +2,30 @@
 
 import numpy as np
 
-from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Buffers, KernelTest, expect, junk
+from pagedcheck.kernels.differential import Buffers, expect, junk
 from pagedcheck.kernels.families.inputs import FILES
+from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken
 from pagedcheck.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import InputBatch
+
+family = Family(files=FILES)
 
 
-def rejected_counts(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("rejected-counts")
+def rejected_counts(step: StepInputs, rig: Rig) -> None:
     """The sampler counts a token for an unfinished prefill too, which is taken back here."""
-    step = StepInputs(batch)
     sampled, rejected = find("worker.gpu.input_batch:get_num_sampled_and_rejected")(
         num_sampled=rig.tensor(step.each(lambda request: 1 + request.accepted)),
-        seq_lens=rig.tensor(step.seq_lens),
-        cu_num_logits=rig.tensor(step.cu_num_logits),
-        idx_mapping=rig.tensor(step.idx_mapping),
-        prefill_len=rig.tensor(step.by_slot(lambda request: request.prefill_len)),
+        **rig.tensors(step.named("seq_lens", "cu_num_logits", "idx_mapping", "prefill_len")),
     )
-    expect("num_sampled", sampled, step.each(lambda request: request.sampled))
-    expect("num_rejected", rejected, step.each(lambda request: request.rejected))
+    expect("num_sampled", sampled, step.num_sampled)
+    expect("num_rejected", rejected, step.num_rejected)
 
 
-def post_update(batch: InputBatch, rig: Rig) -> None:
-    step, update = StepInputs(batch), find("worker.gpu.input_batch:post_update")
+@family.step_test("post-update")
+def post_update(step: StepInputs, rig: Rig) -> None:
+    update = find("worker.gpu.input_batch:post_update")
     # A negative row belongs to a request that left while the step was in the pipeline.
     stays = step.random.random(step.num_requests) > 0.15
     drafts = if_taken(
@@ -37,14 +36,11 @@ def post_update(batch: InputBatch, rig: Rig) -> None:
     want = Buffers(
         rig,
         idx_mapping=np.where(stays, step.idx_mapping, -1).astype(np.int32),
-        num_computed_tokens=step.by_slot(lambda request: request.computed),
+        num_computed_tokens=step.num_computed_tokens,
         last_sampled_tokens=junk(step.num_slots, 1, dtype=np.int64),
         output_bin_counts=step.some_tokens(step.num_slots, VOCABULARY),
         sampled_tokens=step.sampled_tokens().astype(np.int64),
-        num_sampled=step.each(lambda request: request.sampled),
-        num_rejected=step.each(lambda request: request.rejected),
-        query_start_loc=step.query_start_loc,
-        all_token_ids=step.all_token_ids,
+        **step.named("num_sampled", "num_rejected", "query_start_loc", "all_token_ids"),
         total_len=step.by_slot(lambda request: request.known),
         **drafts,
     )
@@ -65,23 +61,13 @@ def post_update(batch: InputBatch, rig: Rig) -> None:
     want.compare()
 
 
-def advance_computed(batch: InputBatch, rig: Rig) -> None:
+@family.step_test("advance-computed")
+def advance_computed(step: StepInputs, rig: Rig) -> None:
     """A pipeline stage that does not sample takes every scheduled token as computed."""
-    step = StepInputs(batch)
     want = Buffers(
         rig,
-        idx_mapping=step.idx_mapping,
-        num_computed_tokens=step.by_slot(lambda request: request.computed),
-        query_start_loc=step.query_start_loc,
+        **step.named("idx_mapping", "num_computed_tokens", "query_start_loc"),
     )
     find("worker.gpu.input_batch:post_update_num_computed_tokens")(**want.tensors)
     want.num_computed_tokens[step.idx_mapping] = step.seq_lens
     want.compare()
-
-
-_BATCHES = strategies.batches(max_groups=1)
-TESTS = (
-    KernelTest("rejected-counts", rejected_counts, InputBatch, FILES, _BATCHES),
-    KernelTest("post-update", post_update, InputBatch, FILES, _BATCHES),
-    KernelTest("advance-computed", advance_computed, InputBatch, FILES, _BATCHES),
-)

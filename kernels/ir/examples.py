@@ -35,7 +35,7 @@ def record(proofs_only: bool) -> list[Signature]:
     return signatures
 
 
-def _signature(launch: launches.Launch) -> Signature:
+def _signature(launch: launches.KernelLaunch) -> Signature:
     """Integers are not specialized on their values, so the IR stands for all of them."""
     function, types, constants = launch.function, {}, {}
     for name, value in launch.arguments.items():

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -21,14 +20,14 @@ _MAX_TURNS = 200
 
 def record(scenario: Scenario) -> list[RealStep]:
     with running(scenario.config) as core:
-        recorder = Recorder(core)
+        recorder = EngineRecorder(core)
         for event in scenario.events:
             recorder.apply(event)
         recorder.drain()
         return recorder.steps
 
 
-class Recorder:
+class EngineRecorder:
     def __init__(self, core: Any) -> None:
         self.core = core
         self.steps: list[RealStep] = []
@@ -124,14 +123,13 @@ class Recorder:
         model.register_forward_pre_hook(entering, with_kwargs=True)
         model.register_forward_hook(leaving)
 
-    def _launching(self, launch: launches.Launch) -> AbstractContextManager[None]:
+    def _launching(self, launch: launches.KernelLaunch) -> None:
         if launch.name == _KV_WRITE:
             block_size = launch.arguments["block_size"]
             for row, slot in enumerate(launch.arguments["slot_mapping_ptr"].tolist()):
                 if slot >= 0:
                     source = self._rows[row] if self._rows else None
                     self.steps[-1].slots[Slot(self._draft, *divmod(slot, block_size))] = source
-        return nullcontext()
 
 
 def changed_blocks(before: list[bytes], after: list[bytes]) -> set[int]:

@@ -12,10 +12,11 @@ from vllm.distributed.elastic_ep import elastic_execute
 from vllm.v1.worker.gpu import warmup
 
 from pagedcheck.adapters.backend import VllmBackend
-from pagedcheck.kernels.runner.recording import Recorder, changed_blocks
+from pagedcheck.kernels.runner.recording import EngineRecorder, changed_blocks
 from pagedcheck.kernels.runner.scenarios import FULL, MAMBA, RunnerCase, text
 from pagedcheck.kernels.runner.slots import compare
 from pagedcheck.kernels.runner.writes import RealStep
+from pagedcheck.reference.warm_up import DummyRunFailed
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import Config, NodeConfig
 from pagedcheck.spec.layout import NULL_BLOCK
@@ -29,10 +30,6 @@ _GUARD_MODULES = (elastic_execute, warmup)
 _CONFIG = Config(48, (FULL, MAMBA), NodeConfig(10, 20, 2, prefix_cache=True, chunked_prefill=True))
 _FIRST = Arrive("a", text(18), max_tokens=3)
 _RESENT = Arrive("b", text(18), max_tokens=2)
-
-
-class _DummyRunFailed(Exception):
-    pass
 
 
 class _Trial(NamedTuple):
@@ -91,7 +88,7 @@ def _judge(case: RunnerCase, trial: _Trial, at_stake: list[int], backend: VllmBa
 def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _Trial:
     """Plays the scenario, with a warm-up before its last event."""
     with running(scenario.config) as core:
-        recorder, worker = Recorder(core), worker_of(core)
+        recorder, worker = EngineRecorder(core), worker_of(core)
         for event in scenario.events[:-1]:
             recorder.apply(event)
         live = {block for step in recorder.steps for block in step.changed} - {NULL_BLOCK}
@@ -104,14 +101,14 @@ def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _
         def after_pass(*_: Any) -> None:
             harm_by_pass.append(bool(overwritten()))
             if len(harm_by_pass) == raises_after:
-                raise _DummyRunFailed
+                raise DummyRunFailed
 
         with (
             nullcontext() if guarded else _without_guard(worker.model_runner),
             worker.get_model().register_forward_hook(after_pass),
             # With one rank there is no all-to-all, and nothing else here needs experts.
             patch.object(elastic_execute, "get_ep_all2all_manager"),
-            suppress(_DummyRunFailed),
+            suppress(DummyRunFailed),
         ):
             worker.elastic_ep_execute(_WARM_UP)
         harmed = overwritten()
@@ -120,7 +117,7 @@ def _trial(scenario: Scenario, guarded: bool = True, raises_after: int = 0) -> _
         return _Trial(harmed, harm_by_pass.count(False), missed, recorder.steps, crash)
 
 
-def _serve_on(recorder: Recorder, event: Event) -> str:
+def _serve_on(recorder: EngineRecorder, event: Event) -> str:
     try:
         recorder.apply(event)
         recorder.drain()

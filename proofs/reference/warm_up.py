@@ -6,13 +6,10 @@ from functools import partial
 
 from pagedcheck.proofs.symbolic.logic import all_of, assume
 from pagedcheck.proofs.symbolic.theorem import Case, Theorem
+from pagedcheck.reference.warm_up import DummyRunFailed
 from pagedcheck.spec.protocols.engine import WarmUpGuard, WorkerTables
 
 _ONE_FOR_ALL = "a guard treats all rows alike, so one row and one staged write stand for any number"
-
-
-class _DummyRunFailed(Exception):
-    pass
 
 
 def _live_tables(block: int, staged: int) -> WorkerTables:
@@ -23,7 +20,7 @@ def _live_tables(block: int, staged: int) -> WorkerTables:
 def _round_trip(guard: WarmUpGuard, block: int, staged: int, junk: int, raises: bool) -> bool:
     """Saved tables come back as they were, whatever the dummy run did, and if it raised."""
     tables = _live_tables(block, staged)
-    with suppress(_DummyRunFailed), guard(tables):
+    with suppress(DummyRunFailed), guard(tables):
         # Any steps at all can do no more than put any content into each list within their reach.
         for row in tables.rows:
             for table in row:
@@ -31,20 +28,20 @@ def _round_trip(guard: WarmUpGuard, block: int, staged: int, junk: int, raises: 
             row[:] = [[junk]]
         tables.rows[:], tables.staged[:] = [[[junk]]], [(junk, junk, junk)]
         if raises:
-            raise _DummyRunFailed
+            raise DummyRunFailed
     return tables == _live_tables(block, staged)
 
 
 def _spares_live_blocks(guard: WarmUpGuard, block: int, staged: int, raises: bool) -> bool:
     """A dummy run can write to no live block, and real writes find their blocks again after it."""
     tables = _live_tables(block, staged)
-    with suppress(_DummyRunFailed), guard(tables):
+    with suppress(DummyRunFailed), guard(tables):
         in_reach = [each for row in tables.rows for table in row for each in table]
         in_reach += [each for _, _, each in tables.staged]
         is_safe = all_of(*((each != block) & (each != staged) for each in in_reach))
         is_safe |= tables.null_writes
         if raises:
-            raise _DummyRunFailed
+            raise DummyRunFailed
     return is_safe & (tables == _live_tables(block, staged))
 
 
