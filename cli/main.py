@@ -144,7 +144,7 @@ def replay(
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Files or folders.")],
     vllm: Vllm = None,
     own: PluginOptions,
-    device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
+    device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
 ) -> Report:
     """Run saved traces, and explain what they break."""
@@ -157,7 +157,7 @@ def replay(
 
     from pagedcheck.cli.commands import actions
 
-    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device.value)
+    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
     with actions.pool_for(target, loaded.values()) as pool:
         return actions.replay(pool, loaded)
 
@@ -170,7 +170,7 @@ def shrink(
     trace: Annotated[Path, typer.Argument(metavar="TRACE")],
     vllm: Vllm = None,
     own: PluginOptions,
-    device: kernels.DeviceOption = kernels.DeviceChoice.cpu,
+    device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
 ) -> Report:
     """Save a smaller trace that breaks the same invariant. TRACE is left as it is."""
@@ -179,7 +179,7 @@ def shrink(
 
     loaded = load(trace)
     folder = actions.findings_folder(output.out)
-    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device.value)
+    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
     with actions.pool_for(target, [loaded]) as pool:
         return actions.shrink(pool, trace, loaded, folder)
 

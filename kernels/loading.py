@@ -3,7 +3,7 @@
 import importlib.metadata
 import os
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Literal
 
 from pagedcheck.adapters.trees.loader import importing
@@ -15,8 +15,9 @@ Mode = Literal["cpu", "cuda", "compile"]
 """`cpu` interprets kernels and `cuda` runs them. `compile` can only build them, with no driver."""
 
 
+@cache
 def load_kernels(tree: Tree, mode: Mode = "cpu") -> str:
-    """Returns where kernels run, in words. A process can do this once."""
+    """Returns where kernels run, in words. A process can hold one tree, in one mode."""
     # With no visible device vLLM keeps the real Triton, though Triton has no active driver.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if mode == "cuda" else ""
     interpret = "1" if mode == "cpu" else "0"

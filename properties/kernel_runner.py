@@ -3,7 +3,6 @@
 import traceback
 from collections import Counter
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -65,13 +64,10 @@ class KernelRunner:
             with suppress(Exception):  # The slowest import, which most tests need and will report.
                 find("worker.gpu.block_table:BlockTables")
 
-    @cached_property
-    def _loaded(self) -> str:
+    def where(self) -> str:
+        """Loads the tree, the first time."""
         assert self.target.tree is not None
         return load_kernels(self.target.tree, self.target.device)
-
-    def where(self) -> str:
-        return self._loaded
 
     def play(self, test: str, case: AnyCase) -> Judgement | Unsupported:
         self.where()
@@ -88,11 +84,9 @@ class KernelRunner:
 
     def search(self, job: KernelJob) -> KernelTally:
         tally, strategy = KernelTally(), TESTS[job.test].cases
-        drawn = (
-            []
-            if isinstance(strategy, tuple) or not job.draws
-            else draw(strategy, job.draws, f"{job.test} {job.seed}")
-        )
+        drawn = []
+        if job.draws and not isinstance(strategy, tuple):
+            drawn = draw(strategy, job.draws, f"{job.test} {job.seed}")
         for case in (*drawn, *job.cases):
             outcome = self.play(job.test, case)
             if isinstance(outcome, Absent):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from enum import Enum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -16,19 +15,8 @@ if TYPE_CHECKING:
     from pagedcheck.properties.search.campaign import Progress
 
 
-class DeviceChoice(Enum):
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-class ProfileChoice(Enum):
-    quick = "quick"
-    default = "default"
-    full = "full"
-
-
 DeviceOption = Annotated[
-    DeviceChoice,
+    Literal["cpu", "cuda"],
     typer.Option(help="Where kernels run: in Triton's interpreter, or compiled on a GPU."),
 ]
 
@@ -40,10 +28,11 @@ def kernels(
     vllm: Annotated[
         str, typer.Option(metavar="V", help="A release (0.36.0), or a folder that holds vllm/.")
     ] = "installed",
-    device: DeviceOption = DeviceChoice.cpu,
+    device: DeviceOption = "cpu",
     profile: Annotated[
-        ProfileChoice, typer.Option(help="quick is for CI. full adds modes that vLLM leaves off.")
-    ] = ProfileChoice.default,
+        Literal["quick", "default", "full"],
+        typer.Option(help="quick is for CI. full adds modes that vLLM leaves off."),
+    ] = "default",
     only: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these tests.")] = None,
     seed: SeedOption = 0,
     jobs: Jobs = None,
@@ -61,27 +50,25 @@ def kernels(
     if only is not None:
         tests = list(map(named_test, dict.fromkeys(map(str.strip, only.split(",")))))
     else:
-        left_out = [
-            t.name for t in TESTS.values() if t.is_optional and profile != ProfileChoice.full
-        ]
+        left_out = [t.name for t in TESTS.values() if t.is_optional and profile != "full"]
         tests = [test for test in TESTS.values() if test.name not in left_out]
     traces = read_known_kernels(known)
     target = actions.choose_target(vllm, Plugins(), progress)
     folder = actions.findings_folder(output.out)
     started = time.monotonic()
     # On a GPU each worker would load the tree and compile every kernel again.
-    workers = jobs or (default_jobs() if device == DeviceChoice.cpu else 1)
-    with Pool(target._replace(kernels=True, device=device.value), workers) as pool:
-        effort = EFFORT[profile.value]
+    workers = jobs or (default_jobs() if device == "cpu" else 1)
+    with Pool(target._replace(kernels=True, device=device), workers) as pool:
+        effort = EFFORT[profile]
         report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
     if left_out:
         report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
-    if only is None and profile != ProfileChoice.quick and device == DeviceChoice.cpu:
+    if only is None and profile != "quick" and device == "cpu":
         assert target.tree is not None
         kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
     elif only is None:
         rest = "the whole engine, the warm-up and the IR proofs"
         report.remarks.append(("Not run", f"{rest}: only in the larger profiles, on a CPU"))
-    report.extra["device"] = device.value
+    report.extra["device"] = device
     report.ran_since(started)
     return report

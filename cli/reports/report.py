@@ -178,15 +178,38 @@ def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     return path
 
 
+def _some(texts: list[str], most: int) -> str:
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
+
+
+def _search_notes(coverage: Coverage, seconds: float) -> list[tuple[str, str]]:
+    total = coverage.total
+    reached = sorted(total.situations.get("", {}).items())
+    notes = [
+        ("Explored", f"{total.episodes:,} episodes, {total.steps:,} steps, {seconds:.0f} s"),
+        ("Features", ", ".join(coverage.checked) or "none"),
+        ("Reached", ", ".join(f"{name} {count:,}" for name, count in reached) or "nothing"),
+    ]
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in coverage.not_checked.items():
+        by_reason.setdefault(reason, []).append(name)
+    notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
+    notes += [("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()]
+    if coverage.num_pairs:
+        notes += _pair_notes(coverage)
+    if "pd" in coverage.checked:
+        notes.append(("Modelled", "how a P/D connector's worker pairs blocks (from the end)"))
+    return notes
+
+
 def _pair_notes(coverage: Coverage) -> list[tuple[str, str]]:
     unmet, refused = coverage.unmet_pairs, coverage.refused_pairs
     met = coverage.num_pairs - len(unmet) - len(refused)
     notes = [("Pairs", f"{met:,} of {coverage.num_pairs:,} pairs of options met")]
-    for label, pairs in (("Not met", unmet), ("Met only in scenarios not run", refused)):
+    for label, pairs in (("not met", unmet), ("met only in scenarios not run", refused)):
         if pairs:
-            more = f" and {len(pairs) - MAX_PAIRS} more" if pairs[MAX_PAIRS:] else ""
-            shown = ", ".join(" + ".join(pair) for pair in pairs[:MAX_PAIRS])
-            notes.append(("Pairs", f"{label.lower()}: {shown}{more}"))
+            shown = _some([" + ".join(pair) for pair in pairs], MAX_PAIRS)
+            notes.append(("Pairs", f"{label}: {shown}"))
     return notes
 
 
@@ -252,39 +275,12 @@ class Report:
     @property
     def notes(self) -> list[tuple[str, str]]:
         """What was explored and what was not."""
-        notes = []
-        if (coverage := self.coverage) is not None:
-            total = coverage.total
-            reached = sorted(total.situations.get("", {}).items())
-            notes += [
-                (
-                    "Explored",
-                    f"{total.episodes:,} episodes, {total.steps:,} steps, {self.seconds:.0f} s",
-                ),
-                ("Features", ", ".join(coverage.checked) or "none"),
-                ("Reached", ", ".join(f"{name} {count:,}" for name, count in reached) or "nothing"),
-            ]
-            by_reason: dict[str, list[str]] = {}
-            for name, reason in coverage.not_checked.items():
-                by_reason.setdefault(reason, []).append(name)
-            notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
-            notes += [
-                ("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()
-            ]
-            if coverage.num_pairs:
-                notes += _pair_notes(coverage)
-            if "pd" in coverage.checked:
-                notes.append(
-                    ("Modelled", "how a P/D connector's worker pairs blocks (from the end)")
-                )
+        notes = [] if self.coverage is None else _search_notes(self.coverage, self.seconds)
         if self.num_changed_lines is not None:
             count = self.num_changed_lines
             notes.append(("Changed", f"{count} lines in scheduler, cache and connector functions"))
             for path, ranges in self.unreached_lines.items():
-                shown = ", ".join(ranges[:12]) + (
-                    f" and {len(ranges) - 12} more" if ranges[12:] else ""
-                )
-                notes.append(("Not checked", f"no episode reached {path}: {shown}"))
+                notes.append(("Not checked", f"no episode reached {path}: {_some(ranges, 12)}"))
         return [(label, printable(text)) for label, text in notes + self.remarks]
 
     def as_json(self) -> dict[str, Any]:

@@ -101,8 +101,8 @@ def test_each_counterexample_fails_and_passes_where_it_says(vllm, root, release)
 
 def test_the_planner_groups_the_layers_of_a_scenario(vllm):
     def tables(*layers):
-        story = scenario(arrive("a", 9), groups=layers, main=node(num_blocks=64))
-        outcome = vllm("0.36.0").submit(Runner.play, story).result()
+        episode = scenario(arrive("a", 9), groups=layers, main=node(num_blocks=64))
+        outcome = vllm("0.36.0").submit(Runner.play, episode).result()
         assert outcome.violations == []
         places = [place for place, _ in outcome.decisions[0].named_blocks]
         return list(Counter(group for _, group, _ in places).values())
@@ -115,8 +115,8 @@ def test_the_planner_groups_the_layers_of_a_scenario(vllm):
 
 def test_the_tree_says_which_pool_is_too_small(vllm):
     def outcome(num_blocks):
-        story = scenario(arrive("a", 31), main=node(num_blocks=num_blocks))
-        return vllm("0.36.0").submit(Runner.play, story).result()
+        episode = scenario(arrive("a", 31), main=node(num_blocks=num_blocks))
+        return vllm("0.36.0").submit(Runner.play, episode).result()
 
     assert outcome(9).violations == []
     assert str(outcome(8)).startswith("vLLM refuses the configuration: To serve at least one")

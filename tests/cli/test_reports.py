@@ -28,12 +28,12 @@ PATH = Path("it's $(here).json")
 def report():
     # The second request takes over the first one's blocks, which the mutant leaves cached.
     events = (arrive("a", 5), Tick(), Arrive("b", (1,) * 31), Tick(), arrive(HOSTILE, 5))
-    story = scenario(*events, main=node(num_blocks=9, prefix_cache=True))
+    episode = scenario(*events, main=node(num_blocks=9, prefix_cache=True))
     target = Target(mutant="reused-block-stays-cached")
-    outcome = Runner(target).play(story, record=True)
+    outcome = Runner(target).play(episode, record=True)
     [violation] = outcome.violations
     assert violation.invariant == "content.target-kv"
-    return Report("test", [Item(Finding(story, violation), PATH, target, outcome.journal)])
+    return Report("test", [Item(Finding(episode, violation), PATH, target, outcome.journal)])
 
 
 def test_the_terminal_gets_no_control_codes_or_markup(report):
@@ -82,8 +82,10 @@ def test_html_is_inert_and_marks_the_write_and_the_read(report):
 
 def test_serve_flags_describe_each_node():
     connector = ConnectorConfig("nixl-pull", host_buffer=True)
-    story = scenario(main=node(num_drafts=2), prefill=node(), drafter="ngram", connector=connector)
-    decode, prefill = map(shlex.split, serve_commands(story.config).values())
+    episode = scenario(
+        main=node(num_drafts=2), prefill=node(), drafter="ngram", connector=connector
+    )
+    decode, prefill = map(shlex.split, serve_commands(episode.config).values())
     speculation = json.loads(decode[decode.index("--speculative-config") + 1])
     assert speculation == {"method": "ngram", "num_speculative_tokens": 2}
     assert "--speculative-config" not in prefill

@@ -45,13 +45,13 @@ class Noisy(pagedcheck.Invariant):
         print("A line for the log.", flush=True)
         self.fail("Always.")
 """
-STORY = scenario(arrive("a", 3))
+EPISODE = scenario(arrive("a", 3))
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     (tmp_path / "rules.py").write_text(RULES)
-    (tmp_path / "trace.json").write_text(dumps(Trace.of(STORY)))
+    (tmp_path / "trace.json").write_text(dumps(Trace.of(EPISODE)))
     monkeypatch.chdir(tmp_path)
 
 
@@ -66,7 +66,7 @@ def broken(pool, kills=0):
     """What a harmless episode breaks when the first processes that run it are killed."""
     for number in range(kills):
         Path(f"shot-{number}").touch()
-    return [violation.invariant for violation in pool.submit(Runner.violations, STORY).result()]
+    return [violation.invariant for violation in pool.submit(Runner.violations, EPISODE).result()]
 
 
 def worker_of(pool):
@@ -87,7 +87,7 @@ def test_a_kill_is_the_schedulers_fault_only_if_it_repeats(pool):
 def test_an_idle_worker_is_replaced_even_as_it_gets_a_task(pool):
     server, worker = psutil.Process(pool._process.pid), worker_of(pool)
     server.suspend()
-    future = pool.submit(Runner.violations, STORY)
+    future = pool.submit(Runner.violations, EPISODE)
     worker.kill()
     server.resume()
     assert future.result() == []
@@ -95,7 +95,7 @@ def test_an_idle_worker_is_replaced_even_as_it_gets_a_task(pool):
 
 def test_a_killed_server_fails_every_task(pool):
     worker_of(pool).suspend()
-    future = pool.submit(Runner.violations, STORY)
+    future = pool.submit(Runner.violations, EPISODE)
     os.kill(pool._process.pid, signal.SIGKILL)
     with pytest.raises(CouldNotCheck, match=r"ended unexpectedly.*killed"):
         future.result()

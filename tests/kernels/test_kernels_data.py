@@ -185,8 +185,8 @@ def test_the_gate_does_not_pass_a_kernel_that_head_has_lost(base_has_it, monkeyp
 
 def test_text_in_a_kernel_finding_stays_text():
     hostile = "<script>x</script>\x1b[2J```"
-    story = scenario(arrive(hostile, 3))
-    case = Serving(story.config, story.events, steps=2)
+    episode = scenario(arrive(hostile, 3))
+    case = Serving(episode.config, episode.events, steps=2)
     violation = Violation("kernel.equals-reference", "end-to-end: output", hostile, "kernel")
     item = KernelItem(KernelFinding("end-to-end", case, violation), Path("a.json"), Target(), "X")
     report = Report("test", [item])
