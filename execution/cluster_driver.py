@@ -3,17 +3,11 @@
 Tasks are stateless and deterministic, so those of a node that fails simply run again elsewhere.
 """
 
+import asyncio
 import os
-import queue
 import sys
-import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -25,7 +19,7 @@ from pagedcheck.execution.cluster_node import NodeActor
 from pagedcheck.execution.pool import START_SECONDS
 from pagedcheck.execution.server import MAX_DEATHS, Reply, Task
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.errors import CouldNotCheck
 
 FREE_CPU_SECONDS = 30
 
@@ -35,11 +29,9 @@ class _Node:
     id: str
     name: str
     jobs: int
-    actor: Any = None
-    is_ready: bool = False
     failures: int = 0
     """Since it last finished a task."""
-    running: dict[int, Task] = field(default_factory=dict)
+    running: list[Task] = field(default_factory=list)
 
 
 def _join(address: str, folder: str, limit: int | None) -> list[_Node]:
@@ -59,101 +51,73 @@ def _join(address: str, folder: str, limit: int | None) -> list[_Node]:
 
 
 class _Dispatcher:
-    """Other threads only post events. `serve` handles them one at a time."""
+    def __init__(self, client: Connection, target: Target) -> None:
+        self.client, self.target = client, target
+        self.waiting: asyncio.PriorityQueue[Task] = asyncio.PriorityQueue()
+        """By number, so a task that runs again goes first."""
 
-    def __init__(self, client: Connection, target: Target, nodes: list[_Node]) -> None:
-        self.client, self.target, self.nodes = client, target, nodes
-        self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self.waiting: deque[Task] = deque()
-        self.losses: Counter[int] = Counter()
-        self.last_error: Exception | None = None
-
-    def serve(self) -> None:
-        threading.Thread(target=self._read_tasks, daemon=True).start()
-        for node in self.nodes:
-            self._start(node)
+    async def serve(self, nodes: list[_Node]) -> None:
+        asyncio.get_running_loop().add_reader(self.client, self._receive)
+        for dropped in asyncio.as_completed([self._use(node) for node in nodes]):
+            last_error = await dropped
         while True:
-            self.events.get()()
-            while self.waiting and not self.nodes:
-                self.client.send(Reply(self.waiting.popleft().number, error=self.last_error))
-            for node in self.nodes:
-                while self.waiting and node.is_ready and len(node.running) < node.jobs:
-                    task = self.waiting.popleft()
-                    node.running[task.number] = task
-                    call = node.actor.run.remote(task)
-                    self._when_done(call, node, partial(self._finished, task))
+            task = await self.waiting.get()
+            self.client.send(Reply(task.number, error=last_error))
 
-    def _read_tasks(self) -> None:
+    def _receive(self) -> None:
         try:
-            with suppress(EOFError, OSError):
-                while True:
-                    self.events.put(partial(self.waiting.append, self.client.recv()))
-        finally:
+            self.waiting.put_nowait(self.client.recv())
+        except Exception:
             os._exit(0)  # The client is gone. Ray ends a driver's actors with it.
 
-    def _when_done(self, call: Any, node: _Node, handle: Callable[[_Node, Any], None]) -> None:
-        actor = node.actor
-
-        def event(future: "Future[Any]") -> None:
-            if node.actor is not actor:
-                return  # Its tasks were given to others when it failed.
-            if (error := future.exception()) is None:
-                handle(node, future.result())
-            else:
-                self._failed(node, str(getattr(error, "cause", None) or error))
-
-        call.future().add_done_callback(lambda future: self.events.put(partial(event, future)))
-
-    def _start(self, node: _Node) -> None:
+    async def _use(self, node: _Node) -> Exception:
+        """Returns only when the node is given up, with what to say if it was the last."""
         place = NodeAffinitySchedulingStrategy(node.id, soft=False)
         remote = ray.remote(num_cpus=node.jobs, scheduling_strategy=place)(NodeActor)
-        actor = node.actor = remote.remote()
-        self._when_done(actor.start.remote(self.target, node.jobs), node, self._started)
+        error: Exception | None = None
+        while error is None:
+            actor = remote.remote()
+            try:
+                # Another job may have taken the CPUs, and Ray would wait for ever.
+                start = actor.start.remote(self.target, node.jobs)
+                if (error := await asyncio.wait_for(start, START_SECONDS)) is None:
+                    await self._keep_busy(node, actor)
+            except asyncio.TimeoutError:
+                error = CouldNotCheck(f"It was not ready in {START_SECONDS} s.")
+            except Exception as failure:
+                reason = " ".join(str(getattr(failure, "cause", None) or failure).split())[:400]
+                self._take_back(node, reason)
+                node.failures += 1
+                error = CouldNotCheck(reason) if node.failures == MAX_DEATHS else None
+            ray.kill(actor)
+        return type(error)(f"No node of the cluster can run this. {node.name}: {error}")
 
-        def give_up() -> None:  # Another job may have taken the CPUs, and Ray would wait for ever.
-            if node.actor is actor and not node.is_ready:
-                self._drop(node, CouldNotCheck(f"It was not ready in {START_SECONDS} s."))
+    async def _keep_busy(self, node: _Node, actor: Any) -> None:
+        """Ends only by raising the node's failure."""
 
-        timer = threading.Timer(START_SECONDS, self.events.put, [give_up])
-        timer.daemon = True
-        timer.start()
+        async def feed_one_worker() -> None:
+            while True:
+                task = await self.waiting.get()
+                node.running.append(task)
+                self.client.send_bytes(await actor.run.remote(task))
+                node.running.remove(task)
+                node.failures = 0
 
-    def _started(self, node: _Node, error: UsageError | CouldNotCheck | None) -> None:
-        if error is None:
-            node.is_ready = True
-        else:
-            self._drop(node, error)
+        feeders = [asyncio.create_task(feed_one_worker()) for _ in range(node.jobs)]
+        try:
+            await asyncio.gather(*feeders)
+        finally:
+            for feeder in feeders:
+                feeder.cancel()
 
-    def _finished(self, task: Task, node: _Node, reply: bytes) -> None:
-        del node.running[task.number]
-        node.failures = 0
-        self.client.send_bytes(reply)
-
-    def _failed(self, node: _Node, reason: str) -> None:
-        reason = " ".join(reason.split())[:400]
-        for task in reversed(node.running.values()):
-            self.losses[task.number] += 1
-            if self.losses[task.number] < MAX_DEATHS:
-                self.waiting.appendleft(task)
+    def _take_back(self, node: _Node, reason: str) -> None:
+        for task in node.running:
+            if task.deaths + 1 < MAX_DEATHS:
+                self.waiting.put_nowait(task._replace(deaths=task.deaths + 1))
             else:
                 error = CouldNotCheck(f"A task was lost with its node {MAX_DEATHS} times: {reason}")
                 self.client.send(Reply(task.number, error=error))
         node.running.clear()
-        node.failures += 1
-        if node.failures < MAX_DEATHS:
-            self._stop(node)
-            self._start(node)
-        else:
-            self._drop(node, CouldNotCheck(reason))
-
-    def _stop(self, node: _Node) -> None:
-        ray.kill(node.actor)
-        node.actor, node.is_ready = None, False
-
-    def _drop(self, node: _Node, error: UsageError | CouldNotCheck) -> None:
-        self._stop(node)
-        self.nodes.remove(node)
-        self.last_error = type(error)(f"No node of the cluster can run this. {node.name}: {error}")
 
 
 def main() -> None:
@@ -166,4 +130,4 @@ def main() -> None:
         client.send(Reply(0, error=problem))
         return
     client.send(Reply(0, sum(node.jobs for node in nodes)))
-    _Dispatcher(client, target, nodes).serve()
+    asyncio.run(_Dispatcher(client, target).serve(nodes))
