@@ -100,10 +100,11 @@ def test_a_cluster_gets_the_code_and_finds_what_one_machine_does(ray, rules, cli
 
     tree = tmp_path / "checkout"
     (tree / "vllm").mkdir(parents=True)
-    (tree / "vllm" / "__init__.py").write_text("raise KeyError(f'an edit in {__file__}')")
+    edit = "import pagedcheck as p\nraise KeyError(f'{p.__file__[:30]} and an edit in {__file__}')"
+    (tree / "vllm" / "__init__.py").write_text(edit)
     ran = cli("check", "--vllm", tree, "--ray", ray.address, "--jobs", 1)
     assert ran.status == 3
-    assert f"an edit in {ray.folder}/" in ran.err
+    assert ran.err.count(f"{ray.folder}/") == 2, "The node runs both from what was sent."
 
 
 def test_the_users_modules_are_sent_and_installed_ones_are_not(rules, tmp_path):
