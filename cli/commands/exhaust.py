@@ -14,7 +14,7 @@ from pagedcheck.properties.search.known import Known as KnownDefect
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import Finding
-from pagedcheck.spec.trace import load_scenario
+from pagedcheck.spec.trace import KernelTrace
 
 
 def choose_scopes(
@@ -27,8 +27,12 @@ def choose_scopes(
 
 
 def _from_traces(paths: list[Path]) -> list[Scope]:
-    files = replays.read_traces(paths)
-    return [scopes.from_scenario(str(path), load_scenario(path).scenario) for path in files]
+    chosen = []
+    for path, trace in replays.read_traces(paths).items():
+        if isinstance(trace, KernelTrace):
+            raise UsageError(f"{path} is a kernel trace, and this needs a scenario trace.")
+        chosen.append(scopes.from_scenario(str(path), trace.scenario))
+    return chosen
 
 
 def exhaust_all(
@@ -49,14 +53,15 @@ def exhaust_all(
                 small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
                 new.append(small or found)
 
-    report = Report(pool.target.title, listed={"scopes": listed}, seconds=time.monotonic() - start)
+    report = Report(pool.target.title, listed={"scopes": listed})
+    report.ran_since(start)
     report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in new]
     report.items += [actions.explain(pool, finding, path) for path, finding in met.items()]
     if unfinished := [entry.name for entry in listed if entry.undecided]:
         report.problem = f"Not explored in full: {', '.join(unfinished)}."
     states = sum(entry.fields["states"] for entry in listed)
     report.remarks.append(("Explored", f"{states:,} states, {report.seconds:.0f} s"))
-    report.extra |= {"states": states, "seconds": round(report.seconds, 2)}
+    report.extra["states"] = states
     return report
 
 
