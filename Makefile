@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv check test nightly lint format
+.PHONY: venv check test nightly lint format docs
 
 venv: .venv/.installed
 
@@ -29,3 +29,6 @@ lint: venv
 format: venv
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+docs: venv
+	$(BIN)/python docs/tables.py

@@ -24,28 +24,12 @@ GUARDS: Mapping[str, WarmUpGuard] = {
     "save-restore": save_and_restore,
     "null-block": write_to_null_block,
 }
-FEATURES_RUN = [
-    "prefix-cache",
-    "chunked-prefill",
-    "priority",
-    "async",
-    "pipeline",
-    "spec",
-    "pd",
-    "connector",
-    "load-failure",
-    "offloading",
-    "sliding-window",
-    "chunked-local",
-    "mamba",
-    "partial-hits",
-    "cross-attention",
-    "multimodal",
-    "lora",
-    "kv-events",
-    "cache-reset",
-    "warm-up",
-]
+_FEATURES = """
+    prefix-cache chunked-prefill priority async pipeline spec pd connector load-failure offloading
+    sliding-window chunked-local mamba partial-hits cross-attention multimodal lora kv-events
+    cache-reset warm-up
+"""
+FEATURES_RUN = tuple(_FEATURES.split())
 LACKS = {
     name: "it has no rule of its own to state, so only vLLM runs it"
     for name in FEATURES

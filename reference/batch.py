@@ -10,7 +10,7 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.layout import Layout
 
 
-class Chunk(NamedTuple):
+class PlannedChunk(NamedTuple):
     start: int
     tokens: int
     drafts: int = 0
@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
 
 @dataclass
 class Share:
-    chunk: Chunk
+    chunk: PlannedChunk
     blocks: list[list[int]]
     admitted: bool
 
@@ -45,34 +45,34 @@ class StepBuilder:
         drafter_rows = self.layout.lookahead.inputs * (len(self.shares) + 1)
         return self.layout.node.token_budget - used - drafter_rows
 
-    def span(self, chunk: Chunk) -> Span:
+    def span(self, chunk: PlannedChunk) -> Span:
         draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len
         slots = rules.slots_for_step(chunk.start, chunk.tokens, draft_slots, limit)
         return Span(chunk.start, chunk.end, slots)
 
-    def next_chunk(self, request: Request) -> Chunk:
+    def next_chunk(self, request: Request) -> PlannedChunk:
         """What a running request gets. It may be nothing."""
         real = request.goal + request.placeholders - request.computed
         if real <= 0:
-            return Chunk(request.computed, 0)
+            return PlannedChunk(request.computed, 0)
         tokens = self._cut(request, request.computed, real + request.drafts)
         tokens = min(tokens, self.context_left(request))
-        return Chunk(request.computed, tokens, max(tokens - real, 0))
+        return PlannedChunk(request.computed, tokens, max(tokens - real, 0))
 
     def context_left(self, request: Request) -> int:
         # The last position is kept for the token that the step samples.
         return self.layout.max_model_len - 1 - request.computed
 
-    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+    def first_chunk(self, request: Request, start: int) -> PlannedChunk | None:
         """What a request gets on admission. None: it and those behind it wait for the next step."""
         left = request.goal - start
         if self.pads(request, start):
             num_drafts = self.layout.node.num_drafts
             fits = num_drafts < self.room and self._fit_media(request, start, 1)
-            return Chunk(start, 1 + num_drafts, num_drafts) if fits else None
+            return PlannedChunk(start, 1 + num_drafts, num_drafts) if fits else None
         if not self.layout.node.chunked_prefill and left > self.room:
             return None
-        return Chunk(start, self._cut(request, start, left))
+        return PlannedChunk(start, self._cut(request, start, left))
 
     def pads(self, request: Request, start: int) -> bool:
         """Whether a new decode joins as 1+K rows, so that the batch keeps one shape (B1, B2)."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pagedcheck.reference.handoff import Handoff
 from pagedcheck.reference.hashing import Hasher
+from pagedcheck.reference.limits import beyond_in_a_request
 from pagedcheck.reference.request import Request, RequestStatus
 from pagedcheck.reference.scheduler import Scheduler
 from pagedcheck.reference.store import StoreConnector
@@ -43,10 +44,8 @@ class ReferenceEngine:
         self.sending: set[str] = set()
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
-        if arrive.turns or arrive.grammar:
-            raise Unsupported("the reference has no streaming or structured output")
-        if arrive.has_options or any(item.breaks for item in arrive.media):
-            raise Unsupported("the reference has no request options or partly embedded media")
+        if reason := beyond_in_a_request(arrive):
+            raise Unsupported(f"the reference {reason}")
         max_tokens = 1 if leg == "prefill" else arrive.max_tokens
         request = Request(arrive, self.num_arrivals, list(arrive.prompt), max_tokens)
         self.num_arrivals += 1

@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator
 
-from pagedcheck.spec.config import RARE_KINDS, STORE_CONNECTORS
+from pagedcheck.spec.config import RARE_KINDS, STORE_CONNECTORS, plain
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.scenario import Arrive
 
 Limits = Iterator[tuple[object, str]]
+_REQUEST_KEYS = """
+    event request prompt max_tokens min_tokens samples stop_at priority salt accepts proposes
+    disaggregated external_tokens deferred_lookups load_failure external_persists adapter media
+"""
 
 
 def beyond_the_reference(layout: Layout) -> str | None:
     """The end of a sentence that begins "the reference"."""
     limits = (limit for kind in (_options, _model, _sizes, _media) for limit in kind(layout))
     return next((reason for is_beyond, reason in limits if is_beyond), None)
+
+
+def beyond_in_a_request(arrive: Arrive) -> str | None:
+    if others := sorted(plain(arrive).keys() - _REQUEST_KEYS.split()):
+        return f"has no {', '.join(others)}"
+    return "has no partly embedded media" if any(item.breaks for item in arrive.media) else None
 
 
 def _options(layout: Layout) -> Limits:

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from pagedcheck.reference.batch import Chunk, Share, StepBuilder
+from pagedcheck.reference.batch import PlannedChunk, Share, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.manager import BlockManager, Hit
@@ -111,7 +111,8 @@ class Scheduler:
 
     def must_defer_free(self, request: Request) -> bool:
         """Steps run in order, but a load into a reused block does not wait for them."""
-        may_load = self.layout.role in ("kv_consumer", "kv_both")
+        connector, role = self.layout.config.connector, self.layout.role
+        may_load = connector is not None and (role != "kv_producer" or connector.loads_as_producer)
         return may_load and self.node.steps_in_flight > 1 and request.in_flight > 0
 
     def free(self, request: Request) -> None:
@@ -223,7 +224,9 @@ class Scheduler:
         self.blocks.publish(request, request.computed)
         request.computed = rules.computed_after_load(request.computed, request.known)
 
-    def _enter(self, batch: StepBuilder, request: Request, chunk: Chunk, external: int) -> None:
+    def _enter(
+        self, batch: StepBuilder, request: Request, chunk: PlannedChunk, external: int
+    ) -> None:
         request.status, request.computed = RequestStatus.RUNNING, chunk.start
         self.running.append(request)
         self.assign(batch, request, chunk, admitted=True)
@@ -270,13 +273,15 @@ class Scheduler:
 
     # Building the step
 
-    def assign(self, batch: StepBuilder, request: Request, chunk: Chunk, admitted: bool) -> None:
+    def assign(
+        self, batch: StepBuilder, request: Request, chunk: PlannedChunk, admitted: bool
+    ) -> None:
         sent = [0 if admitted else len(table) for table in request.tables]
         self.blocks.grow(request, batch.span(chunk))
         blocks = [table[count:] for table, count in zip(request.tables, sent, strict=True)]
         batch.shares[request] = Share(chunk, blocks, admitted)
 
-    def _publish_ahead(self, request: Request, chunk: Chunk) -> None:
+    def _publish_ahead(self, request: Request, chunk: PlannedChunk) -> None:
         """Blocks are cached before they are written, so that this very step can hit them."""
         if chunk.end <= request.known:
             self.blocks.expect_state(request, chunk.end)

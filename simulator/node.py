@@ -227,6 +227,8 @@ class Node:
             hook(output)
         request.emitted += len(output.tokens)
         self.progress += 1
+        if is_done and request.sequence.ends_by != "length":
+            self.log.saw(f"end by {request.sequence.ends_by}")
         if is_done and request.session is not None:
             self.ledger.end_turn(request)
         elif output.finish is not None:

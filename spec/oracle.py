@@ -88,10 +88,11 @@ class TokenSequence:
 
         max_tokens = 0 if not config.emits_tokens else 1 if leg == "prefill" else arrive.max_tokens
         self.num_outputs = rules.output_limit(prompt_len, max_tokens, config.max_model_len)
+        self.ends_by = "length"
         stop_at = None if leg == "prefill" else arrive.stop_at
         if stop_at is not None and arrive.min_tokens <= stop_at < self.num_outputs:
             self.tokens[prompt_len + stop_at] = STOP_TOKEN
-            self.num_outputs = stop_at + 1
+            self.num_outputs, self.ends_by = stop_at + 1, "stop token"
         self.stamps: list[int] = []
         oracle.stamp(arrive, self.tokens, self.stamps)
 

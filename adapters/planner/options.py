@@ -12,7 +12,7 @@ def _unless_none(value: Any) -> Any:
     return value or 0
 
 
-class Option(NamedTuple):
+class ConfigField(NamedTuple):
     field: str
     attribute: str
     to_vllm: Callable[[Any], Any] = _same
@@ -29,59 +29,63 @@ def _percent(share: float) -> int:
 
 
 ALWAYS = (
-    Option("SchedulerConfig.max_num_batched_tokens", "token_budget"),
-    Option("SchedulerConfig.max_num_seqs", "max_requests"),
-    Option("SchedulerConfig.enable_chunked_prefill", "chunked_prefill", from_vllm=bool),
-    Option("SchedulerConfig.long_prefill_token_threshold", "long_prefill_threshold"),
-    Option("SchedulerConfig.scheduler_reserve_full_isl", "admit_whole_prompt", from_vllm=bool),
-    Option("SchedulerConfig.async_scheduling", "async_steps", bool, int),
-    Option("CacheConfig.enable_prefix_caching", "prefix_cache", from_vllm=bool),
-    Option("CacheConfig.num_gpu_blocks_override", "num_blocks"),
+    ConfigField("SchedulerConfig.max_num_batched_tokens", "token_budget"),
+    ConfigField("SchedulerConfig.max_num_seqs", "max_requests"),
+    ConfigField("SchedulerConfig.enable_chunked_prefill", "chunked_prefill", from_vllm=bool),
+    ConfigField("SchedulerConfig.long_prefill_token_threshold", "long_prefill_threshold"),
+    ConfigField("SchedulerConfig.scheduler_reserve_full_isl", "admit_whole_prompt", from_vllm=bool),
+    ConfigField("SchedulerConfig.async_scheduling", "async_steps", bool, int),
+    ConfigField("CacheConfig.enable_prefix_caching", "prefix_cache", from_vllm=bool),
+    ConfigField("CacheConfig.num_gpu_blocks_override", "num_blocks"),
 )
 """Given to every tree, since vLLM's defaults are not a scenario's."""
 
 WHEN_SET = (
-    Option(
+    ConfigField(
         "SchedulerConfig.policy",
         "priority",
         lambda _: "priority",
         lambda policy: policy == "priority",
         needed_by="priority",
     ),
-    Option(
+    ConfigField(
         "SchedulerConfig.disable_chunked_mm_input",
         "whole_media",
         from_vllm=bool,
         needed_by="multimodal",
     ),
-    Option("SchedulerConfig.watermark", "watermark", _share, _percent, needed_by="admission"),
-    Option(
+    ConfigField("SchedulerConfig.watermark", "watermark", _share, _percent, needed_by="admission"),
+    ConfigField(
         "SchedulerConfig.cache_aware_admission_window", "cache_aware_window", needed_by="admission"
     ),
-    Option(
+    ConfigField(
         "SchedulerConfig.cache_aware_admission_threshold",
         "cache_aware_usage",
         _share,
         _percent,
         needed_by="admission",
     ),
-    Option("SchedulerConfig.max_num_active_seqs", "max_active_requests", needed_by="admission"),
-    Option("SchedulerConfig.max_num_inflight_kv_loads", "max_loads", needed_by="admission"),
-    Option(
+    ConfigField(
+        "SchedulerConfig.max_num_active_seqs", "max_active_requests", needed_by="admission"
+    ),
+    ConfigField("SchedulerConfig.max_num_inflight_kv_loads", "max_loads", needed_by="admission"),
+    ConfigField(
         "SchedulerConfig.max_async_kv_loads_per_step", "max_loads_per_step", needed_by="admission"
     ),
-    Option(
+    ConfigField(
         "SchedulerConfig.long_prefill_token_threshold_adaptive",
         "adaptive_threshold",
         from_vllm=bool,
         needed_by="admission",
     ),
-    Option(
+    ConfigField(
         "SchedulerConfig.max_num_scheduled_tokens", "max_scheduled_tokens", needed_by="admission"
     ),
-    Option(
+    ConfigField(
         "SchedulerConfig.pp_microbatch_min_tokens", "microbatch_tokens", needed_by="engine-options"
     ),
-    Option("CacheConfig.prefix_caching_hash_algo", "hash_algorithm", needed_by="engine-options"),
+    ConfigField(
+        "CacheConfig.prefix_caching_hash_algo", "hash_algorithm", needed_by="engine-options"
+    ),
 )
 """Given only where the scenario does not leave them at its default. Older trees may lack them."""

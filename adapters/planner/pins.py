@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from pagedcheck.adapters.planner.fields import DRAWN
-from pagedcheck.adapters.planner.options import ALWAYS, WHEN_SET, Option
+from pagedcheck.adapters.planner.options import ALWAYS, WHEN_SET, ConfigField
 from pagedcheck.spec.config import ConnectorConfig, NodeConfig
 from pagedcheck.spec.errors import UsageError
 
@@ -31,23 +31,23 @@ _EXTRA = "KVTransferConfig.kv_connector_extra_config"
 _OF_NODES = (
     *ALWAYS,
     *WHEN_SET,
-    Option(
+    ConfigField(
         "CacheConfig.prefix_cache_retention_interval", "retention_interval", from_vllm=lambda n: n
     ),
-    Option("SpeculativeConfig.num_speculative_tokens", "num_drafts", needed_by="spec"),
-    Option("ParallelConfig.pipeline_parallel_size", "pipeline_stages"),
-    Option("LoRAConfig.max_loras", "max_adapters", needed_by="lora"),
+    ConfigField("SpeculativeConfig.num_speculative_tokens", "num_drafts", needed_by="spec"),
+    ConfigField("ParallelConfig.pipeline_parallel_size", "pipeline_stages"),
+    ConfigField("LoRAConfig.max_loras", "max_adapters", needed_by="lora"),
 )
 _OF_CONNECTORS = (
-    Option("KVTransferConfig.kv_role", "role"),
-    Option(
+    ConfigField("KVTransferConfig.kv_role", "role"),
+    ConfigField(
         "KVTransferConfig.kv_load_failure_policy",
         "recompute_failures",
         from_vllm="recompute".__eq__,
     ),
-    Option(f"{_EXTRA}.store_threshold", "store_threshold", needed_by="offloading"),
-    Option(f"{_EXTRA}.eviction_policy", "eviction", needed_by="offloading"),
-    Option(
+    ConfigField(f"{_EXTRA}.store_threshold", "store_threshold", needed_by="offloading"),
+    ConfigField(f"{_EXTRA}.eviction_policy", "eviction", needed_by="offloading"),
+    ConfigField(
         f"{_EXTRA}.offload_prompt_only",
         "stores_decodes",
         needed_by="offloading",
@@ -124,7 +124,7 @@ def _add(pins: Pins, path: list[str], value: Any) -> None:
         section[path[-1]] = value
 
 
-def _converted(option: Option, kind: type, value: Any) -> Any:
+def _converted(option: ConfigField, kind: type, value: Any) -> Any:
     if option.from_vllm in (bool, int):
         value = msgspec.convert(value, bool)
     if option.attribute in ("priority", "recompute_failures"):

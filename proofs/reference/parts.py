@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import cast
 
 from pagedcheck.proofs.symbolic.logic import list_of
-from pagedcheck.reference.batch import Chunk
+from pagedcheck.reference.batch import PlannedChunk
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.request import Request
 from pagedcheck.spec.config import CacheGroup, Config, NodeConfig
@@ -52,7 +52,7 @@ class Parts:
         return self._batch.context_left(_request(known, computed))
 
     def blocks_for_chunk(self, held: int, start: int, tokens: int, drafts: int) -> int:
-        span = self._batch.span(Chunk(start, tokens, drafts))
+        span = self._batch.span(PlannedChunk(start, tokens, drafts))
         return held + self._cache.num_wanted(list_of(held), span)
 
     def blocks_for_load(self, held: int, end: int) -> int:

@@ -1,8 +1,7 @@
 """A Hypothesis state machine whose rules are the events of the scenario grammar."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +38,13 @@ class SchedulerMachine(RuleBasedStateMachine):
     def __init__(
         self,
         backend: Backend,
-        checks: Sequence[type[Observer]],
+        observers: Sequence[type[Observer]],
         features: Sequence[str],
         known: Sequence[Cause],
-        on_run: Callable[[], object],
     ) -> None:
         super().__init__()
-        self.on_run = on_run
-        self.backend, self.checks, self.allowed, self.known = backend, checks, features, known
+        self.backend, self.observers, self.known = backend, observers, known
+        self.allowed = [name for name in features if name not in backend.lacks]
         self.world: World | None = None
         self.events: list[Event] = []
 
@@ -58,18 +56,27 @@ class SchedulerMachine(RuleBasedStateMachine):
         usual = self.history.arrive, self.history.tick
         kinds = [self.history.abort, *self.history.draw_kinds(choose)]
         self.other_kinds = [kind for kind in dict.fromkeys(kinds) if kind not in usual]
-        with suppress(Unsupported):
-            self.world = World(self.history.config, self.backend, self.checks)
+        with self._unless_refused():
+            self.world = World(self.history.config, self.backend, self.observers)
+        # Hypothesis likes short programs, and one without these would run nothing.
+        self._apply(data, self.history.arrive)
+        self._apply(data, self.history.tick)
+
+    @contextmanager
+    def _unless_refused(self) -> Iterator[None]:
+        """An example that the target refuses does not count as one."""
+        try:
+            yield
+        except Unsupported:
+            self.world = None
+            hypothesis.reject()
 
     def _apply(self, data: Any, draw_event: Callable[[Choices], Event]) -> None:
         event = draw_event(HypothesisChoices(data.draw))
         if self.world is not None and not self.world.is_over:
             self.events.append(event)
-            try:
-                with self.world.guarded():
-                    self.world.apply(event)
-            except Unsupported:
-                self.world = None
+            with self._unless_refused(), self.world.guarded():
+                self.world.apply(event)
 
     @rule(data=st.data())
     def arrive(self, data: Any) -> None:
@@ -85,17 +92,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         self._apply(data, lambda choose: choose.pick(self.other_kinds)(choose))
 
     def teardown(self) -> None:
-        if self.world is None:
+        if (world := self.world) is None:
             return
-        if not self.world.is_over:
-            try:
-                with self.world.guarded():
-                    self.world.drain()
-            except Unsupported:
-                return
-        self.on_run()
+        if not world.is_over:
+            with self._unless_refused(), world.guarded():
+                world.drain()
         scenario = Scenario(self.history.config, tuple(self.events))
-        for violation in self.world.outcome().violations:
+        for violation in world.outcome().violations:
             finding = Finding(scenario, violation)
             if not any(cause.explains(finding.cause) for cause in self.known):
                 raise Violated(finding)
@@ -103,7 +106,7 @@ class SchedulerMachine(RuleBasedStateMachine):
 
 def find_violation(
     backend: Backend,
-    checks: Sequence[type[Observer]],
+    observers: Sequence[type[Observer]],
     features: Sequence[str],
     examples: int,
     seed: int,
@@ -126,17 +129,15 @@ def find_violation(
         verbosity=hypothesis.Verbosity.quiet,
     )
 
-    runs = itertools.count()
-
     @hypothesis.seed(seed)
     def machine() -> SchedulerMachine:
-        return SchedulerMachine(backend, checks, features, known, runs.__next__)
+        return SchedulerMachine(backend, observers, features, known)
 
     try:
         with seed_alone():
             run_state_machine_as_test(machine, settings=settings)  # type: ignore[arg-type]
     except Violated as violated:
         return violated.finding
-    if next(runs) == 0:
-        raise CouldNotCheck("The target refused every example of the state machine.")
+    except hypothesis.errors.Unsatisfiable:
+        raise CouldNotCheck("The target refused every example of the state machine.") from None
     return None

@@ -2,7 +2,7 @@
 
 import os
 
-from pagedcheck.reference.batch import Chunk, StepBuilder
+from pagedcheck.reference.batch import PlannedChunk, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.engine import ReferenceEngine
@@ -14,16 +14,16 @@ from pagedcheck.spec.protocols.engine import Work
 
 @mutant("step.slots-reserved", "spec", "A1")
 class NoSlotsForTheDrafter(StepBuilder):
-    def span(self, chunk: Chunk) -> Span:
+    def span(self, chunk: PlannedChunk) -> Span:
         return Span(chunk.start, chunk.end, chunk.end)
 
 
 @mutant("step.drafts-fit", "spec prefix-cache", "B1")
 class PadsOneRowShort(StepBuilder):
-    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+    def first_chunk(self, request: Request, start: int) -> PlannedChunk | None:
         chunk = super().first_chunk(request, start)
         if chunk is not None and chunk.drafts:
-            return Chunk(start, chunk.tokens - 1, chunk.drafts - 1)
+            return PlannedChunk(start, chunk.tokens - 1, chunk.drafts - 1)
         return chunk
 
 
@@ -41,7 +41,7 @@ class DraftsPastTheContext(StepBuilder):
 
 @mutant("step.drafts-fit", "spec prefix-cache chunked-prefill", "B3")
 class ThresholdCutsPadding(StepBuilder):
-    def first_chunk(self, request: Request, start: int) -> Chunk | None:
+    def first_chunk(self, request: Request, start: int) -> PlannedChunk | None:
         chunk = super().first_chunk(request, start)
         return chunk and chunk._replace(tokens=min(chunk.tokens, self.threshold or chunk.tokens))
 
@@ -70,7 +70,9 @@ class ChunkEndsInsideLookahead(StepBuilder):
 
 @mutant("content.cached", "spec priority prefix-cache chunked-prefill")
 class CachesWhatAVictimNeverRuns(Scheduler):
-    def assign(self, batch: StepBuilder, request: Request, chunk: Chunk, admitted: bool) -> None:
+    def assign(
+        self, batch: StepBuilder, request: Request, chunk: PlannedChunk, admitted: bool
+    ) -> None:
         super().assign(batch, request, chunk, admitted)
         self._publish_ahead(request, chunk)
 

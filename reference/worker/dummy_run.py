@@ -2,14 +2,11 @@
 
 from contextlib import suppress
 
+from pagedcheck.reference.warm_up import DummyRunFailed
 from pagedcheck.reference.worker.memory import Block, Memory
 from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.observations.worker import DummyRun
 from pagedcheck.spec.protocols.engine import WarmUpGuard, WorkerTables
-
-
-class DummyRunFailed(Exception):
-    pass
 
 
 def dummy_run(

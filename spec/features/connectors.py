@@ -88,7 +88,7 @@ def _persists(scenario: Scenario) -> object:
     return scenario.config.connector and any(each.external_persists for each in scenario.arrivals)
 
 
-class Simulated(_Connector):
+class AnyConnector(_Connector):
     """A simulated connector in every role, which rounds, defers, loads sync or async, repeats its
     offers, and delays sends.
     """
@@ -143,7 +143,7 @@ class LoadFailure(Feature):
         return replace(arrive, load_failure=choose.pick(("first-block", "last-block", "request")))
 
 
-class Offloading(_Connector):
+class Stores(_Connector):
     """The CPU offloading connector, with stored decodes, sync loads, a store threshold and both
     eviction policies; Mooncake Store.
     """

@@ -156,7 +156,7 @@ class Ring(Feature):
         return (*layers, CacheGroup("ring", drawn.block_size))
 
 
-class HiSparse(Feature):
+class HostTier(Feature):
     """Sparse layers whose KV lives in a host pool."""
 
     name, frequency, one_of, keys = "hisparse", "rare", "model", ("kind.hisparse",)

@@ -13,7 +13,9 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.target import Target
+from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.mutants import MUTANTS
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.invariants import CATALOGUE
 
 LETHAL = [name for name, mutant in MUTANTS.items() if mutant.breaks in (HANG, DEATH)]
@@ -28,7 +30,11 @@ def test_the_search_catches(name):
 
     finding = runner.shrink(witness.scenario, witness.cause.symptom)
     assert len(finding.scenario.events) <= 10
-    assert Runner(Target()).violations(finding.scenario) == []
+    sound = Runner(Target()).play(finding.scenario)
+    if type(mutant.backend) is not ReferenceBackend:
+        assert isinstance(sound, Unsupported)  # Its fault is to start what the reference refuses.
+    else:
+        assert sound.violations == []
 
 
 @pytest.mark.parametrize("name", LETHAL)
@@ -46,17 +52,12 @@ def test_the_state_machine_catches_a_mutant_unless_it_is_known():
     known = Runner(Target(mutant="admits-one-too-many")).shrink(
         finding.scenario, finding.violation.symptom
     )
-    assert find_violation(mutant.backend, (), (), 50, 0, known=[known.cause]) is None
+    assert find_violation(mutant.backend, (), (), 200, 0, known=[known.cause]) is None
 
 
 def test_every_invariant_has_a_mutant_or_a_fault_in_vllm():
     faults = {symptom.split()[0] for _, symptom in VLLM_FAULTS}
     assert {mutant.breaks for mutant in MUTANTS.values()} | faults == set(CATALOGUE)
-
-
-def test_the_docs_list_every_invariant(root):
-    page = (root / "docs" / "invariants.md").read_text()
-    assert set(re.findall(r"^\| `([\w.-]+)` \|", page, re.MULTILINE)) == set(CATALOGUE)
 
 
 def test_the_table_of_rules_names_the_mutants_of_each_rule(root):

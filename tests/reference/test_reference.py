@@ -15,7 +15,9 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.features import FEATURES, features_of
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Tick
 
@@ -44,7 +46,24 @@ def test_the_state_machine_finds_nothing():
     if nightly := profiles.nightly:
         examples, seed = examples * nightly.effort, nightly.seed
         database = nightly.folder / "pagedcheck" / "reference"
-    assert find_violation(ReferenceBackend(), (), FEATURES, examples, seed, (), database) is None
+    served = set()
+
+    class Served(Observer):
+        def on_chunk(self, chunk):
+            served.add(self.oracle)  # There is one for each example.
+
+    found = find_violation(ReferenceBackend(), [Served], FEATURES, examples, seed, (), database)
+    assert found is None
+    assert len(served) >= 0.9 * examples  # In the others, an abort comes before the first chunk.
+
+
+def test_the_state_machine_does_not_pass_what_refuses_every_example():
+    class Refuses(ReferenceBackend):
+        def build(self, layout, connector):
+            raise Unsupported("no")
+
+    with pytest.raises(CouldNotCheck, match="refused every example"):
+        find_violation(Refuses(), (), (), examples=5, seed=0)
 
 
 @profiles.examples(60, suppress_health_check=list(HealthCheck))

@@ -1,0 +1,92 @@
+"""The worker does what it is told, the oracle knows only the scenario, and invariants only read."""
+
+from unittest.mock import Mock
+
+import pytest
+from scenarios import arrive, node, scenario
+
+from pagedcheck import Invariant
+from pagedcheck.properties.exhaustive.fingerprint import Fingerprints
+from pagedcheck.properties.generate.plan import Plan
+from pagedcheck.reference.backend import FEATURES_RUN, ReferenceBackend
+from pagedcheck.simulator.world import World, play
+from pagedcheck.spec.config import ConnectorConfig
+from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.oracle import Oracle, TokenSequence
+from pagedcheck.spec.protocols.engine import Step, Work
+from pagedcheck.spec.scenario import Tick
+
+BACKEND = ReferenceBackend()
+
+
+@pytest.mark.parametrize(("fed", "num_right"), [([10, 11, 12, 13], 4), ([10, 11, 3, 13], 2)])
+def test_a_stamp_comes_from_what_was_fed(fed, num_right):
+    config = scenario().config
+    expected = TokenSequence(Oracle(config), arrive("a", 4), "local")
+    worker = BACKEND.worker(BACKEND.build(Layout(config, "main"), None), Mock())
+    worker.submit(Step([Work("a", 0, 4, 0, [[1]], fed)]), [expected])
+    worker.run()
+    is_right = [a == b for a, b in zip(worker.memory.stamps(1, 0), expected.stamps, strict=False)]
+    assert is_right == [True] * num_right + [False] * (4 - num_right)
+
+
+def test_an_episode_goes_the_same_way_without_the_invariants(monkeypatch):
+    def final_state(story, invariants=None):
+        with monkeypatch.context() as patch:
+            if invariants is not None:
+                patch.setattr("pagedcheck.simulator.world.INVARIANTS", invariants)
+            world = World(story.config, BACKEND)
+        for event in story.events:
+            world.apply(event)
+        ledgers = [each.ledger for each in world.nodes.values()]
+        books = [(ledger.requests, ledger.holders, ledger.rows, ledger.media) for ledger in ledgers]
+        memories = [
+            [(b.target, b.draft) for b in n.worker.memory.blocks] for n in world.nodes.values()
+        ]
+        return Fingerprints((), ()).of((books, memories))
+
+    plan, compared = Plan(0, FEATURES_RUN), 0
+    for story in map(plan.episode, range(40)):
+        try:
+            assert final_state(story) == final_state(story, ())
+            compared += 1
+        except Unsupported:
+            continue
+    assert compared > 25
+
+
+def test_a_failed_sync_load_excuses_only_the_requests_that_had_its_blocks():
+    story = scenario(
+        arrive("loads", 9, external_tokens=8, load_failure="first-block", max_tokens=3),
+        arrive("apart", 9, salt="x", max_tokens=3),
+        Tick(),
+        arrive("later", 9, max_tokens=3),
+        main=node(prefix_cache=True),
+        connector=ConnectorConfig("simulated", sync_loads=True, recompute_failures=True),
+    )
+    excused = {}
+
+    class Books(Invariant):
+        def on_idle(self):
+            excused.update({n: each.may_be_wound_back for n, each in self.ledger.requests.items()})
+
+    assert play(story, BACKEND, [Books]).violations == []
+    assert excused == {"loads": True, "apart": False, "later": False}
+
+
+def test_a_users_invariant_keeps_the_names_that_it_uses_for_itself():
+    class Mine(Invariant):
+        name, memory, config = "mine.names", [], None
+
+        def __init__(self):
+            self.ledger = {}
+
+        def report(self):
+            return f"{self.memory} {self.ledger} {self.config.max_model_len}"
+
+        def on_idle(self):
+            self.fail(self.report())
+
+    [violation] = play(scenario(arrive("a", 1)), BACKEND, [Mine]).violations
+    assert (violation.invariant, violation.message) == ("mine.names", "[] {} 32")
