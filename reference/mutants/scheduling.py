@@ -121,6 +121,12 @@ class MinTokensHidesTheContextLimit(ReferenceEngine):
         return has_enough and super().has_stopped(request)
 
 
+@mutant("holding.rows-released")
+class SleepsBeforeTellingTheWorker(ReferenceEngine):
+    def has_work(self) -> bool:
+        return bool(self.requests)
+
+
 @mutant("progress.call-returns")
 class LoopsOnPreemption(Scheduler):
     def preempt(self, request: Request, drop_output: bool) -> None:

@@ -80,6 +80,17 @@ class IdleIsEmpty(Invariant):
             )
 
 
+class RowsReleased(Invariant):
+    """When the engine is idle the worker has been told to drop every request."""
+
+    name = "holding.rows-released"
+
+    def on_idle(self) -> None:
+        if self.ledger.rows and not self.engine.has_work():
+            what = f"Every request has ended, and the worker still has {sorted(self.ledger.rows)}"
+            self.report(f"{what}. It keeps their state until a step lists them as finished.")
+
+
 class HostMemory(Invariant):
     """When the engine is idle the scheduler keeps nothing for ended requests, and nothing larger
     than its pool accounts for.
