@@ -73,6 +73,10 @@ def _root(arrive: Arrive) -> _Root:
     return arrive.salt, arrive.adapter, arrive.prompt[: arrive.prefix_len]
 
 
+def _ends_in_copies(output: list[int], copies: int) -> bool:
+    return any(len(output) >= n and output[-n * copies :] == output[-n:] * copies for n in (1, 2))
+
+
 class TokenSequence:
     """One request, or one turn of a session. A worker sees it only as a `Model`."""
 
@@ -93,6 +97,10 @@ class TokenSequence:
         if stop_at is not None and arrive.min_tokens <= stop_at < self.num_outputs:
             self.tokens[prompt_len + stop_at] = STOP_TOKEN
             self.num_outputs, self.ends_by = stop_at + 1, "stop token"
+        for count in range(arrive.min_tokens, self.num_outputs) if arrive.repeats else ():
+            if _ends_in_copies(self.tokens[prompt_len : prompt_len + count], arrive.repeats):
+                self.num_outputs, self.ends_by = count, "repetition"
+                break
         self.stamps: list[int] = []
         oracle.stamp(arrive, self.tokens, self.stamps)
 

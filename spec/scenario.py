@@ -112,6 +112,8 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """It takes nothing from the prefix cache, as one that wants its prompt's logprobs."""
     reports_hits: bool = False
     """KV events announce the blocks that it hits as well."""
+    repeats: Literal[0, 2, 3] = 0
+    """It ends once its output ends in so many copies of one token, or of two. 0: never."""
 
     @property
     def has_options(self) -> bool:

@@ -33,6 +33,8 @@ def request(
         extra |= _with_options(sampling, arrive)
     if arrive.grammar:
         _with_grammar(sampling)
+    if arrive.repeats:
+        _stop_on_repetition(sampling, arrive)
     sampling.extra_args = extra or None
     pooling = _pooling() if layout.config.pooling else None
     return Request(
@@ -77,6 +79,12 @@ def _with_options(sampling: Any, arrive: Arrive) -> dict[str, Any]:
 @needed_by("structured-output")
 def _with_grammar(sampling: Any) -> None:
     sampling.structured_outputs = sampling_params.StructuredOutputsParams(regex=".*")
+
+
+@needed_by("repetition")
+def _stop_on_repetition(sampling: Any, arrive: Arrive) -> None:
+    detection = sampling_params.RepetitionDetectionParams
+    sampling.repetition_detection = detection(max_pattern_size=2, min_count=arrive.repeats)
 
 
 @needed_by("pooling")

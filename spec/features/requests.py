@@ -104,3 +104,15 @@ class RequestOptions(Feature):
             reports_hits="kv-events" in workload.features and choose.chance(40),
             grammar_failure=choose.pick(("compiling", "token")) if fails else "none",
         )
+
+
+class Repetition(Feature):
+    """Requests that end once their output repeats itself."""
+
+    name, frequency, exercised_by = "repetition", "optional", ("end by repetition",)
+    keys, excludes = ("arrive.repeats",), ("pooling", "encoder-only")
+
+    def draw_request(self, choose: Choices, workload: Workload, arrive: Arrive) -> Arrive:
+        samples = tuple(choose.pick(DEVIATIONS[:2]) for _ in range(choose.integer(2, 8)))
+        repeating = replace(arrive, repeats=choose.pick((2, 3)), samples=samples)
+        return repeating if choose.chance(60) else arrive
