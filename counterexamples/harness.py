@@ -2,8 +2,8 @@
 
     PYTHONPATH=<folder that holds vllm/>:counterexamples python counterexamples/<defect>/confirm.py
 
-A script prints what it sees and exits with 0 if the defect is there. The scripts run on 0.35.0
-and 0.36.0.
+A script prints what it sees and exits with 0 if the defect is there. Run it on a release that
+has the defect: 0.36.0 for an open one, and the last broken release for a fixed one.
 """
 
 import json
