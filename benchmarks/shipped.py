@@ -63,7 +63,7 @@ BUGS = [
     Bug("queued-step-lands-in-next-turn", "0.30.0", "0.31.0", "crash|output|step.continues", "streaming async"),
     Bug("prefill-sends-guessed-draft-kv", "0.30.0", "0.31.0", "content.draft-kv loaded", "connector deep-lookahead", "prefix-cache"),
     Bug("full-pooling-prompt-never-ends", "0.31.0", "0.32.0", "progress.finishes", "pooling"),
-    Bug("adapter-cap-ignores-skipped", "0.32.0", "0.33.0", "crash|step.adapters-fit", "lora"),
+    Bug("adapter-cap-ignores-skipped", "0.32.0", "0.33.0", "crash.no-exception AssertionError in schedule|step.adapters-fit", "lora", "mamba"),
     Bug("last-block-drop-keeps-stale-draft-kv", "0.32.0", "0.33.0", "content.draft-kv hit", "prefix-cache draft-lookahead"),
     Bug("mixed-precisions-not-zeroed", "0.33.0", "0.34.0", "content.zeroed precision", "mixed-precision", "mamba"),
     Bug("withdrawn-encoder-work-stays-cached", "0.34.0", "0.35.0", "content.encoder-output", "multimodal priority"),
