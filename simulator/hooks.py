@@ -6,20 +6,16 @@ from typing import Any
 
 from pagedcheck.spec.invariants.base import Observer
 
+Hooks = Mapping[str, Sequence[Callable[..., None]]]
+
 _HOOKS = [name for name in vars(Observer) if name.startswith(("on_", "before_"))]
 
 
 @cache
-def _inspect(kind: Any) -> tuple[list[str], set[str]]:
+def _inspect(kind: Any) -> tuple[list[str], list[str]]:
     """The hooks that it has, and those of our attributes' names that it uses for itself."""
     hooks = [name for name in _HOOKS if getattr(kind, name) is not getattr(Observer, name)]
-    return hooks, {name for name in Observer.__annotations__ if hasattr(kind, name)} - {
-        "config",
-        "node",
-    }
-
-
-Hooks = Mapping[str, Sequence[Callable[..., None]]]
+    return hooks, [name for name in Observer.__annotations__ if hasattr(kind, name)]
 
 
 def start_observers(kinds: Iterable[Any], **attributes: object) -> Hooks:
@@ -30,6 +26,8 @@ def start_observers(kinds: Iterable[Any], **attributes: object) -> Hooks:
         for name in taken:
             delattr(observer, name)
         observer.__init__()
+        # These two are promised to users, whatever their own class or `__init__` has put there.
+        observer.config, observer.node = attributes["config"], attributes["node"]
         for name in overridden:
             hooks[name].append(getattr(observer, name))
     return hooks

@@ -1,5 +1,6 @@
 """The configuration half of a scenario: a model, a connector, and one or two nodes."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
 
@@ -268,9 +269,11 @@ class Config(Data, frozen=True):
             return {"main": self.main}
         return {"main": self.main, "prefill": self.prefill}
 
+    def map_nodes(self, change: Callable[[NodeConfig], NodeConfig]) -> "Config":
+        return structs.replace(self, **{name: change(node) for name, node in self.nodes.items()})
+
     def on_nodes(self, **changes: object) -> "Config":
-        nodes = {name: structs.replace(node, **changes) for name, node in self.nodes.items()}
-        return structs.replace(self, **nodes)
+        return self.map_nodes(lambda node: structs.replace(node, **changes))
 
     def has_group(self, kind: GroupKind) -> bool:
         return any(group.kind == kind for group in self.groups)

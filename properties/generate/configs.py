@@ -1,5 +1,7 @@
 """Draws a configuration: small sizes and tight pools, and what each of its features adds."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from pagedcheck.spec.choices import Choices
@@ -34,30 +36,28 @@ def draw_config(
     for feature in features:
         layers = feature.draw_layers(choose, drawn, layers)
     blocks = choose.integer(2, choose.pick((5, 7, 7, 12)))
-    config = Config(
-        max(drawn.block_size * blocks + choose.integer(-1, 2), 6), layers, draw_node(names)
-    )
+    context = max(drawn.block_size * blocks + choose.integer(-1, 2), 6)
+    config = Config(context, layers, draw_node(names))
     for feature in features:
         config = feature.draw_config(choose, drawn, config)
 
     # Budgets and pools start from the least that has room for any request.
     is_crowded = choose.chance(max((each.crowded_percent for each in features), default=25))
-    for adjust in (_loosen, _crowd if is_crowded else _pad_pool):
-        nodes = make_room(config).nodes.items()
-        config = replace(config, **{k: adjust(choose, config, size, node) for k, node in nodes})
-    config = make_room(config)
+    config = make_room(config).map_nodes(partial(_loosen, choose, config))
+    adjust = partial(_crowd, choose, size) if is_crowded else partial(_pad_pool, choose)
+    config = make_room(make_room(config).map_nodes(adjust))
     for feature in features:
         config = feature.draw_limits(choose, drawn, config)
     return config
 
 
-def _loosen(choose: Choices, config: Config, size: int, node: NodeConfig) -> NodeConfig:
+def _loosen(choose: Choices, config: Config, node: NodeConfig) -> NodeConfig:
     size = config.groups[0].block_size
     extra = choose.pick((1, size, 2 * size, 3 * size, config.max_model_len))
     return replace(node, token_budget=node.token_budget + choose.integer(0, extra))
 
 
-def _crowd(choose: Choices, config: Config, size: int, node: NodeConfig) -> NodeConfig:
+def _crowd(choose: Choices, size: int, node: NodeConfig) -> NodeConfig:
     """Many requests grow side by side in the smallest pool, so that a step must take some back."""
     node = replace(node, num_blocks=0, max_requests=max(node.max_requests, 3))
     if not node.chunked_prefill:
@@ -71,6 +71,6 @@ def _crowd(choose: Choices, config: Config, size: int, node: NodeConfig) -> Node
     )
 
 
-def _pad_pool(choose: Choices, config: Config, size: int, node: NodeConfig) -> NodeConfig:
+def _pad_pool(choose: Choices, node: NodeConfig) -> NodeConfig:
     extra = choose.pick((0, 0, 2, node.num_blocks // 2, node.num_blocks, 3 * node.num_blocks))
     return replace(node, num_blocks=node.num_blocks + choose.integer(0, extra))

@@ -59,9 +59,8 @@ def draw_features(
         chosen = _with_rare_features(SeededChoices(f"rare {draw}"), chosen, allowed, required)
     chosen = {name for name in chosen if not conflicts(name, required)}.union(required)
     for feature in reversed(declared(chosen)):
-        if feature.name in chosen and not any(
-            _unmet(feature.name, chosen) if feature.needs else ()
-        ):
+        will_be_dropped = feature.needs and _unmet(feature.name, chosen)
+        if feature.name in chosen and not will_be_dropped:
             chosen.difference_update(feature.excludes)
     if connectors := [each.name for each in declared(chosen) if each.one_of == "connector"]:
         chosen -= set(connectors) - {choose.pick(connectors)}

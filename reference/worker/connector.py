@@ -140,7 +140,9 @@ class ConnectorWorker:
             self._report(queued, "jobs", load.job)
 
     def _pull(self, queued: QueuedStep, pull: Pull) -> None:
-        """Each group's two lists are paired from the end, as NIXL and Mooncake do (A4)."""
+        """The real worker halves need RDMA, so their pairing is modelled here: NIXL and Mooncake
+        pair each group's two lists from the end (A4).
+        """
         prefill, name = self.prefill, pull.request
         both = zip(pull.blocks, prefill.offers[name].blocks, strict=True)
         sent = [remote[max(len(remote) - len(local), 0) :] for local, remote in both]
@@ -196,7 +198,7 @@ class ConnectorWorker:
             self._report(queued, "jobs", store.job)
         elif self.host.awaits_send(store.request):  # Its send ends with the last of its stores.
             others = any(isinstance(key, tuple) and key[0] == store.request for key in self.jobs)
-            self._report(queued, "sent", *[store.request] * (not others))
+            self._report(queued, "sent", *([] if others else [store.request]))
 
 
 def _has_run(queued: QueuedStep | None) -> bool:

@@ -129,6 +129,7 @@ class ReferenceWorker:
             if part.samples and config.pooling:
                 self.host.saw("pooled prompt")
                 result.pooled.append(row.name)
+            # An encoder-only node ignores the decode that async scheduling adds.
             elif part.samples and not config.encoder_only:
                 tokens = row.tokens[part.known :]
                 corrupt = row.known_before_failure is not None

@@ -147,7 +147,6 @@ class Invariant(Observer):
         """Note that the episode reached something, for the search's coverage."""
         self._episode.saw(situation)
 
-    @property
     def is_first(self) -> bool:
         """Whether no invariant has broken yet. A fault may spread, and show again as an echo."""
         return not self._episode.violations

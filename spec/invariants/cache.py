@@ -40,7 +40,7 @@ class EqualMeansEqual(Invariant):
         """Hashes that grew with the output equal those of a prompt that repeats it. Few episodes
         happen to send that prompt, so the engine is asked about the request with the most media.
         """
-        if self.grown and self.is_first:
+        if self.grown and self.is_first():
             request = max(self.grown, key=lambda each: len(each.sequence.arrive.media))
             prompt = tuple(request.sequence.tokens[: request.known])
             repeat = replace(request.sequence.arrive, prompt=prompt)
@@ -98,7 +98,7 @@ class CachedIsRight(Invariant):
             unwritten.update(*(table for chunk in step.chunks for table in chunk.tables))
             unwritten.update(checkpoint.block for checkpoint in step.checkpoints or ())
             unwritten.update(target for _, target in step.copies)
-        for group, block_hash, block in self.engine.pool.cached() if self.is_first else ():
+        for group, block_hash, block in self.engine.pool.cached() if self.is_first() else ():
             meaning = self.meaning_of.get(block_hash)
             if meaning and block not in unwritten and self.engine.pool.is_free(block):
                 self._check(group, block, meaning[0].stamps, meaning[1])

@@ -36,6 +36,7 @@ class ClippedCoversComputed(Invariant):
 
     def on_connector_call(self, request: RequestRecord, call: ConnectorCall) -> None:
         if isinstance(call, Allocated) and call.external and request.loading:
+            # No forward pass runs during a load, so the drafter needs no slots yet.
             when, low, high, is_used = "to load into", request.end, request.end, True
         elif isinstance(call, HandedOver) and not request.may_be_wound_back:
             when, low, is_used = "at finish", min(request.settled, request.known - 1), call.kept

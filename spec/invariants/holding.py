@@ -100,7 +100,7 @@ class HostMemory(Invariant):
     silent = "The episode lacks `host-memory`, or has already broken another invariant."
 
     def on_idle(self) -> None:
-        if not (self.config.audits_memory and self.is_first) or self.engine.has_work():
+        if not (self.config.audits_memory and self.is_first()) or self.engine.has_work():
             return
         self.saw("memory audit")
         layout, connector = self.layout, self.config.connector

@@ -51,6 +51,7 @@ class PreemptionFrees(Invariant):
 
     def __init__(self) -> None:
         self.has_stored = False
+        """A store may pin a victim's blocks, and the scheduler can't know for how long."""
         self.victims: list[tuple[str, list[int]]] = []
         """Those of this step, each with the blocks that its preemption ought to release."""
 

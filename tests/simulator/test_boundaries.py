@@ -80,12 +80,13 @@ def test_a_users_invariant_keeps_the_names_that_it_uses_for_itself():
         name, memory, config = "mine.names", [], None
 
         def __init__(self):
-            self.ledger = {}
+            self.ledger, self.node, self.is_first = {}, None, True
 
         def report(self):
             return f"{self.memory} {self.ledger} {self.config.max_model_len}"
 
         def on_idle(self):
+            assert self.node.max_requests
             self.fail(self.report())
 
     [violation] = play(scenario(arrive("a", 1)), BACKEND, [Mine]).violations
