@@ -14,7 +14,7 @@ from pagedcheck.proofs.symbolic.logic import (
 )
 from pagedcheck.proofs.symbolic.theorem import Theorem, collects
 from pagedcheck.spec import rules
-from pagedcheck.spec.config import CacheGroup, GroupKind
+from pagedcheck.spec.config import CacheGroup
 
 THEOREMS: list[Theorem] = []
 theorem = collects(THEOREMS)
@@ -187,16 +187,13 @@ def _(prompt_len: Positive, max_tokens: Positive, max_model_len: int, emitted: N
 # Windows and recurrent states
 
 
-def _releases_just_the_passed(
-    kind: GroupKind, block_size: int, window: int, settled: int, position: int, is_read: bool
-) -> bool:
+def _releases_the_passed(group: CacheGroup, settled: int, position: int, is_read: bool) -> bool:
     """`is_read`: the token at `settled` attends to `position`."""
-    group = CacheGroup(kind, block_size, window)
     first = group.first_read(settled)
     return all_of(
         first >= 0,
         implies(position <= settled, (position >= first) == is_read),
-        group.first_block(settled) == rules.table_index(first, block_size),
+        group.first_block(settled) == rules.table_index(first, group.block_size),
         # So by induction no later token reads a released block either.
         group.first_block(settled) <= group.first_block(settled + 1),
     )
@@ -205,19 +202,15 @@ def _releases_just_the_passed(
 @theorem("window.sliding-release")
 def _(block_size: Positive, window: Positive, settled: Natural, position: Natural) -> bool:
     """A sliding window releases exactly the blocks that no later token reads."""
-    is_read = settled - position < window
-    return _releases_just_the_passed(
-        "sliding-window", block_size, window, settled, position, is_read
-    )
+    group = CacheGroup("sliding-window", block_size, window)
+    return _releases_the_passed(group, settled, position, settled - position < window)
 
 
 @theorem("window.local-release")
 def _(block_size: Positive, window: Positive, settled: Natural, position: Natural) -> bool:
     """Chunked-local attention releases exactly the blocks that no later token reads."""
-    is_read = position // window == settled // window
-    return _releases_just_the_passed(
-        "chunked-local", block_size, window, settled, position, is_read
-    )
+    group = CacheGroup("chunked-local", block_size, window)
+    return _releases_the_passed(group, settled, position, position // window == settled // window)
 
 
 @theorem("mamba.state-is-in-the-last-block")

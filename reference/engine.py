@@ -95,10 +95,9 @@ class ReferenceEngine:
         if self.layout.encoder_len:
             for work in step.work:
                 work.encodes = () if work.tokens is None else (0,)
-        loading = self.scheduler.loading
-        self.receiving.update(
-            other.name for other in loading if other.status is RequestStatus.LOADING
-        )
+        for request in self.scheduler.loading:
+            if request.status is RequestStatus.LOADING:
+                self.receiving.add(request.name)
         if self.handoff is not None:
             for work in step.work:
                 tables, end = self.requests[work.request].tables, work.start + work.num_tokens
@@ -110,11 +109,7 @@ class ReferenceEngine:
     def propose(self, num_drafts: Mapping[str, int]) -> None:
         for name, count in num_drafts.items():
             request = self._live(name)
-            if (
-                request is not None
-                and request.status is RequestStatus.RUNNING
-                and not request.prefilling
-            ):
+            if request and request.status is RequestStatus.RUNNING and not request.prefilling:
                 request.drafts = count
 
     # A step's output
@@ -241,12 +236,10 @@ class ReferenceEngine:
         self.free_if_unused(request)
 
     def free_if_unused(self, request: Request) -> None:
-        if request.status is RequestStatus.FINISHED and not self.is_transferring(request):
+        is_transferring = request.name in self.receiving or request.name in self.sending
+        if request.status is RequestStatus.FINISHED and not is_transferring:
             self.scheduler.free(request)
             del self.requests[request.name]
-
-    def is_transferring(self, request: Request) -> bool:
-        return request.name in self.receiving or request.name in self.sending
 
     def reset_cache(self, preempt: bool, connector: bool = False) -> bool:
         if connector:

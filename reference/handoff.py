@@ -3,10 +3,10 @@
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.protocols.engine import Leg
-from pagedcheck.spec.protocols.transfers import HostCopy, Offer, Pull, Tables, Transfer
+from pagedcheck.spec.protocols.transfers import Connector, HostCopy, Offer, Pull, Tables, Transfer
 
 
-class Handoff:
+class Handoff(Connector):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.transfers: list[Transfer] = []
@@ -60,7 +60,3 @@ class Handoff:
                 tail = table[start // group.block_size :]
                 lists.append([block for block in tail if block != NULL_BLOCK])
         return lists
-
-    def take_transfers(self) -> list[Transfer]:
-        transfers, self.transfers = self.transfers, []
-        return transfers

@@ -28,14 +28,10 @@ def beyond_in_a_request(arrive: Arrive) -> str | None:
 
 def _options(layout: Layout) -> Limits:
     config, node = layout.config, layout.node
-    yield (
-        config.pooling or node.tunes_admission or node.dynamic_drafts,
-        "has no pooling, admission switches or dynamic drafts",
-    )
-    yield (
-        config.encoder_connector or config.audits_memory or node.stats,
-        "has no encoder connector, memory audit or statistics",
-    )
+    is_tuned = config.pooling or node.tunes_admission or node.dynamic_drafts
+    yield is_tuned, "has no pooling, admission switches or dynamic drafts"
+    reports = config.encoder_connector or config.audits_memory or node.stats
+    yield reports, "has no encoder connector, memory audit or statistics"
     yield node.scheduler != "default" or node.prefill_hold, "has one scheduler, without a hold"
     yield config.encoder_only or config.context_parallel > 1, "runs a whole model on one rank"
     one_sided = not all(each.num_drafts for each in config.nodes.values())
@@ -48,10 +44,8 @@ def _model(layout: Layout) -> Limits:
     offloads = config.connector is not None and config.connector.kind in STORE_CONNECTORS
     yield offloads and kinds != ["full"], "offloads only a single group of full attention"
     checkpoints = config.checkpoint_alignment or config.junction_checkpoints
-    is_rare = config.is_tiered or any(map(config.has_group, RARE_KINDS))
-    is_unusual = config.chunk_alignment or any(
-        g.precision != "fp16" or g.reads_first for g in groups
-    )
+    is_rare = config.is_tiered or config.has_group(*RARE_KINDS) or config.chunk_alignment
+    is_unusual = any(group.precision != "fp16" or group.reads_first for group in groups)
     yield checkpoints or is_rare or is_unusual, "does not model this kind of cache"
     needs_full = len(groups) > 1 or layout.lookahead.slots or not groups[0].follows_tokens
     yield needs_full and kinds[0] != "full", "takes full attention as its first group"
@@ -73,21 +67,15 @@ def _sizes(layout: Layout) -> Limits:
     yield retention, "needs a retention interval of whole blocks"
     unit = config.match_unit
     yield unit and layout.scheduler_block_size % unit, "needs a match unit that divides a block"
-    yield (
-        node.long_prefill_threshold and not node.chunked_prefill,
-        "has no threshold without chunks",
-    )
+    threshold = node.long_prefill_threshold
+    yield threshold and not node.chunked_prefill, "has no threshold without chunks"
 
 
 def _media(layout: Layout) -> Limits:
     config, node, ahead = layout.config, layout.node, layout.lookahead
     yield config.spare_media, "has an encoder cache as large as its encoder budget"
-    yield (
-        config.max_media and ahead.reads > 1,
-        "can't keep a deep lookahead and its media in one chunk",
-    )
+    is_deep = ahead.reads > 1
+    yield config.max_media and is_deep, "can't keep a deep lookahead and its media in one chunk"
     has_own_cuts = layout.recurrent and (node.prefix_cache or config.prefill)
-    yield (
-        node.whole_media and (has_own_cuts or node.token_budget - ahead.inputs < config.max_media),
-        "can't keep media whole in this configuration",
-    )
+    must_cut = has_own_cuts or node.token_budget - ahead.inputs < config.max_media
+    yield node.whole_media and must_cut, "can't keep media whole in this configuration"

@@ -3,12 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from pagedcheck.reference.caches import attention
 from pagedcheck.reference.caches.base import Cache, Span
-from pagedcheck.reference.caches.chunked_local import ChunkedLocalCache
-from pagedcheck.reference.caches.cross_attention import CrossAttentionCache
-from pagedcheck.reference.caches.full import FullCache
 from pagedcheck.reference.caches.mamba import MambaCache
-from pagedcheck.reference.caches.sliding_window import SlidingWindowCache
 from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request
 from pagedcheck.spec import rules
@@ -24,11 +21,11 @@ class Hit(NamedTuple):
 class BlockManager:
     pool_type = BlockPool
     cache_types: dict[GroupKind, type[Cache]] = {
-        "full": FullCache,
-        "sliding-window": SlidingWindowCache,
-        "chunked-local": ChunkedLocalCache,
+        "full": attention.FullCache,
+        "sliding-window": attention.SlidingWindowCache,
+        "chunked-local": attention.ChunkedLocalCache,
         "mamba": MambaCache,
-        "cross-attention": CrossAttentionCache,
+        "cross-attention": attention.CrossAttentionCache,
     }
 
     def __init__(self, layout: Layout) -> None:
@@ -57,9 +54,8 @@ class BlockManager:
             return self.no_hit()
         alignment = self.layout.hit_alignment
         hashed = len(request.hashes) * self.layout.hash_block_size
-        for tokens in range(
-            rules.round_down(min(hashed, request.goal - 1), alignment), 0, -alignment
-        ):
+        longest = rules.round_down(min(hashed, request.goal - 1), alignment)
+        for tokens in range(longest, 0, -alignment):
             tables = [cache.lookup(request, tokens) for cache in self.caches]
             if None not in tables:
                 return Hit(tokens, [table for table in tables if table is not None])

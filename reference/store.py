@@ -4,10 +4,10 @@ from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.transfers import Load, Store, Tables, Transfer
+from pagedcheck.spec.protocols.transfers import Connector, Load, Store, Tables, Transfer
 
 
-class StoreConnector:
+class StoreConnector(Connector):
     def __init__(self, layout: Layout, requests: dict[str, Request]) -> None:
         self.layout = layout
         self.block_size = layout.groups[0].block_size
@@ -31,9 +31,8 @@ class StoreConnector:
     def allocated(self, request: str, tables: Tables, external: int) -> None:
         if external:
             pairs = list(zip(self.keys(self.requests[request]), tables[0], strict=False))
-            self.transfers.append(
-                Load(request, pairs[self.local_hits[request] // self.block_size :])
-            )
+            first = self.local_hits[request] // self.block_size
+            self.transfers.append(Load(request, pairs[first:]))
 
     def save(self, request: Request, pool: BlockPool) -> None:
         """Store each block that is by now both computed and hashed."""
@@ -64,7 +63,3 @@ class StoreConnector:
 
     def finished(self, request: str, tables: Tables, completed: bool) -> bool:
         return False
-
-    def take_transfers(self) -> list[Transfer]:
-        transfers, self.transfers = self.transfers, []
-        return transfers

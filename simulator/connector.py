@@ -6,11 +6,11 @@ Its external cache is an oracle that has the true KV of a request's first `exter
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import ConnectorConfig
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.protocols.transfers import Fetch, Send, Tables, Transfer
+from pagedcheck.spec.protocols.transfers import Connector, Fetch, Send, Tables, Transfer
 from pagedcheck.spec.scenario import Arrive
 
 
-class SimulatedConnector:
+class SimulatedConnector(Connector):
     def __init__(self, layout: Layout, config: ConnectorConfig) -> None:
         self.layout = layout
         self.config = config
@@ -58,7 +58,3 @@ class SimulatedConnector:
             return False
         self.transfers.append(Send(request, tables))
         return True
-
-    def take_transfers(self) -> list[Transfer]:
-        transfers, self.transfers = self.transfers, []
-        return transfers

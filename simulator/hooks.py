@@ -15,7 +15,8 @@ _HOOKS = [name for name in vars(Observer) if name.startswith(("on_", "before_"))
 def _inspect(kind: Any) -> tuple[list[str], list[str]]:
     """The hooks that it has, and those of our attributes' names that it uses for itself."""
     hooks = [name for name in _HOOKS if getattr(kind, name) is not getattr(Observer, name)]
-    return hooks, [name for name in Observer.__annotations__ if hasattr(kind, name)]
+    given = Observer.__annotations__.keys() - vars(Observer).keys()
+    return hooks, [name for name in given if hasattr(kind, name)]
 
 
 def start_observers(kinds: Iterable[Any], **attributes: object) -> Hooks:

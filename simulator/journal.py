@@ -5,32 +5,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from pagedcheck.spec import scenario
 from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.observations.ledger import InFlightStep, Ledger
 from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.observations.worker import KVMemory
+from pagedcheck.spec.protocols import transfers
 from pagedcheck.spec.protocols.engine import Output, StepResult
-from pagedcheck.spec.protocols.transfers import (
-    Allocated,
-    Claimed,
-    ConnectorCall,
-    Fetch,
-    Flush,
-    Load,
-    Store,
-    Tables,
-    Transfer,
-)
-from pagedcheck.spec.scenario import (
-    Abort,
-    Arrive,
-    Event,
-    Pause,
-    ResetCache,
-    ResetMedia,
-    Speak,
-    WarmUp,
-)
+from pagedcheck.spec.protocols.transfers import Allocated, Claimed, ConnectorCall, Tables, Transfer
 
 
 class Line(Struct):
@@ -93,9 +75,9 @@ class Journal:
         self.log.moment = len(self.entries)
         return self.entries[-1].lines
 
-    def event(self, node: str, event: Event) -> None:
+    def event(self, node: str, event: scenario.Event) -> None:
         match event:
-            case Arrive():
+            case scenario.Arrive():
                 what = f"prompt {_tokens(event.prompt)}, max_tokens {event.max_tokens}"
                 what += "".join(f", {m.name} at {m.offset}-{m.end - 1}" for m in event.media)
                 what += f", adapter {event.adapter}" * bool(event.adapter)
@@ -103,19 +85,19 @@ class Journal:
                 what += ", reports its hits" * event.reports_hits
                 what += "".join(f", later {_tokens(turn)}" for turn in event.turns)
                 self.begin(node, "arrive").append(Line(event.request, what))
-            case Abort():
+            case scenario.Abort():
                 when = "during the next step" if event.mid_step else ""
                 self.begin(node, "abort").append(Line(event.request, when))
-            case ResetCache():
+            case scenario.ResetCache():
                 what = "preempting running requests" if event.preempt else ""
                 self.begin(node, "reset cache").append(Line(what=what))
-            case ResetMedia():
+            case scenario.ResetMedia():
                 self.begin(node, "reset media").append(Line(what="if no request is live"))
-            case Speak():
+            case scenario.Speak():
                 self.begin(node, "speak").append(Line(event.request, "its next turn, or its end"))
-            case Pause():
+            case scenario.Pause():
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
-            case WarmUp():
+            case scenario.WarmUp():
                 self.begin(node, "warm-up").append(Line(what=event.guard))
 
     def landing(self, node: str, label: str) -> None:
@@ -125,12 +107,8 @@ class Journal:
         lines = self.begin(node, f"step {step.number}", step.number)
         lines += [Line(name, "preempted") for name in sorted(step.preempted)]
         for work in step.work:
-            end = work.start + work.num_tokens
-            what = (
-                f"positions {work.start}-{end - 1}"
-                if work.num_tokens > 1
-                else f"position {work.start}"
-            )
+            first, last = work.start, work.start + work.num_tokens - 1
+            what = f"positions {first}-{last}" if last > first else f"position {first}"
             if work.num_drafts:
                 what += f", {work.num_drafts} of them drafts"
             if work.encodes:
@@ -163,9 +141,8 @@ class Journal:
     def emitted(self, outputs: list[Output]) -> None:
         for output in outputs:
             ending = {None: "", "done": ", ends", "error": ", fails"}[output.finish]
-            self.entries[-1].lines.append(
-                Line(output.request, f"emits {_tokens(output.tokens)}{ending}")
-            )
+            what = f"emits {_tokens(output.tokens)}{ending}"
+            self.entries[-1].lines.append(Line(output.request, what))
 
     def connector_call(self, call: ConnectorCall) -> None:
         lines = self.entries[-1].lines
@@ -183,12 +160,13 @@ class Journal:
 
 def _transfer(transfer: Transfer) -> Line:
     match transfer:
-        case Flush():
+        case transfers.Flush():
             return Line(what=f"flush of store jobs {sorted(transfer.jobs)}")
-        case Load() | Store():
-            what = "load starts" if isinstance(transfer, Load) else f"store job {transfer.job}"
-            return Line(transfer.request, what, _tables([[block for _, block in transfer.pairs]]))
-        case Fetch():
+        case transfers.Load(request, pairs) | transfers.Store(request, pairs):
+            is_load = isinstance(transfer, transfers.Load)
+            what = "load starts" if is_load else f"store job {transfer.job}"
+            return Line(request, what, _tables([[block for _, block in pairs]]))
+        case transfers.Fetch():
             mode = "sync" if transfer.sync else "async"
             return Line(transfer.request, f"{mode} load of {transfer.start}-{transfer.end - 1}")
         case _:

@@ -10,6 +10,7 @@ from pagedcheck.simulator.network import Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.simulator.proxy import Proxy
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
+from pagedcheck.spec import scenario as events
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
@@ -21,19 +22,7 @@ from pagedcheck.spec.oracle import Oracle
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.protocols.engine import EngineCrash
 from pagedcheck.spec.protocols.worker import Pending
-from pagedcheck.spec.scenario import (
-    Abort,
-    Arrive,
-    Event,
-    Land,
-    Pause,
-    ResetCache,
-    ResetMedia,
-    Scenario,
-    Speak,
-    Tick,
-    WarmUp,
-)
+from pagedcheck.spec.scenario import Event, Scenario
 
 EMPTY_ROUNDS = 24
 """Rounds in which nothing runs or lands before the engine counts as stalled. Deferred lookups
@@ -106,43 +95,43 @@ class World:
         if self.journal is not None:
             self.journal.event(node.layout.name, event)
         match event:
-            case Tick():
+            case events.Tick():
                 for _ in range(event.times):
                     self._tick(node)
-            case Arrive():
+            case events.Arrive():
                 if self.proxy is not None and event.disaggregated:
                     self.proxy.arrive(event)
                 else:
                     node.add(event, "local")
-            case Land():
+            case events.Land():
                 ready = self.network.ready()
                 if ready and event.pick is not None:
                     ready = [ready[event.pick % len(ready)]]
                 self._land(ready)
-            case Abort(mid_step=True):
+            case events.Abort(mid_step=True):
                 if event.request in node.ledger.requests:
                     node.aborts_mid_step.append(event.request)
-            case Abort():
+            case events.Abort():
                 node.abort(event.request)
-            case ResetCache():
+            case events.ResetCache():
                 node.reset_cache(event)
-            case ResetMedia():
+            case events.ResetMedia():
                 node.reset_media()
-            case Speak():
+            case events.Speak():
                 node.speak(event.request)
-            case Pause():
+            case events.Pause():
                 node.hold(event.holds)
-            case WarmUp():
+            case events.WarmUp():
                 node.worker.warm_up(event)
 
     def _node_for(self, event: Event) -> Node:
         if self.proxy is None:
             return self.main
-        if isinstance(event, Tick | ResetCache | Pause):
+        if isinstance(event, events.Tick | events.ResetCache | events.Pause):
             return self.nodes[event.node]
-        if isinstance(event, Abort):
+        if isinstance(event, events.Abort):
             return self.proxy.node_to_abort_on(event.request)
-        if isinstance(event, Arrive) and event.disaggregated:
+        if isinstance(event, events.Arrive) and event.disaggregated:
             return self.proxy.prefill
         return self.main
 
@@ -161,10 +150,10 @@ class World:
         """Nothing is held back any more, by a pause or by a client with more to say."""
         for name, node in self.nodes.items():
             if node.ledger.holds != "nothing":
-                self.apply(Pause(node=name))
+                self.apply(events.Pause(node=name))
         for request in self.main.ledger.requests.values():
             while request.session and request.session.unsent and not request.finished:
-                self.apply(Speak(request.name))
+                self.apply(events.Speak(request.name))
 
     def drain(self) -> None:
         """Land everything and step until all is idle, or nothing moves any more."""

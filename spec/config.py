@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
@@ -46,6 +46,9 @@ class Data(Struct, frozen=True, forbid_unknown_fields=True):
     """A part of a trace. Defaults are left out of files, so a default can never change."""
 
 
+D = TypeVar("D", bound=Data)
+
+
 def plain(value: Any) -> Any:
     """The value as JSON would hold it, with every default left out."""
     if isinstance(value, tuple):
@@ -58,6 +61,10 @@ def plain(value: Any) -> Any:
         if (item := getattr(value, name)) != default:
             fields[name] = plain(item)
     return fields
+
+
+def changed_at(items: tuple[D, ...], index: int, /, **changes: object) -> tuple[D, ...]:
+    return (*items[:index], structs.replace(items[index], **changes), *items[index + 1 :])
 
 
 @cache
@@ -275,5 +282,5 @@ class Config(Data, frozen=True):
     def on_nodes(self, **changes: object) -> "Config":
         return self.map_nodes(lambda node: structs.replace(node, **changes))
 
-    def has_group(self, kind: GroupKind) -> bool:
-        return any(group.kind == kind for group in self.groups)
+    def has_group(self, *kinds: GroupKind) -> bool:
+        return any(group.kind in kinds for group in self.groups)

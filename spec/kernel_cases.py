@@ -32,10 +32,8 @@ Table = Annotated[tuple[TokenCount, ...], Meta(max_length=MAX_TOKENS)]
 
 
 def _fits(elements: int) -> tuple[bool, str]:
-    return (
-        elements <= MAX_ELEMENTS,
-        f"it needs {elements:,} elements, and may have {MAX_ELEMENTS:,}",
-    )
+    claim = f"it needs {elements:,} elements, and may have {MAX_ELEMENTS:,}"
+    return elements <= MAX_ELEMENTS, claim
 
 
 class KernelCase(Data, frozen=True, kw_only=True, tag_field="type"):

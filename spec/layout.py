@@ -92,13 +92,8 @@ class Layout:
                 # kept to resume from, and one for each draft.
                 checkpoints = node.steps_in_flight if self.config.checkpoint_alignment else 0
                 advance = rules.blocks_for(node.steps_in_flight * (1 + node.num_drafts), size)
-                return (
-                    2
-                    + max(node.steps_in_flight, advance)
-                    + node.num_drafts
-                    + copy_on_write
-                    + checkpoints
-                )
+                written = max(node.steps_in_flight, advance)
+                return 2 + written + node.num_drafts + copy_on_write + checkpoints
             case _:
                 ahead = node.steps_in_flight * node.token_budget + self.lookahead.slots
                 ahead += self.lookahead.provisional

@@ -90,10 +90,8 @@ def _model(config: Config) -> Claims:
         yield config.connector is None and not config.pooling, "an encoder-only node has no KV"
     if config.has_group("cross-attention"):
         yield not config.max_media, "cross-attention has an encoder of its own"
-    yield (
-        len({node.max_adapters > 0 for node in config.nodes.values()}) == 1,
-        "both nodes need LoRA",
-    )
+    has_lora = {node.max_adapters > 0 for node in config.nodes.values()}
+    yield len(has_lora) == 1, "both nodes need LoRA"
     drafts = [node.num_drafts for node in config.nodes.values()]
     yield (config.drafter is None) == (not any(drafts)), "drafter and num_drafts go together"
 
@@ -188,9 +186,7 @@ def _node(layout: Layout) -> Claims:
     if layout.recurrent and node.prefix_cache:
         yield node.chunked_prefill, "caching mamba states needs chunked_prefill"
     if node.retention_interval is not None:
-        sparse = layout.recurrent or any(
-            g.kind in ("sliding-window", "draft-window") for g in config.groups
-        )
+        sparse = config.has_group("mamba", "sliding-window", "draft-window")
         yield sparse and node.prefix_cache, "retention_interval is for cached windows or states"
         yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
 
@@ -257,7 +253,7 @@ def _arrival(arrive: Arrive, config: Config) -> Claims:
     if arrive.turns:
         is_plain = config.emits_tokens and not (arrive.disaggregated or arrive.grammar)
         yield is_plain, "a streaming session can't pool, have a grammar or be disaggregated"
-        is_rare = config.is_tiered or any(map(config.has_group, RARE_KINDS))
+        is_rare = config.is_tiered or config.has_group(*RARE_KINDS)
         yield not is_rare, "a streaming session is not modelled on this kind of cache"
     yield config.emits_tokens or not arrive.grammar, "only tokens can follow a grammar"
 

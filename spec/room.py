@@ -15,11 +15,8 @@ def make_room(config: Config, like: Config | None = None) -> Config:
         config = replace(config, max_media=config.max_model_len)
     if config.connector is not None and config.is_tiered:
         host_blocks = max(config.connector.store_blocks, Layout(config, "main").min_host_blocks)
-        config = replace(
-            config,
-            connector=replace(config.connector, store_blocks=host_blocks),
-            main=replace(config.main, admit_whole_prompt=True),
-        )
+        config = replace(config, connector=replace(config.connector, store_blocks=host_blocks))
+        config = replace(config, main=replace(config.main, admit_whole_prompt=True))
     for name, node in config.nodes.items():
         before = Layout(like, name) if like is not None and name in like.nodes else None
         threshold = min(node.long_prefill_threshold, config.max_model_len)

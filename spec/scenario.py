@@ -12,6 +12,8 @@ from msgspec.structs import asdict, replace
 from pagedcheck.spec.config import Config, Data, NodeName
 
 STOP_TOKEN = 0
+DEVIATIONS = (1, 2, 3)
+"""Tokens that leave the common text. Few, so that two requests often leave it alike."""
 FIRST_TEXT_TOKEN = 10
 
 

@@ -40,14 +40,8 @@ class Trace(_Header, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, scenario: Scenario, invariant: str | None = None, note: str = "") -> "Trace":
-        return cls(
-            format=FORMAT,
-            kind="scenario",
-            invariant=invariant,
-            note=note,
-            config=scenario.config,
-            events=scenario.events,
-        )
+        parts = msgspec.structs.asdict(scenario)
+        return cls(format=FORMAT, kind="scenario", invariant=invariant, note=note, **parts)
 
     @property
     def scenario(self) -> Scenario:

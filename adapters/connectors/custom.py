@@ -11,8 +11,8 @@ from pagedcheck.adapters.trees.plugins import resolve
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.transfers import (
-    Allocated,
     Claimed,
+    ConnectorCall,
     Fetch,
     HandedOver,
     Send,
@@ -39,7 +39,7 @@ class _Custom(Translator):
             raise Unsupported(f"{cls.name} does not support hybrid models")
         return cls.extra_options
 
-    def note(self, call: Claimed | Allocated | HandedOver) -> None:
+    def note(self, call: ConnectorCall) -> None:
         """Without a translator, trust the worker half to do what the scheduler half promised."""
         super().note(call)
         if isinstance(call, Claimed):
@@ -49,10 +49,8 @@ class _Custom(Translator):
                 self.implied.append(Send(call.request, call.tables))
         elif call.external and self.translator is None:
             claim = self.claims[call.request]
-            end = claim.local + call.external
-            self.implied.append(
-                Fetch(call.request, call.tables, claim.local, end, not claim.is_async)
-            )
+            end, is_sync = claim.local + call.external, not claim.is_async
+            self.implied.append(Fetch(call.request, call.tables, claim.local, end, is_sync))
 
     def transfers(self, metadata: Any) -> Sequence[Transfer]:
         implied, self.implied = self.implied, []
@@ -82,13 +80,8 @@ def custom_translator(connector: str, translator: str | None) -> type[Translator
     if "kv_connector" not in options:
         raise UsageError('The JSON of --connector needs a "kv_connector" key.')
     # The search varies the role and the failure policy.
-    ours = (
-        "kv_connector",
-        "kv_connector_module_path",
-        "kv_role",
-        "kv_load_failure_policy",
-        "engine_id",
-    )
+    varied = "kv_role", "kv_load_failure_policy", "engine_id"
+    ours = "kv_connector", "kv_connector_module_path", *varied
 
     class UserConnector(_Custom):
         name = options["kv_connector"]

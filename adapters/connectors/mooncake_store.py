@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.protocols.transfers import Load, Store, Transfer
 

@@ -5,7 +5,7 @@ from typing import Any
 from vllm.distributed.kv_transfer.kv_connector.v1.offloading import common
 
 from pagedcheck.adapters.connectors.base import Translator
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 from pagedcheck.adapters.planner.layers import page_bytes
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout

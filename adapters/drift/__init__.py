@@ -4,3 +4,6 @@
 `usage` lists what the adapter uses, and `losses` holds the two against each other. `errors` deals
 with what only shows at run time. None of them imports vLLM.
 """
+
+from pagedcheck.adapters.drift.usage import needed_by as needed_by
+from pagedcheck.adapters.drift.vocabulary import has as has

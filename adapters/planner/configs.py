@@ -9,9 +9,7 @@ from vllm.config import CacheConfig, DeviceConfig, SchedulerConfig, VllmConfig
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
 from pagedcheck.adapters.compat import parameters
-from pagedcheck.adapters.drift import vocabulary
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by, vocabulary
 from pagedcheck.adapters.planner import layers, models, options, pins
 from pagedcheck.spec.config import NodeConfig, defaults
 from pagedcheck.spec.errors import Unsupported

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from vllm.v1 import kv_cache_interface as interface
 from vllm.v1.core import single_type_kv_cache_manager as managers
 
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -18,11 +17,8 @@ from pagedcheck.spec.layout import Layout
 # Before this, a layer was described by a spec class for each kind.
 _BY_MANAGER = has("KVCacheLayerConfig.manager_config")
 _RARE = ("reference-window", "draft-window", "replayed-window", "ring", "mamba-checkpoints")
-LACKS: dict[str, str] = {}
-if not _BY_MANAGER:
-    LACKS = dict.fromkeys(
-        (*_RARE, "hisparse"), "it is modelled only where a layer names its manager"
-    )
+_NO_MANAGER = "it is modelled only where a layer names its manager"
+LACKS = {} if _BY_MANAGER else dict.fromkeys((*_RARE, "hisparse"), _NO_MANAGER)
 
 
 def page_bytes(layout: Layout) -> int:

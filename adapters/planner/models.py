@@ -12,9 +12,8 @@ from vllm import config as configs
 from vllm.config import ModelConfig, ParallelConfig
 from vllm.model_executor.models import ModelRegistry
 
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.adapters.drift.errors import at_start_up
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
 from pagedcheck.adapters.trees.releases import cache_dir, filling
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import Unsupported
@@ -217,6 +216,5 @@ def _stages(stages: int) -> dict[str, int]:
 
 @needed_by("context-parallel")
 def _ranks(ranks: int) -> dict[str, int]:
-    return (
-        {"tensor_parallel_size": ranks, "decode_context_parallel_size": ranks} if ranks > 1 else {}
-    )
+    fields = {"tensor_parallel_size": ranks, "decode_context_parallel_size": ranks}
+    return fields if ranks > 1 else {}

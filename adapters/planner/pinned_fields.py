@@ -17,13 +17,10 @@ def known_to_vllm(
     fields, known = {field.name: field.type for field in dataclasses.fields(kind)}, {}
     for name, value in pinned.items():
         if name in fields:
-            section = next(
-                filter(dataclasses.is_dataclass, (fields[name], *get_args(fields[name]))), None
-            )
-            is_nested = section is not None and isinstance(value, dict)
-            known[name] = (
-                known_to_vllm(value, strict, section, f"{path}{name}.") if is_nested else value
-            )
+            sections = filter(dataclasses.is_dataclass, (fields[name], *get_args(fields[name])))
+            if (section := next(sections, None)) is not None and isinstance(value, dict):
+                value = known_to_vllm(value, strict, section, f"{path}{name}.")
+            known[name] = value
         elif strict:
             close = difflib.get_close_matches(name, fields, 1)
             hint = f" Did you mean {path}{close[0]}?" if close else ""

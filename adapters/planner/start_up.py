@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 from vllm.v1.engine import core
 
-from pagedcheck.adapters.drift import vocabulary
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by, vocabulary
 from pagedcheck.adapters.planner import layers, runner_order
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -86,14 +84,13 @@ def start_up(layout: Layout, vllm_config: Any) -> Setup:
         lookahead = vllm_config.num_hash_lookahead_tokens
     is_v2 = vllm_config.use_v2_model_runner if has("VllmConfig.use_v2_model_runner") else True
     row_lengths, planned_blocks = layers.worker_limits(planned, cache, vllm_config)
+    reads_unhashed = layout.lookahead.reads > 0 and not lookahead
     traits = Traits(
         engine.batch_queue_size,
         handed["hash_block_size"],
         lookahead,
         runner_order.phases(vocabulary.current().root, is_v2),
-        drops_last_hit=layout.lookahead.reads > 0
-        and not lookahead
-        and _drops_last_hit(vllm_config),
+        drops_last_hit=reads_unhashed and _drops_last_hit(vllm_config),
         fails_by_request=has("KVConnectorOutput.failed_recving"),
         fixed_rows=is_v2,
         row_lengths=row_lengths,

@@ -5,8 +5,7 @@ from typing import Any
 
 from vllm.v1.core import kv_cache_utils
 
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.spec.protocols.transfers import Tables
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm.distributed import kv_events
 
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 from pagedcheck.spec.protocols.engine import BlocksRemoved, BlocksStored, CacheCleared, CacheEvent
 
 NEEDED_BY = ("kv-events",)
@@ -37,6 +37,7 @@ def _translate(event: Any) -> CacheEvent:
         return BlocksRemoved(event.group_idx or 0, event.block_hashes)
     if not isinstance(event, kv_events.BlockStored):
         return CacheCleared()
+    has_lookahead = has("BlockStored.lookahead_token_ids")
     stored = BlocksStored(
         group=event.group_idx or 0,
         hashes=event.block_hashes,
@@ -44,9 +45,7 @@ def _translate(event: Any) -> CacheEvent:
         tokens=event.token_ids,
         block_size=event.block_size,
         extra_keys=event.extra_keys,
-        lookahead_tokens=event.lookahead_token_ids
-        if has("BlockStored.lookahead_token_ids")
-        else None,
+        lookahead_tokens=event.lookahead_token_ids if has_lookahead else None,
         adapter=event.lora_id or 0,
     )
     if has("BlockStored.kv_cache_spec_kind"):

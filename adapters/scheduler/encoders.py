@@ -4,8 +4,7 @@ from typing import Any
 
 from vllm.v1.core import encoder_cache_manager
 
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.spec.layout import Layout
 
 NEEDED_BY = ("multimodal", "cross-attention")

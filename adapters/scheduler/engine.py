@@ -14,8 +14,7 @@ from vllm.v1.request import RequestStatus
 from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.crashes import under_test
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.adapters.planner.layers import own_groups
 from pagedcheck.adapters.planner.start_up import Setup
 from pagedcheck.adapters.scheduler import cache_events, logprobs, requests, stats, steps

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from vllm.v1 import outputs
 
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 
 NEEDED_BY = ("request-options",)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from vllm.distributed.ec_transfer.ec_connector.base import ECConnectorBase, ECConnectorMetadata
 
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.reports import MediaEvent

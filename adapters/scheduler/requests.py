@@ -8,8 +8,7 @@ from vllm import pooling_params, sampling_params
 from vllm.sampling_params import SamplingParams
 from vllm.v1.request import Request
 
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Media, adapter_name

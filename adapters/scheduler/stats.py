@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has
 from pagedcheck.spec.protocols.engine import Step
 from pagedcheck.spec.protocols.reports import Count, EngineReport, Usage
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pagedcheck.adapters.drift.usage import needed_by
-from pagedcheck.adapters.drift.vocabulary import has
+from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.adapters.planner.layers import own_groups
 from pagedcheck.adapters.scheduler import step_fields
 from pagedcheck.spec.layout import Layout

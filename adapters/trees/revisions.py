@@ -40,10 +40,8 @@ def find_revision(name: str, beside: Sequence[str] = ()) -> Tree | None:
 
 def _export(commit: str, paths: list[str], top: str, folder: Path) -> None:
     archive = folder / "export.zip"
-    if (
-        _git("archive", "--format=zip", "-0", f"--output={archive}", commit, *paths, cwd=top)
-        is None
-    ):
+    arguments = "archive", "--format=zip", "-0", f"--output={archive}", commit, *paths
+    if _git(*arguments, cwd=top) is None:
         raise CouldNotCheck(
             f"git could not export {commit[:12]}. Is the clone complete, and has the cache room?"
         )

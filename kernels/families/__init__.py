@@ -3,36 +3,13 @@
 None of them imports vllm, torch or triton: they reach the tree through `rig`.
 """
 
-from pagedcheck.kernels.differential import KernelTest
-from pagedcheck.kernels.families import (
-    attention,
-    blocks,
-    distribution,
-    eagle,
-    eagle_v1,
-    inputs,
-    mamba,
-    penalties,
-    placeholders,
-    rejection,
-    serving,
-    tables,
-    updates,
-)
+from importlib import import_module
 
-_MODULES = (
-    tables,
-    inputs,
-    updates,
-    penalties,
-    attention,
-    blocks,
-    mamba,
-    rejection,
-    eagle,
-    eagle_v1,
-    placeholders,
-    distribution,
-    serving,
-)
-TESTS: dict[str, KernelTest] = {test.name: test for each in _MODULES for test in each.family.tests}
+from pagedcheck.kernels.differential import KernelTest
+
+_MODULES = """
+    tables inputs updates penalties attention blocks mamba rejection eagle eagle_v1 placeholders
+    distribution serving
+"""
+_FAMILIES = [import_module(f".{name}", __name__).family for name in _MODULES.split()]
+TESTS: dict[str, KernelTest] = {test.name: test for each in _FAMILIES for test in each.tests}

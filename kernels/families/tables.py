@@ -150,8 +150,7 @@ def v1_slot_mapping(step: StepInputs, rig: Rig) -> None:
     real.block_table.gpu.copy_(rig.tensor(stacked(step.tables[0], width)))
     real.slot_mapping.gpu.fill_(JUNK)
     real.compute_slot_mapping(
-        num_reqs=step.num_requests,
-        **rig.tensors(step.named("query_start_loc", "positions")),
+        num_reqs=step.num_requests, **rig.tensors(step.named("query_start_loc", "positions"))
     )
     expected = padded(step.slots(0, batch.shards), length, PAD_SLOT)
     expect("slot mapping", real.slot_mapping.gpu, expected)

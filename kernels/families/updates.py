@@ -64,10 +64,7 @@ def post_update(step: StepInputs, rig: Rig) -> None:
 @family.step_test("advance-computed")
 def advance_computed(step: StepInputs, rig: Rig) -> None:
     """A pipeline stage that does not sample takes every scheduled token as computed."""
-    want = Buffers(
-        rig,
-        **step.named("idx_mapping", "num_computed_tokens", "query_start_loc"),
-    )
+    want = Buffers(rig, **step.named("idx_mapping", "num_computed_tokens", "query_start_loc"))
     find("worker.gpu.input_batch:post_update_num_computed_tokens")(**want.tensors)
     want.num_computed_tokens[step.idx_mapping] = step.seq_lens
     want.compare()

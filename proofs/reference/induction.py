@@ -37,9 +37,8 @@ def clipped_covers_computed(life: Life) -> bool:
     """At a load and at the end, a connector gets blocks for the computed tokens and no more."""
     size = life.block_size
     loading = implies(life.phase == LOADING, covers_exactly(life.held, life.computed, size))
-    return loading & implies(
-        life.phase == FINISHED, covers_exactly(life.handed, life.computed, size)
-    )
+    finished = implies(life.phase == FINISHED, covers_exactly(life.handed, life.computed, size))
+    return loading & finished
 
 
 def counts_match(life: Life) -> bool:
@@ -102,9 +101,8 @@ def _prefill_ends_at_its_stop(life: Life) -> bool:
 
 def _offer_covers_the_stop(life: Life) -> bool:
     covers = covers_exactly(life.offered, life.stop, life.block_size)
-    return implies(
-        (life.leg == DECODE) & ((life.stop > 0) | (life.phase == LOADING)), covers & (life.stop > 0)
-    )
+    pulls = (life.leg == DECODE) & ((life.stop > 0) | (life.phase == LOADING))
+    return implies(pulls, covers & (life.stop > 0))
 
 
 class InductiveClaim(NamedTuple):

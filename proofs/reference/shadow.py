@@ -64,9 +64,8 @@ class _Shadow:
     def compare(self) -> None:
         request, life = self.request, self.life
         self.expect("the end", life.phase == FINISHED, request.status is RequestStatus.FINISHED)
-        self.expect(
-            "known, hashes", (life.known, life.hashes), (request.known, len(request.hashes))
-        )
+        counts = request.known, len(request.hashes)
+        self.expect("known, hashes", (life.known, life.hashes), counts)
         if life.phase != FINISHED:
             self.expect("computed", life.computed, request.computed)
             self.expect("in flight", life.in_flight, request.in_flight - request.stale)

@@ -76,10 +76,7 @@ def from_scenario(name: str, scenario: Scenario) -> Scope:
         raise UsageError(
             f"{name} has async scheduling in a pipeline, whose states can't be merged."
         )
-    if (
-        connector
-        and connector.sync_loads
-        and any(a.load_failure != "none" for a in scenario.arrivals)
-    ):
+    has_failure = any(arrive.load_failure != "none" for arrive in scenario.arrivals)
+    if connector and connector.sync_loads and has_failure:
         raise UsageError(f"{name} has a synchronous load that fails, whose states can't be merged.")
     return Scope(name, config, tuple(scenario.arrivals))

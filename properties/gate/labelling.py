@@ -112,9 +112,8 @@ class Labeller:
         scenario, symptom = witness.scenario, witness.cause.symptom
         # Shrunk on base, since on head it could slip into a new bug with the same symptom.
         finding = self.base.submit(Runner.shrink, scenario, symptom, OLD_BUG_TRIES).result()
-        if finding and (
-            seen := self.head.submit(Runner.violation, finding.scenario, symptom).result()
-        ):
+        seen = finding and self.head.submit(Runner.violation, finding.scenario, symptom).result()
+        if finding and seen:
             return Finding(finding.scenario, seen, "existing")
         finding = self.head.submit(Runner.shrink, scenario, symptom).result()
         return finding and replace(finding, status=self._status(finding, self.base, "new"))
@@ -135,9 +134,8 @@ class Labeller:
         return None
 
     def _status(self, finding: Finding, there: Workers, if_absent: Status) -> Status:
-        if self._is_old(finding.cause) or _breaks(
-            there, finding.scenario, finding.violation.invariant
-        ):
+        invariant = finding.violation.invariant
+        if self._is_old(finding.cause) or _breaks(there, finding.scenario, invariant):
             return "existing"
         # A change that alters no decision in any clean episode can't have moved a bug.
         witnesses = self.seen.on_head if if_absent == "new" else self.seen.on_base

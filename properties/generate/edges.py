@@ -8,7 +8,7 @@ from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.spec.choices import Choices
-from pagedcheck.spec.config import Config
+from pagedcheck.spec.config import Config, NodeConfig
 from pagedcheck.spec.features import FEATURE
 from pagedcheck.spec.room import make_room
 from pagedcheck.spec.rule_edges import MAX_OUTPUTS, Edge
@@ -44,29 +44,21 @@ def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenar
 def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
     config = draw_config(choose, features, edge.block_size, edge.drafter)
     windowed = [name for name in ("sliding-window", "chunked-local") if name in edge.features]
-    config = replace(
-        config,
-        max_model_len=edge.max_model_len,
-        match_unit=config.match_unit and edge.block_size // 2,
-        groups=tuple(
-            replace(g, window=edge.window) if g.kind in windowed else g for g in config.groups
-        ),
-        **{
-            name: replace(
-                node,
-                token_budget=edge.split,
-                long_prefill_threshold=node.long_prefill_threshold and edge.split,
-                num_drafts=edge.num_drafts if edge.drafter else node.num_drafts,
-                num_blocks=0,
-            )
-            for name, node in config.nodes.items()
-        },
-    )
-    config, spare = make_room(config), choose.pick((1, 2, 3))
-    roomier = {
-        name: replace(n, num_blocks=spare * n.num_blocks) for name, n in config.nodes.items()
-    }
-    return replace(config, **roomier)
+
+    def resize(node: NodeConfig) -> NodeConfig:
+        return replace(
+            node,
+            token_budget=edge.split,
+            long_prefill_threshold=node.long_prefill_threshold and edge.split,
+            num_drafts=edge.num_drafts if edge.drafter else node.num_drafts,
+            num_blocks=0,
+        )
+
+    groups = (replace(g, window=edge.window) if g.kind in windowed else g for g in config.groups)
+    unit = config.match_unit and edge.block_size // 2
+    config = replace(config, max_model_len=edge.max_model_len, match_unit=unit, groups=(*groups,))
+    config, spare = make_room(config.map_nodes(resize)), choose.pick((1, 2, 3))
+    return config.map_nodes(lambda node: replace(node, num_blocks=spare * node.num_blocks))
 
 
 def _brief(event: Event) -> Event:

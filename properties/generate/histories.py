@@ -7,8 +7,9 @@ from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.features import declared
-from pagedcheck.spec.features.base import DEVIATIONS, EventKind, Workload
+from pagedcheck.spec.features.base import EventKind, Workload
 from pagedcheck.spec.scenario import (
+    DEVIATIONS,
     Abort,
     Arrive,
     Event,
@@ -75,9 +76,8 @@ class History(Workload):
         return arrive
 
     def tick(self, choose: Choices) -> Tick:
-        return Tick(
-            choose.pick((1, 2) if self.is_gallery else (1, 1, 1, 2, 3, 6)), self.node(choose)
-        )
+        times = choose.pick((1, 2) if self.is_gallery else (1, 1, 1, 2, 3, 6))
+        return Tick(times, self.node(choose))
 
     def land(self, choose: Choices) -> Land:
         return Land(choose.integer(0, 3) if choose.chance(55) else None)

@@ -69,17 +69,13 @@ def _new_config(choose: Choices, scenario: Scenario) -> Scenario:
     features = draw_features(choose, kept, required=kept)
     size = 0 if "partial-hits" in features else choose.pick((2, 2, 3, 4))
     config = draw_config(choose, features, size, scenario.config.drafter)
-    nodes = {
-        name: replace(
-            node,
-            num_blocks=0,
-            max_requests=max(node.max_requests, 3),
-        )
-        for name, node in config.nodes.items()
-    }
+    config = config.map_nodes(
+        lambda node: replace(node, num_blocks=0, max_requests=max(node.max_requests, 3))
+    )
     context = config.groups[0].block_size * choose.integer(3, 6) + choose.integer(-1, 1)
-    config = make_room(replace(config, max_model_len=context, **nodes))
-    fresh = Scenario(config, History(config, features).draw_events(choose)[: 12 * len(nodes)])
+    config = make_room(replace(config, max_model_len=context))
+    events = History(config, features).draw_events(choose)
+    fresh = Scenario(config, events[: 12 * len(config.nodes)])
     return restage(choose, fresh) if choose.chance(50) else fresh
 
 

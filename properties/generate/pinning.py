@@ -40,9 +40,8 @@ def required_by(pins: Pins) -> frozenset[str]:
 def ruled_out_by(pins: Pins) -> dict[str, str]:
     required, off = required_by(pins), _switched(pins, on=False)
     needs = {name: completed({name, *required}) for name in FEATURES}
-    return {
-        n: "--set rules it out" for n, needed in needs.items() if needed is None or needed & off
-    }
+    ruled_out = (name for name, needed in needs.items() if needed is None or needed & off)
+    return dict.fromkeys(ruled_out, "--set rules it out")
 
 
 def _check_bounds(pins: Pins) -> None:
@@ -62,12 +61,11 @@ def pinned(config: Config, pins: Pins) -> Config:
 
     def pin(config: Config) -> Config:
         fields = dict(pins.node)
-        if not (config.has_group("mamba") or config.has_group("sliding-window")):
+        if not config.has_group("mamba", "sliding-window"):
             fields.pop("retention_interval", None)  # It means nothing to full attention.
-        nodes = {name: replace(node, **fields) for name, node in config.nodes.items()}
         connector = config.connector and replace(config.connector, **pins.connector)
         context = pins.sizes.get("max_model_len", config.max_model_len)
-        return replace(config, connector=connector, max_model_len=context, **nodes)
+        return replace(config.on_nodes(**fields), connector=connector, max_model_len=context)
 
     return pin(make_room(pin(config), like=config))
 

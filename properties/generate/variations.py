@@ -63,12 +63,11 @@ def _resize_node(choose: Choices, scenario: Scenario) -> Scenario:
     size = choose.pick(("token_budget", "num_blocks", "max_requests", "long_prefill_threshold"))
     if getattr(node, size):
         node = replace(node, **{size: _nudge(choose, getattr(node, size))})
-    return replace(scenario, config=replace(scenario.config, **{name: node}))
+    return scenario.with_config(**{name: node})
 
 
 def _lengthen_context(choose: Choices, scenario: Scenario) -> Scenario:
-    longer = scenario.config.max_model_len + choose.integer(1, 8)
-    return replace(scenario, config=replace(scenario.config, max_model_len=longer))
+    return scenario.with_config(max_model_len=scenario.config.max_model_len + choose.integer(1, 8))
 
 
 def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
@@ -77,18 +76,13 @@ def _change_request(choose: Choices, scenario: Scenario) -> Scenario:
     old = choose.pick(scenario.arrivals)
     length = min(_nudge(choose, len(old.prompt)), scenario.config.max_prompt_len)
     prompt = (*old.prompt, *map(text_token, range(len(old.prompt), length)))[:length]
-    new: Arrive = choose.pick(
-        (
-            replace(
-                old,
-                prompt=prompt,
-                media=tuple(m for m in old.media if m.end <= length),
-                prefix_len=min(old.prefix_len, length),
-            ),
-            replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
-            replace(old, priority=choose.integer(0, 2)),
-        )
+    media = tuple(item for item in old.media if item.end <= length)
+    changed = (
+        replace(old, prompt=prompt, media=media, prefix_len=min(old.prefix_len, length)),
+        replace(old, max_tokens=max(_nudge(choose, old.max_tokens), old.min_tokens)),
+        replace(old, priority=choose.integer(0, 2)),
     )
+    new = choose.pick(changed)
     return replace(scenario, events=tuple(new if e is old else e for e in scenario.events))
 
 

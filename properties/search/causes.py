@@ -61,9 +61,8 @@ class Causes:
                 lane.current = None
                 continue
             witness = lane.queue.popleft()
-            if self._is_known(witness.cause) or any(
-                c.explains(witness.cause) for c in lane.explained
-            ):
+            cause = witness.cause
+            if self._is_known(cause) or any(each.explains(cause) for each in lane.explained):
                 continue
             # The cap must never hide the first new finding of a symptom.
             if lane.num_shrinks < MAX_SHRINKS or not any(f.status == "new" for f in lane.findings):

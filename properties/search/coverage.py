@@ -67,10 +67,8 @@ class Coverage:
     @property
     def unmet_pairs(self) -> list[Pair]:
         """Of the options that ran, the pairs that were never drawn."""
-        met, refused = self.total.met, self.total.met_if_run
-        return [
-            pair for pair in self._pairs if not (have_met(pair, met) or have_met(pair, refused))
-        ]
+        drawn = self.total.met, self.total.met_if_run
+        return [pair for pair in self._pairs if not any(have_met(pair, met) for met in drawn)]
 
     @property
     def refused_pairs(self) -> list[Pair]:

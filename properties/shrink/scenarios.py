@@ -8,37 +8,18 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from pagedcheck.spec.config import (
-    CacheGroup,
-    Config,
-    NodeConfig,
-    defaults,
-    plain,
-)
+from pagedcheck.spec.config import CacheGroup, Config, NodeConfig, changed_at, defaults, plain
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.features import declared, features_of, preconditions_of
 from pagedcheck.spec.features.keys import without
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.room import make_room
-from pagedcheck.spec.scenario import (
-    Abort,
-    Arrive,
-    Event,
-    Media,
-    Scenario,
-    Speak,
-    Tick,
-    text_token,
-)
+from pagedcheck.spec.scenario import Abort, Arrive, Event, Media, Scenario, Speak, Tick, text_token
 
 Move = Callable[[Scenario], Iterator[Scenario]]
 
 
-def shrink(
-    scenario: Scenario,
-    still_fails: Callable[[Scenario], bool],
-    max_tries: int,
-) -> Scenario:
+def shrink(scenario: Scenario, still_fails: Callable[[Scenario], bool], max_tries: int) -> Scenario:
     """Greedy descent until no move helps. The result depends only on the arguments."""
     tried: set[Scenario] = set()
 
@@ -119,11 +100,9 @@ def _merge_ticks(scenario: Scenario) -> Iterator[Scenario]:
 
 
 def _simplify_events(scenario: Scenario) -> Iterator[Scenario]:
-    events = scenario.events
-    for i, event in enumerate(events):
+    for i, event in enumerate(scenario.events):
         for changes in _simpler_fields(event):
-            simpler = replace(event, **changes)
-            yield replace(scenario, events=(*events[:i], simpler, *events[i + 1 :]))
+            yield replace(scenario, events=changed_at(scenario.events, i, **changes))
 
 
 def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
@@ -140,9 +119,7 @@ def _simpler_fields(event: Event) -> Iterator[Mapping[str, object]]:
         yield from ({"turns": tuple(t[:n] for t in event.turns)} for n in (1, 2) if event.turns)
         for i, item in enumerate(event.media):
             for length in _lower(item.length, 1):
-                yield {
-                    "media": (*event.media[:i], replace(item, length=length), *event.media[i + 1 :])
-                }
+                yield {"media": changed_at(event.media, i, length=length)}
         for name in ("max_tokens", "min_tokens", "external_tokens", "deferred_lookups", "stop_at"):
             yield from ({name: value} for value in _lower(getattr(event, name) or 0))
         yield from ({"accepts": (count,)} for count in event.accepts)
@@ -165,9 +142,8 @@ def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     # Without its connector a scenario is much smaller, and so is every later try.
     for feature in sorted(features, key=lambda each: not each.connectors):
         yield from feature.simpler(scenario)
-    dense = without(
-        scenario, ("node.retention_interval", "config.match_unit", "config.chunk_alignment")
-    )
+    sparse = "node.retention_interval", "config.match_unit", "config.chunk_alignment"
+    dense = without(scenario, sparse)
     for i, group in enumerate(config.groups):
         rest = config.groups[:i] + config.groups[i + 1 :] or (CacheGroup("full", group.block_size),)
         yield from (each.with_config(groups=rest) for each in (scenario, dense))
@@ -186,14 +162,7 @@ def _drop_positions(scenario: Scenario) -> Iterator[Scenario]:
     unit = min(group.block_size for group in config.groups)
     for offset in range(unit if unit > 2 and not config.match_unit else 0):
         positions = range(offset, config.max_model_len, unit)
-        groups = tuple(
-            replace(
-                g,
-                block_size=g.block_size - g.block_size // unit,
-                window=g.window - g.window // unit,
-            )
-            for g in config.groups
-        )
+        groups = _resized(config.groups, lambda tokens: tokens - tokens // unit)
         limit = config.max_model_len - len(positions)
         yield _cut(scenario, positions).with_config(groups=groups, max_model_len=limit)
     longest = max((len(arrive.prompt) for arrive in scenario.arrivals), default=0)
@@ -223,15 +192,16 @@ def _hollow_blocks(scenario: Scenario) -> Iterator[Scenario]:
         }
         hollow = _cut(scenario, {p for p in range(config.max_model_len) if p % unit in middle})
         yield hollow.with_config(
-            groups=tuple(
-                replace(group, block_size=scaled(group.block_size), window=scaled(group.window))
-                for group in config.groups
-            ),
+            groups=_resized(config.groups, scaled),
             max_model_len=scaled(config.max_model_len),
             max_media=config.max_media and min(scaled(config.max_media) + kept, config.max_media),
             match_unit=scaled(config.match_unit),
             **nodes,
         )
+
+
+def _resized(groups: Sequence[CacheGroup], scale: Callable[[int], int]) -> tuple[CacheGroup, ...]:
+    return tuple(replace(g, block_size=scale(g.block_size), window=scale(g.window)) for g in groups)
 
 
 def _cut(scenario: Scenario, positions: Container[int]) -> Scenario:
@@ -275,7 +245,7 @@ def _smaller_groups(config: Config) -> Iterator[tuple[CacheGroup, ...]]:
         yield tuple(replace(group, block_size=size) for group in groups)
     for i, group in enumerate(groups):
         for window in _lower(group.window, 2):
-            yield (*groups[:i], replace(group, window=window), *groups[i + 1 :])
+            yield changed_at(groups, i, window=window)
 
 
 def _rename(scenario: Scenario) -> Scenario:

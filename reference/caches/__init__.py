@@ -1,1 +1,1 @@
-"""One module for each kind of cache group. All groups draw on one pool."""
+"""One class for each kind of cache group. All groups draw on one pool."""

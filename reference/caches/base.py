@@ -52,9 +52,8 @@ class Cache:
     def num_wanted_to_finish(self, table: list[int], tokens: int) -> int:
         """How many more blocks it takes to prefill `tokens` in chunks."""
         held = len(table) - table.count(NULL_BLOCK)
-        return min(
-            self.num_wanted(table, Span(0, tokens, tokens)), max(self.peak_blocks() - held, 0)
-        )
+        whole = self.num_wanted(table, Span(0, tokens, tokens))
+        return min(whole, max(self.peak_blocks() - held, 0))
 
     def peak_blocks(self) -> int:
         """The most that one request holds during a prefill."""

@@ -4,11 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pagedcheck.reference.caches.attention import ChunkedLocalCache, FullCache, SlidingWindowCache
 from pagedcheck.reference.caches.base import Cache, Span
-from pagedcheck.reference.caches.chunked_local import ChunkedLocalCache
-from pagedcheck.reference.caches.full import FullCache
 from pagedcheck.reference.caches.mamba import MambaCache
-from pagedcheck.reference.caches.sliding_window import SlidingWindowCache
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.hashing import Hasher
 from pagedcheck.reference.manager import BlockManager, Hit

@@ -1,9 +1,8 @@
 """Mutants that get loads, hand-overs or stores wrong."""
 
 from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.reference.caches.attention import CrossAttentionCache, FullCache
 from pagedcheck.reference.caches.base import Cache, Span
-from pagedcheck.reference.caches.cross_attention import CrossAttentionCache
-from pagedcheck.reference.caches.full import FullCache
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.handoff import Handoff
 from pagedcheck.reference.manager import BlockManager, Hit
@@ -22,10 +21,8 @@ from pagedcheck.spec.protocols.transfers import Tables
 @mutant("transfer.clipped-covers-computed", "pd spec", "A1")
 class LoadReservesDraftSlots(Scheduler):
     def load_span(self, tokens: int) -> Span:
-        slots = rules.slots_for_step(
-            tokens, 0, self.layout.lookahead.slots, self.layout.max_model_len
-        )
-        return Span(tokens, tokens, slots)
+        draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len
+        return Span(tokens, tokens, rules.slots_for_step(tokens, 0, draft_slots, limit))
 
 
 @mutant("transfer.counts-match", "pd spec", "A5")

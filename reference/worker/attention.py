@@ -52,24 +52,23 @@ class Attention:
         self.write_target(part, stamps)
         if self.layout.lookahead.has_kv:
             self._write_drafts(part, skip_drafts)
-            for index, group in self.draft_windows:
-                self._write_draft_window(part, index, group.block_size, skip_drafts)
+            for index, _ in self.draft_windows:
+                self._write_draft_window(part, index, skip_drafts)
 
     def write_target(self, part: Pass, stamps: list[int]) -> None:
         replayed = part.row.replayed_until - part.start
         for index, group in self.groups:
             if replayed > 0 and group.is_cached:
-                start = part.start + replayed
-                self._store(part, index, group.block_size, start, stamps[replayed:], draft=False)
+                self._store(part, index, part.start + replayed, stamps[replayed:])
             else:
-                self._store(part, index, group.block_size, part.start, stamps, draft=False)
+                self._store(part, index, part.start, stamps)
 
-    def _write_draft_window(self, part: Pass, group: int, size: int, skip_drafts: bool) -> None:
+    def _write_draft_window(self, part: Pass, group: int, skip_drafts: bool) -> None:
         """Its KV is a projection of the target's, so it is stamped alike. Null blocks take none."""
         end = self._draft_end(part, skip_drafts)
         stamps = part.row.stamps[part.start : part.good_end]
         stamps += [GUESSED] * (end - part.good_end)
-        self._store(part, group, size, part.start, stamps, draft=False)
+        self._store(part, group, part.start, stamps)
         # It is read only when drafts are made, so nothing carries over.
         part.row.must_reread = True
 
@@ -82,8 +81,7 @@ class Attention:
         end = self._draft_end(part, skip_drafts)
         stamps = row.stamps[first + ahead.depth : final + ahead.depth]
         stamps += [GUESSED] * (end - final)
-        size = self.layout.groups[self.draft_group].block_size
-        self._store(part, self.draft_group, size, first, stamps, draft=True)
+        self._store(part, self.draft_group, first, stamps, draft=True)
         row.draft_final = final if part.samples else part.end
         if row.draft_final > final:
             row.must_reread = True
@@ -103,10 +101,10 @@ class Attention:
         return min(max(part.end, part.good_end + later) + ahead.inputs, limit)
 
     def _store(
-        self, part: Pass, group: int, size: int, start: int, stamps: list[int], draft: bool
+        self, part: Pass, group: int, start: int, stamps: list[int], draft: bool = False
     ) -> None:
         row, done = part.row, 0
-        table = row.tables[group]
+        table, size = row.tables[group], self.layout.groups[group].block_size
         entry, offset = divmod(start, size)
         while done < len(stamps):
             block = self.memory.open(table[entry], group, part.writer, row)

@@ -22,11 +22,7 @@ class Recurrence:
         self.layout = layout
         self.memory = memory
         self.host = host
-        self.groups = [
-            (index, group.block_size)
-            for index, group in enumerate(layout.groups)
-            if group.kind == "mamba"
-        ]
+        self.groups = [(i, g.block_size) for i, g in enumerate(layout.groups) if g.kind == "mamba"]
 
     def run(self, parts: list[Pass], checkpoints: Sequence[StateCheckpoint] | None) -> None:
         self.read(parts, moving=False)
@@ -45,10 +41,8 @@ class Recurrence:
                 entry = row.state_entry.get(index, rules.state_index(part.start, size))
                 if moving == (entry != rules.state_index(part.end, size)):
                     block = row.tables[index][entry + row.state_offset.get(index, 0)]
-                    found = self.memory.stamps(block, index)
-                    self.host.observe(
-                        Read(row.name, "state", index, part.start - 1, [block], found)
-                    )
+                    found, position = self.memory.stamps(block, index), part.start - 1
+                    self.host.observe(Read(row.name, "state", index, position, [block], found))
 
     def _write(self, part: Pass, finds_checkpoint: bool) -> None:
         row = part.row

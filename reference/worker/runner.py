@@ -59,9 +59,8 @@ class ReferenceWorker:
         step = queued.step
         for name in (*step.finished, *step.preempted):
             self.rows.pop(name, None)
-        parts = [
-            self._plan(*each, queued.number) for each in zip(step.work, queued.models, strict=True)
-        ]
+        fed = zip(step.work, queued.models, strict=True)
+        parts = [self._plan(work, model, queued.number) for work, model in fed]
         self.host.feed([Feed(part.start, part.known, part.good_end) for part in parts])
         if step.transfers or step.zero or step.copies or self.recurrence:
             self._before_forward(queued, parts)
@@ -94,13 +93,9 @@ class ReferenceWorker:
                     for block in step.zero:
                         memory.overwrite(block, Block(), f"the zeroing {when}")
                 case "copy":
-                    sources = {
-                        source: memory.blocks[source].snapshot() for source, _ in step.copies
-                    }
-                    for source, target in step.copies:
-                        memory.overwrite(
-                            target, sources[source], f"a copy of block {source} {when}"
-                        )
+                    contents = [memory.blocks[source].snapshot() for source, _ in step.copies]
+                    for (source, target), content in zip(step.copies, contents, strict=True):
+                        memory.overwrite(target, content, f"a copy of block {source} {when}")
                 case "move-states" if self.recurrence is not None:
                     self.recurrence.read(parts, moving=True)
                 case "load":

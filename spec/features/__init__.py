@@ -2,27 +2,18 @@
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from importlib import import_module
 
 from pagedcheck.spec.errors import UsageError
-from pagedcheck.spec.features import (
-    connectors,
-    layers,
-    media,
-    models,
-    operations,
-    requests,
-    scheduling,
-    tuning,
-)
 from pagedcheck.spec.features.base import Feature, Option
 from pagedcheck.spec.features.keys import keys_of
 from pagedcheck.spec.scenario import Scenario
 
+_MODULES = "scheduling connectors models layers media requests operations tuning"
 FEATURE = {
     kind.name: kind()
-    for module in (scheduling, connectors, models, layers, media, requests, operations, tuning)
-    for kind in vars(module).values()
+    for module in _MODULES.split()
+    for kind in vars(import_module(f".{module}", __name__)).values()
     if isinstance(kind, type) and issubclass(kind, Feature) and "name" in vars(kind)
 }
 """By name, in the order in which they draw."""
@@ -58,22 +49,17 @@ def declared(names: Collection[str]) -> list[Feature]:
     return [feature for name, feature in FEATURE.items() if name in names]
 
 
-class _Contents(NamedTuple):
-    features: tuple[str, ...]
-    options: list[Option]
-
-
 @lru_cache(maxsize=8)  # A search asks several times about each episode.
-def _contents(scenario: Scenario) -> _Contents:
+def _contents(scenario: Scenario) -> tuple[tuple[str, ...], list[Option]]:
     keys = keys_of(scenario)
     found = (n for n, f in FEATURE.items() if not keys.isdisjoint(f.keys) or f.is_in(scenario))
     options = OPTIONS.values()
     on = [o for o in options if (o.sign in keys if isinstance(o.sign, str) else o.sign(scenario))]
-    return _Contents(tuple(found), on)
+    return tuple(found), on
 
 
 def features_of(scenario: Scenario) -> tuple[str, ...]:
-    return _contents(scenario).features
+    return _contents(scenario)[0]
 
 
 def options_of(scenario: Scenario) -> frozenset[str]:

@@ -12,8 +12,6 @@ from pagedcheck.spec.scenario import Arrive, Event, Scenario
 
 Layers = tuple[CacheGroup, ...]
 EventKind = Callable[[Choices], Event]
-DEVIATIONS = (1, 2, 3)
-"""Tokens that leave the common text. Few, so that two requests often leave it alike."""
 
 
 @dataclass

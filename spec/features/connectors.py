@@ -23,9 +23,8 @@ class _Connector(Feature):
         local = without(scenario, ["arrive.disaggregated", "arrive.load_failure"])
         for node in scenario.config.nodes.values():
             yield local.with_config(main=node, prefill=None, connector=None)
-        yield from (
-            without(scenario, [f"connector.{f}"]) for f in ConnectorConfig.__struct_fields__[1:]
-        )
+        for field in ConnectorConfig.__struct_fields__[1:]:
+            yield without(scenario, [f"connector.{field}"])
         yield without(scenario, ["arrive.external_persists"])
 
 
@@ -43,11 +42,8 @@ class PrefillDecode(_Connector):
 
     def draw_config(self, choose: Choices, drawn: Deployment, config: Config) -> Config:
         """The sides differ wherever the handshake lets them: two faults may cancel otherwise."""
-        kind, features, main = (
-            choose.pick(("nixl-pull", *PD_CONNECTORS)),
-            drawn.features,
-            config.main,
-        )
+        kind = choose.pick(("nixl-pull", *PD_CONNECTORS))
+        features, main = drawn.features, config.main
         role: Role = choose.pick(("kv_consumer", "kv_both"))
         optional = {"priority", "async", "kv-events"}
         if "mamba" not in features:
@@ -65,9 +61,8 @@ class PrefillDecode(_Connector):
             main, role = replace(main, pipeline_stages=1), "kv_consumer"
             if "mamba" in features:  # NIXL takes no pipeline there.
                 prefill = replace(prefill, pipeline_stages=1)
-        connector = ConnectorConfig(
-            kind, role, host_buffer=kind != "mooncake" and choose.chance(30)
-        )
+        is_staged = kind != "mooncake" and choose.chance(30)
+        connector = ConnectorConfig(kind, role, host_buffer=is_staged)
         return replace(config, main=main, prefill=prefill, connector=connector)
 
     def draw_request(self, choose: Choices, workload: Workload, arrive: Arrive) -> Arrive:

@@ -7,14 +7,11 @@ are set by a layer or a connector of that kind.
 
 from collections.abc import Collection, Iterator
 from functools import cache, lru_cache
-from typing import TypeVar
 
 from msgspec.structs import astuple, replace
 
-from pagedcheck.spec.config import Config, Data, defaults
+from pagedcheck.spec.config import Config, D, Data, defaults
 from pagedcheck.spec.scenario import Scenario, Tick
-
-D = TypeVar("D", bound=Data)
 
 
 @cache
@@ -51,10 +48,7 @@ def without(scenario: Scenario, keys: Collection[str]) -> Scenario:
         fields = defaults(type(part)).items()
         return replace(part, **{name: value for name, value in fields if f"{owner}.{name}" in keys})
 
-    config = reset(scenario.config, "config")
-    parts = {name: reset(node, "node") for name, node in config.nodes.items()}
-    config = replace(
-        config, connector=config.connector and reset(config.connector, "connector"), **parts
-    )
+    config = reset(scenario.config, "config").map_nodes(lambda node: reset(node, "node"))
+    config = replace(config, connector=config.connector and reset(config.connector, "connector"))
     named = ((event, event.__struct_config__.tag) for event in scenario.events)
     return Scenario(config, tuple(reset(event, name) for event, name in named if name not in keys))

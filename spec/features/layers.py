@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pagedcheck.spec.choices import Choices
-from pagedcheck.spec.config import RARE_KINDS, CacheGroup, Config
+from pagedcheck.spec.config import RARE_KINDS, CacheGroup, Config, changed_at
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.features.base import Deployment, Feature, Layers, Option
 from pagedcheck.spec.legality import MAX_GROUPS
@@ -66,10 +66,7 @@ class UnusualLayers(Feature):
 def _on_one(choose: Choices, layers: Layers, **changes: object) -> Layers:
     """Change one layer of attention."""
     places = [index for index, layer in enumerate(layers) if layer.follows_tokens]
-    if not places:
-        return layers
-    index = choose.pick(places)
-    return (*layers[:index], replace(layers[index], **changes), *layers[index + 1 :])
+    return changed_at(layers, choose.pick(places), **changes) if places else layers
 
 
 def _reorder(choose: Choices, layers: Layers) -> Layers:

@@ -42,9 +42,8 @@ class Multimodal(Feature):
     options = (Option("whole-media", "node.whole_media", never_with=_states),)
 
     def draw_node(self, choose: Choices, drawn: Deployment, node: NodeConfig) -> NodeConfig:
-        caches_states = (
-            node.prefix_cache and "mamba" in drawn.features
-        )  # It must end a chunk there.
+        # A node that caches states must end a chunk at each.
+        caches_states = node.prefix_cache and "mamba" in drawn.features
         return replace(node, whole_media=choose.chance(25) and not caches_states)
 
     def draw_config(self, choose: Choices, drawn: Deployment, config: Config) -> Config:
@@ -116,9 +115,8 @@ class EncoderCache(Feature):
         return [lambda _: ResetMedia()]
 
     def draw_request(self, choose: Choices, workload: Workload, arrive: Arrive) -> Arrive:
-        return (
-            replace(arrive, deferred_lookups=choose.integer(1, 4)) if choose.chance(25) else arrive
-        )
+        is_deferred = choose.chance(25)
+        return replace(arrive, deferred_lookups=choose.integer(1, 4)) if is_deferred else arrive
 
     def simpler(self, scenario: Scenario) -> Iterator[Scenario]:
         yield from super().simpler(scenario)

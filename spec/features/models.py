@@ -45,10 +45,9 @@ class ChunkedLocal(Feature):
     keys = ("layer.chunked-local",)
 
     def draw_layers(self, choose: Choices, drawn: Deployment, layers: Layers) -> Layers:
-        chunk = drawn.block_size * choose.integer(1, 3)
-        return _with_window(
-            choose, drawn, layers, CacheGroup("chunked-local", drawn.block_size, chunk)
-        )
+        size = drawn.block_size
+        chunked = CacheGroup("chunked-local", size, size * choose.integer(1, 3))
+        return _with_window(choose, drawn, layers, chunked)
 
 
 class Mamba(Feature):

@@ -4,16 +4,9 @@ from msgspec.structs import replace
 
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import NodeConfig
-from pagedcheck.spec.features.base import (
-    DEVIATIONS,
-    Deployment,
-    EventKind,
-    Feature,
-    Option,
-    Workload,
-)
+from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Option, Workload
 from pagedcheck.spec.features.media import draw_media
-from pagedcheck.spec.scenario import Arrive, Scenario, Speak, TurnOptions
+from pagedcheck.spec.scenario import DEVIATIONS, Arrive, Scenario, Speak, TurnOptions
 
 
 class Lora(Feature):

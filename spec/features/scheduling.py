@@ -120,10 +120,8 @@ class Speculation(Feature):
 
     def draw_node(self, choose: Choices, drawn: Deployment, node: NodeConfig) -> NodeConfig:
         # Real blocks of states are hundreds of tokens, and no step's drafts fill one.
-        is_limited = {
-            "mamba",
-            "prefix-cache",
-        } <= drawn.features and "tight-limits" not in drawn.features
+        caches_states = {"mamba", "prefix-cache"} <= drawn.features
+        is_limited = caches_states and "tight-limits" not in drawn.features
         most = min(4, drawn.block_size // drawn.ranks - 1) if is_limited else 4
         return replace(node, num_drafts=choose.integer(1, most))
 
@@ -132,9 +130,8 @@ class Speculation(Feature):
 
     def draw_request(self, choose: Choices, workload: Workload, arrive: Arrive) -> Arrive:
         def counts() -> tuple[int, ...]:
-            return tuple(
-                choose.integer(0, workload.num_drafts) for _ in range(choose.integer(1, 3))
-            )
+            length = choose.integer(1, 3)
+            return tuple(choose.integer(0, workload.num_drafts) for _ in range(length))
 
         return replace(arrive, accepts=counts(), proposes=counts() if choose.chance(40) else ())
 

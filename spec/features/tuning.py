@@ -70,9 +70,8 @@ class TightLimits(Feature):
         elif layout.lookahead.slots and choose.chance(20 if has_slack else 80):
             limit = {"token_budget": least - 1}
         else:
-            limit = {
-                "num_blocks": max(layout.start_up_blocks + choose.pick((0, 0, 0, 0, 1, -1)), 1)
-            }
+            blocks = layout.start_up_blocks + choose.pick((0, 0, 0, 0, 1, -1))
+            limit = {"num_blocks": max(blocks, 1)}
         return replace(config, **{layout.name: replace(layout.node, **limit)})
 
     def simpler(self, scenario: Scenario) -> Iterator[Scenario]:

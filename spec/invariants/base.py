@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 from typing import ClassVar, NoReturn
 
 from pagedcheck.spec.config import Config, NodeConfig
@@ -30,11 +31,13 @@ class Observer:
     oracle: Oracle
     _episode: EpisodeLog
     _node_name: str
+    _only_with: ClassVar[Sequence[str]] = ()
+    """Fields of the layout, such as `node.stats`, of which one must be set for it to apply."""
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
         """No need to say, but for a check that costs time where it has nothing to judge."""
-        return True
+        return not cls._only_with or any(attrgetter(field)(layout) for field in cls._only_with)
 
     def on_preempt(self, request: RequestRecord) -> None:
         """The step just scheduled preempts it. Its tables are still on the books."""

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
-from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
 from pagedcheck.spec.oracle import TokenSequence
 
@@ -67,15 +66,12 @@ class CachedIsRight(Invariant):
     """
 
     name = "content.cached"
+    _only_with = ("node.prefix_cache",)
     silent = "The episode has already broken another invariant."
 
     def __init__(self) -> None:
         self.meaning_of: dict[Hashable, tuple[TokenSequence, int]] = {}
         """For each hash, a request that has it and the token at which its block ends."""
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.prefix_cache
 
     def on_hashes(self, request: RequestRecord, hashes: Sequence[Hashable], first_new: int) -> None:
         for index in range(first_new, len(hashes)):

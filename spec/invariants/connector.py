@@ -106,9 +106,9 @@ class StoresInFull(Invariant):
 
     def on_step(self, step: InFlightStep) -> None:
         self.num_issued += sum(len(t.pairs) for t in step.transfers if isinstance(t, Store))
-        self.forgone.update(
-            (r, end) for r, b, end in self.last_blocks if self.ledger.holders.get(b)
-        )
+        for request, block, end in self.last_blocks:
+            if self.ledger.holders.get(block):
+                self.forgone.add((request, end))
         self.last_blocks.clear()
 
     def on_store(self, stored: Stored) -> None:
@@ -120,9 +120,8 @@ class StoresInFull(Invariant):
         if output.finish == "done" and not (request.hit or request.external or request.session):
             self.completed.append(request)
             ready = rules.num_hashes(request.known, self.engine.traits.hash_lookahead, self.size)
-            for entry, block in enumerate(
-                request.tables[0][ready:] if request.tables else (), ready
-            ):
+            late = request.tables[0][ready:] if request.tables else ()
+            for entry, block in enumerate(late, ready):
                 self.last_blocks.append((request, block, (entry + 1) * self.size))
 
     def on_release(self, request: RequestRecord) -> None:

@@ -92,11 +92,10 @@ class DraftKv(_ReadsOwnKv):
 
     def on_read(self, chunk: Chunk, read: Read) -> None:
         is_drafter = read.layer == "drafter" and not self._is_stale
+        if not (is_drafter or read.layer == "draft-window"):
+            return
         # A draft window's KV is a projection of the target's, and looks at nothing ahead.
-        depth = self.layout.lookahead.depth if is_drafter else 0
-        if (is_drafter or read.layer == "draft-window") and (
-            wrong := _first_wrong(chunk, read, depth)
-        ):
+        if wrong := _first_wrong(chunk, read, self.layout.lookahead.depth if is_drafter else 0):
             self._is_stale |= is_drafter
             # Only the acceptance rate suffers, so the episode goes on.
             self._report(f"The drafter of {read.request!r}", chunk, read, wrong)
@@ -199,13 +198,10 @@ class EncoderOutput(Invariant):
     """
 
     name = "content.encoder-output"
+    _only_with = ("config.max_media",)
 
     def __init__(self) -> None:
         self.has_input: dict[tuple[str, int], bool] = {}
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.config.max_media > 0
 
     def on_step(self, step: InFlightStep) -> None:
         self.has_input.update(((name, i), has) for name, i, has in step.media_inputs or ())

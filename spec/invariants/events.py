@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import RARE_KINDS
 from pagedcheck.spec.invariants.base import Invariant
-from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 from pagedcheck.spec.oracle import TokenSequence
 from pagedcheck.spec.protocols.engine import BlocksRemoved, BlocksStored
@@ -19,6 +18,7 @@ class WellFormed(Invariant):
     """
 
     name = "events.well-formed"
+    _only_with = ("node.kv_events",)
 
     def __init__(self) -> None:
         self.fields_of: dict[tuple[int, Hashable], object] = {}
@@ -26,10 +26,6 @@ class WellFormed(Invariant):
         self.owners: dict[Hashable, tuple[TokenSequence, int]] = {}
         """For each hash, a request that has it and the token at which its block ends."""
         self.chains: dict[TokenSequence, list[Hashable]] = {}
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.kv_events
 
     def on_chunk(self, chunk: Chunk) -> None:
         request, size = chunk.request, self.engine.traits.hash_block_size
@@ -121,6 +117,7 @@ class MirrorCache(Invariant):
     """A subscriber that applies the KV or encoder events ends up with the cache's keys."""
 
     name = "events.mirror-cache"
+    _only_with = ("node.kv_events", "config.encoder_connector")
     silent = (
         "A subscriber believes in too many blocks after a request had its hits announced: such an"
         " event looks like a second copy. The episode ends before a reset is announced."
@@ -136,10 +133,6 @@ class MirrorCache(Invariant):
         """No other kind of group hits a prompt from its start."""
         self.hits_due: list[tuple[str, list[int]]] = []
         """The requests whose hits the next events must announce, with those tokens."""
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.kv_events or layout.config.encoder_connector
 
     def on_reset(self) -> None:
         self.reset_pending = True  # Events go out with the next step's output.

@@ -109,9 +109,8 @@ def _shape(statement: str) -> str:
     rename or a move.
     """
     bare = re.sub(r"""f?(["']).*?(\1|$)|#.*""", "", statement)
-    return re.sub(
-        r"[A-Za-z_][\w.]*", lambda m: m[0] if keyword.iskeyword(m[0]) else "_", bare
-    ).strip()
+    shape = re.sub(r"[A-Za-z_][\w.]*", lambda m: m[0] if keyword.iskeyword(m[0]) else "_", bare)
+    return shape.strip()
 
 
 class ProcessSurvives(Invariant):

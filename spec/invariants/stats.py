@@ -4,7 +4,6 @@ from collections import Counter
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
-from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
 from pagedcheck.spec.protocols.engine import Output
 from pagedcheck.spec.protocols.reports import Count, Usage
@@ -17,6 +16,7 @@ class MatchBooks(Invariant):
     """The statistics that the scheduler reports equal the simulator's counts."""
 
     name = "stats.match-books"
+    _only_with = ("node.stats",)
     silent = (
         "For totals and a request's own figures: a failed load touched a request, it is a session,"
         " or a one-token prompt met a connector. For the counts of running, waiting and decoding"
@@ -36,10 +36,6 @@ class MatchBooks(Invariant):
         self.milestones: Counter[tuple[str, str]] = Counter()
         self.accepted: Counter[str] = Counter()
         self.said_accepted: dict[str, int] = {}
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.stats
 
     def on_connector_call(self, request: RequestRecord, call: ConnectorCall) -> None:
         if isinstance(call, Allocated) and call.external:

@@ -2,7 +2,6 @@
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
-from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 from pagedcheck.spec.observations.worker import Feed
 from pagedcheck.spec.protocols.engine import Step
@@ -173,10 +172,7 @@ class AdaptersFit(Invariant):
     """A step needs no more LoRA adapters than the worker holds at once."""
 
     name = "step.adapters-fit"
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.max_adapters > 0
+    _only_with = ("node.max_adapters",)
 
     def on_step(self, step: InFlightStep) -> None:
         adapters = sorted({chunk.sequence.arrive.adapter for chunk in step.chunks} - {0})
@@ -190,10 +186,7 @@ class WholeMedia(Invariant):
     """Where media may not be split, no chunk ends inside an item."""
 
     name = "step.whole-media"
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.whole_media
+    _only_with = ("node.whole_media",)
 
     def on_chunk(self, chunk: Chunk) -> None:
         for item in chunk.sequence.arrive.media:

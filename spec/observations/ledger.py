@@ -146,6 +146,6 @@ class Ledger:
 
     def needed_blocks(self, request: RequestRecord) -> Iterator[int]:
         for index, table in enumerate(request.tables):
-            yield from (
-                b for entry, b in enumerate(table) if b and self.needs(request, (index, entry))
-            )
+            for entry, block in enumerate(table):
+                if block and self.needs(request, (index, entry)):
+                    yield block

@@ -126,6 +126,8 @@ ConnectorCall = Claimed | Allocated | HandedOver
 class Connector(Protocol):
     """The scheduler side of a connector, in terms that every engine can drive."""
 
+    transfers: list[Transfer]
+
     def lookup(self, request: str, known: int, local: int) -> tuple[int | None, bool]:
         """How many tokens after the local hit it can load, and whether asynchronously."""
 
@@ -134,4 +136,6 @@ class Connector(Protocol):
     def finished(self, request: str, tables: Tables, completed: bool) -> bool:
         """Whether it keeps the blocks until it reports them sent."""
 
-    def take_transfers(self) -> list[Transfer]: ...
+    def take_transfers(self) -> list[Transfer]:
+        transfers, self.transfers = self.transfers, []
+        return transfers
