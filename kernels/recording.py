@@ -71,9 +71,7 @@ class _RequestSlots:
             self.slots.pop(name, None)
         if not step.chunks:
             return None
-        resumes = any(
-            j.work.tokens is not None and j.work.request in self.tables for j in step.chunks
-        )
+        resumes = any(work.tokens is not None and work.request in self.tables for work in step.work)
         requests = tuple(self._request(chunk) for chunk in step.chunks)
         reached = {
             "padding": any(request.is_padded for request in requests),

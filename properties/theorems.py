@@ -11,7 +11,7 @@ from pagedcheck.properties.derive import derive_finding
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.mutants import MUTANTS
-from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.finding import Finding
 
 
@@ -50,10 +50,6 @@ def decide(target: Target, name: str) -> tuple[Checked, Finding | None]:
             f"the induction fails at {proof.case}, and no history of up to {MAX_STEPS} transitions"
             " was found that replays as a violation"
         )
-    verdict = Proof(
-        "refuted" if finding else "unknown",
-        detail=detail,
-        assumptions=proof.assumptions,
-        paths=proof.paths,
-    )
+    result: Result = "refuted" if finding else "unknown"
+    verdict = Proof(result, detail=detail, assumptions=proof.assumptions, paths=proof.paths)
     return verdict.as_checked(theorem), finding

@@ -109,9 +109,8 @@ def register_stand_ins() -> None:
 @needed_by("spec")
 def _own_speculator() -> dict[str, Any]:
     """Where a model class declares its own speculator, the stand-in must do so too."""
-    if not (
-        has("vllm.v1.worker.gpu.spec_decode.gemma4.config") and has("Gemma4MTPSpeculatorConfig")
-    ):
+    module = "vllm.v1.worker.gpu.spec_decode.gemma4.config"
+    if not (has(module) and has("Gemma4MTPSpeculatorConfig")):
         return {}
     from vllm.v1.worker.gpu.spec_decode.gemma4.config import Gemma4MTPSpeculatorConfig
 

@@ -57,10 +57,9 @@ _OF_CONNECTORS = (
 _SIZES = {"CacheConfig.block_size": "block_size", "ModelConfig.max_model_len": "max_model_len"}
 _BY_FEATURES = {
     *(f"{owner}.{field}" for owner, fields in DRAWN.items() for field in fields.split()),
-    *(
-        f"{_EXTRA}.{key}"
-        for key in ("cpu_bytes_to_use", "sync_load_budget_bytes", "blocks_per_chunk")
-    ),
+    f"{_EXTRA}.cpu_bytes_to_use",
+    f"{_EXTRA}.sync_load_budget_bytes",
+    f"{_EXTRA}.blocks_per_chunk",
     "ParallelConfig.decode_context_parallel_size",
     "ModelConfig.runner",
 }

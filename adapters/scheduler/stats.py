@@ -47,10 +47,8 @@ def _counts(stats: Any, output: Any, usable_blocks: int) -> dict[Count, int]:
         found["verified drafts"] = drafts.num_verified_tokens
     if has("SchedulerStats.num_preempted_reqs"):
         found["preemptions"] = stats.num_preempted_reqs
-    if has("SchedulerStats.num_kv_fetch_reqs_by_stage") and (
-        stages := stats.num_kv_fetch_reqs_by_stage
-    ):
-        found["loading requests"] = stages["in_progress"]
+    if has("SchedulerStats.num_kv_fetch_reqs_by_stage") and stats.num_kv_fetch_reqs_by_stage:
+        found["loading requests"] = stats.num_kv_fetch_reqs_by_stage["in_progress"]
     if has("SchedulerStats.queued_workload") and (queued := stats.queued_workload):
         found["queued requests"] = queued.num_prefill_requests + queued.num_decode_requests
     if _COUNTS_ADMISSIONS:

@@ -182,9 +182,8 @@ def gate(
 def replay(report: Report, pool: Pool, traces: Traces) -> None:
     validate(traces)
     if pool.target.tree is None:
-        count = (
-            f"{len(traces)} of the traces are" if len(traces) > 1 else f"{next(iter(traces))} is"
-        )
+        [first, *others] = traces
+        count = f"{len(traces)} of the traces are" if others else f"{first} is"
         report.add_problem(f"{count} for a kernel, and the reference has none. Name a --vllm.")
         return
     pool = pool.kernels()

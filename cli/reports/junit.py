@@ -31,13 +31,8 @@ def render(report: Report) -> str:
         case("not-checked", name, "skipped", printable(reason))
     notes = "\n".join(f"{label}: {text}" for label, text in report.notes)
     problem = printable(report.problem or "")
-    case(
-        "run",
-        printable(report.title),
-        "error" if problem and not report.new else "",
-        problem,
-        notes,
-    )
+    outcome = "error" if problem and not report.new else ""
+    case("run", printable(report.title), outcome, problem, notes)
 
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

@@ -61,9 +61,8 @@ class _Explained(Generic[F]):
 
     @property
     def replay_command(self) -> str:
-        return printable(
-            shlex.join(["pagedcheck", "replay", str(self.path), *self.target.arguments])
-        )
+        words = "pagedcheck", "replay", str(self.path), *self.target.arguments
+        return printable(shlex.join(words))
 
     @property
     def trace_text(self) -> str:

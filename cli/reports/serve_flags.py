@@ -46,8 +46,9 @@ def _layer(layer: CacheGroup) -> str:
 
 def _flags(layout: Layout) -> list[str]:
     config, node, connector = layout.config, layout.node, layout.config.connector
-    has_window = config.has_group("sliding-window") or config.has_group("draft-window")
-    is_sparse = node.prefix_cache and (layout.recurrent or has_window)
+    is_sparse = node.prefix_cache and config.has_group("mamba", "sliding-window", "draft-window")
+    algorithm = None if node.hash_algorithm == "sha256" else node.hash_algorithm
+    encoder = {"ec_connector": "ANY_CONNECTOR", "ec_role": "ec_consumer"}
     ranks = config.context_parallel
     sizes = [g.block_size // (ranks if g.follows_tokens else 1) for g in config.groups]
     usage = node.cache_aware_usage / 100 if node.cache_aware_window else None
@@ -57,9 +58,7 @@ def _flags(layout: Layout) -> list[str]:
         "tensor-parallel-size": ranks if ranks > 1 else None,
         "decode-context-parallel-size": ranks if ranks > 1 else None,
         "mm-encoder-only": config.encoder_only or None,
-        "prefix-caching-hash-algo": None
-        if node.hash_algorithm == "sha256"
-        else node.hash_algorithm,
+        "prefix-caching-hash-algo": algorithm,
         "pp-microbatch-min-tokens": node.microbatch_tokens or None,
         "enable-prefill-hold": node.prefill_hold or None,
         "num-gpu-blocks-override": node.num_blocks,
@@ -88,9 +87,7 @@ def _flags(layout: Layout) -> list[str]:
         "encoder-cache-size": layout.encoder_cache if config.spare_media else None,
         "prefix-match-unit": config.match_unit or None,
         "enable-mamba-shared-prefix-checkpoint": config.junction_checkpoints or None,
-        "ec-transfer-config": {"ec_connector": "ANY_CONNECTOR", "ec_role": "ec_consumer"}
-        if config.encoder_connector
-        else None,
+        "ec-transfer-config": encoder if config.encoder_connector else None,
         # A server's default is 0, so keeping every window and state has to be asked for.
         "prefix-cache-retention-interval": str(node.retention_interval) if is_sparse else None,
         "kv-events-config": {"enable_kv_cache_events": True} if node.kv_events else None,

@@ -97,17 +97,8 @@ def expand_mapping(step: StepInputs, rig: Rig) -> None:
 def gather_drafts(step: StepInputs, rig: Rig) -> None:
     """What the sampler verifies. The draft rows of a padded request are placeholders (B1)."""
     input_ids = step.some_tokens(step.num_tokens)
-    drafts, where = find(_GATHER)(
-        input_ids=rig.tensor(input_ids),
-        **rig.tensors(
-            step.named(
-                "positions",
-                "logits_indices",
-                "expanded_idx_mapping",
-                "expanded_local_pos",
-                "prefill_len",
-            )
-        ),
-    )
+    expanded = "expanded_idx_mapping", "expanded_local_pos"
+    arrays = step.named("positions", "logits_indices", *expanded, "prefill_len")
+    drafts, where = find(_GATHER)(input_ids=rig.tensor(input_ids), **rig.tensors(arrays))
     expect("drafts", drafts, step.with_placeholders(input_ids)[step.logits_indices])
     expect("positions", where, step.positions[step.logits_indices])

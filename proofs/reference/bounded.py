@@ -110,9 +110,8 @@ def _is_the_usual_chunk(life: Life, tokens: int, drafts: int) -> bool:
     is_decode = (life.computed == life.known - 1) & (life.computed > 0)
     has_drafts = is_decode & ((life.phase == READY) | (life.known > life.prompt_len))
     at_the_limit = (tokens == budget) | (life.computed + tokens == life.max_model_len - 1)
-    is_whole = (life.computed + tokens - drafts == life.goal) & implies(
-        has_drafts, drafts == _NUM_DRAFTS
-    )
+    reaches_goal = life.computed + tokens - drafts == life.goal
+    is_whole = reaches_goal & implies(has_drafts, drafts == _NUM_DRAFTS)
     skips_load = all_of(life.leg == DECODE, life.stop > 1, life.computed == 0)
     return all_of(
         all_of(life.in_flight == 0, tokens <= budget, negate(skips_load)),

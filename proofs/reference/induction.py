@@ -139,14 +139,11 @@ def take(system: System, transition: str, values: dict[str, Any]) -> tuple[Life,
 
 
 def theorems(system: System) -> list[Theorem]:
-    return [
-        Theorem(
-            name,
-            invariant.claim.__doc__ or "",
-            tuple(_case(system, invariant, step) for step in ("start", *System.TRANSITIONS)),
-        )
-        for name, invariant in INVARIANTS.items()
-    ]
+    def theorem(name: str, invariant: InductiveClaim) -> Theorem:
+        cases = (_case(system, invariant, step) for step in ("start", *System.TRANSITIONS))
+        return Theorem(name, invariant.claim.__doc__ or "", tuple(cases))
+
+    return [theorem(name, invariant) for name, invariant in INVARIANTS.items()]
 
 
 def _case(system: System, invariant: InductiveClaim, transition: str) -> Case:

@@ -97,6 +97,6 @@ def _possible(scope: Scope, world: World, events: Events) -> Iterator[Event]:
         if request.session and request.session.unsent and not request.finished:
             yield Speak(request.name)
     if _count_aborts(events) < scope.aborts:
-        requests = (t for node in world.nodes.values() for t in node.ledger.requests.values())
+        requests = (r for node in world.nodes.values() for r in node.ledger.requests.values())
         for name in sorted({request.name for request in requests if not request.finished}):
             yield from (Abort(name), Abort(name, mid_step=True))

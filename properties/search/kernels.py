@@ -69,11 +69,8 @@ def run_kernel_tests(
 ) -> KernelResult:
     progress(f"Loading the kernels of {pool.target.title}", 0)
     situations: Counter[str] = Counter()
-    from_scenarios = (
-        _scenario_cases(effort, seed, situations)
-        if any(t.takes in (InputBatch, Serving) for t in tests)
-        else []
-    )
+    takes_steps = any(test.takes in (InputBatch, Serving) for test in tests)
+    from_scenarios = _scenario_cases(effort, seed, situations) if takes_steps else []
     jobs = [job for test in tests for job in _jobs(test, effort, seed, from_scenarios)]
     result = KernelResult(pool.submit(KernelRunner.where).result(), situations=situations)
     futures = [pool.submit(KernelRunner.search, job) for job in jobs]
@@ -121,11 +118,8 @@ def _scenario_cases(effort: float, seed: int, reached: Counter[str]) -> list[Any
                 reached.update(steps[first].situations)
             # The steps after it read what it wrote.
             serving = Serving(scenario.config, scenario.events, first + 3, seed=episode)
-            if (
-                scenarios_left[situation]
-                and serving.steps <= MAX_SERVED_STEPS
-                and not serving.problem
-            ):
+            is_soon = serving.steps <= MAX_SERVED_STEPS
+            if scenarios_left[situation] and is_soon and not serving.problem:
                 scenarios_left[situation] -= 1
                 cases.append(serving)
                 reached.update(name for step in steps[: serving.steps] for name in step.situations)

@@ -64,13 +64,9 @@ class SentIsFinished(Invariant):
         final = slice(self.layout.hash_block_size if self.layout.partial_hits else None)
         for block, now, then in zip(stored.blocks, stored.stamps, stored.issued, strict=False):
             if now[final] != then[final]:
-                self.fail(
-                    f"Block {block} is stored for {stored.request!r}, but it has been"
-                    " overwritten since the store was issued.",
-                    "overwritten before the store",
-                    [block],
-                    "connector",
-                )
+                what = f"Block {block} is stored for {stored.request!r}"
+                message = f"{what}, but it has been overwritten since the store was issued."
+                self.fail(message, "overwritten before the store", [block], "connector")
 
 
 class StoresInFull(Invariant):

@@ -34,7 +34,8 @@ def _first_wrong(chunk: Chunk, read: Read, depth: int = 0) -> _WrongSlot | None:
 
 class _ReadsOwnKv(Invariant):
     def _report(self, reader: str, chunk: Chunk, read: Read, wrong: _WrongSlot) -> None:
-        size, origin = self.layout.groups[read.group].block_size, chunk.admission.origin(wrong[0])
+        size = self.layout.groups[read.group].block_size
+        origin = chunk.admission.origin(wrong.position)
         entry, offset = divmod(wrong.position, size)
         block, describe = read.blocks[entry - read.start // size], self.oracle.describe
         writer = self.memory.blame(block, read.group, offset, read.layer == "drafter")

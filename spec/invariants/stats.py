@@ -128,7 +128,7 @@ class MatchBooks(Invariant):
             for chunk in chunks
             for index in chunk.work.encodes
         ]
-        verified = [j.work for j in chunks if j.work.num_drafts and j.work.request in self.emitting]
+        verified = [work for work in step.work if work.num_drafts and work.request in self.emitting]
         accepted = [len(result.sampled[work.request]) - 1 for work in verified]
         self.accepted.update(dict(zip((work.request for work in verified), accepted, strict=True)))
         decodes = self.decodes.pop(step.number)
@@ -144,7 +144,7 @@ class MatchBooks(Invariant):
         }
         return {
             **({} if is_unsettled else by_state),
-            "loading requests": sum(t.loading and t.name not in result.loaded for t in live),
+            "loading requests": sum(r.loading and r.name not in result.loaded for r in live),
             "used blocks": self.node.num_blocks - 1 - self.engine.pool.num_free(),
             "scheduled requests": len(chunks),
             "scheduled tokens": sum(chunk.work.num_tokens for chunk in chunks),
