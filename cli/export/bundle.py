@@ -13,7 +13,9 @@ import pagedcheck
 from pagedcheck.spec.scenario import Scenario
 
 ROOT = Path(pagedcheck.__file__).parent
-_IMPORTS_BY_NAME = re.compile(r"(import_module|iter_modules)\(.*__(name|package|path)__")
+_IMPORTS_BY_NAME = re.compile(
+    r"(import_module|iter_modules|resolve_name)\(.*__(name|package|path)__"
+)
 
 
 @cache
