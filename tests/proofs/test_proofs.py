@@ -101,7 +101,7 @@ def test_an_edit_of_a_rule_refutes_an_invariant_with_a_trace(monkeypatch):
 
 
 def test_a_failed_induction_alone_refutes_nothing(monkeypatch):
-    unsupported = induction.Invariant(induction.clipped_covers_computed)
+    unsupported = induction.InductiveClaim(induction.clipped_covers_computed)
     monkeypatch.setitem(induction.INVARIANTS, "transfer.clipped-covers-computed", unsupported)
     monkeypatch.setattr("pagedcheck.proofs.reference.bounded.MAX_STEPS", 3)
     target = Target(logs_decisions=True)  # Not the cached one.
