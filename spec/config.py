@@ -1,7 +1,8 @@
 """The configuration half of a scenario: a model, a connector, and one or two nodes."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
@@ -45,6 +46,9 @@ class Data(Struct, frozen=True, forbid_unknown_fields=True):
     """A part of a trace. Defaults are left out of files, so a default can never change."""
 
 
+D = TypeVar("D", bound=Data)
+
+
 def plain(value: Any) -> Any:
     """The value as JSON would hold it, with every default left out."""
     if isinstance(value, tuple):
@@ -57,6 +61,10 @@ def plain(value: Any) -> Any:
         if (item := getattr(value, name)) != default:
             fields[name] = plain(item)
     return fields
+
+
+def changed_at(items: tuple[D, ...], index: int, /, **changes: object) -> tuple[D, ...]:
+    return (*items[:index], structs.replace(items[index], **changes), *items[index + 1 :])
 
 
 @cache
@@ -268,9 +276,11 @@ class Config(Data, frozen=True):
             return {"main": self.main}
         return {"main": self.main, "prefill": self.prefill}
 
-    def on_nodes(self, **changes: object) -> "Config":
-        nodes = {name: structs.replace(node, **changes) for name, node in self.nodes.items()}
-        return structs.replace(self, **nodes)
+    def map_nodes(self, change: Callable[[NodeConfig], NodeConfig]) -> "Config":
+        return structs.replace(self, **{name: change(node) for name, node in self.nodes.items()})
 
-    def has_group(self, kind: GroupKind) -> bool:
-        return any(group.kind == kind for group in self.groups)
+    def on_nodes(self, **changes: object) -> "Config":
+        return self.map_nodes(lambda node: structs.replace(node, **changes))
+
+    def has_group(self, *kinds: GroupKind) -> bool:
+        return any(group.kind in kinds for group in self.groups)

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
-from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
 from pagedcheck.spec.oracle import TokenSequence
 
@@ -40,7 +39,7 @@ class EqualMeansEqual(Invariant):
         """Hashes that grew with the output equal those of a prompt that repeats it. Few episodes
         happen to send that prompt, so the engine is asked about the request with the most media.
         """
-        if self.grown and self.is_first:
+        if self.grown and self.is_first():
             request = max(self.grown, key=lambda each: len(each.sequence.arrive.media))
             prompt = tuple(request.sequence.tokens[: request.known])
             repeat = replace(request.sequence.arrive, prompt=prompt)
@@ -67,15 +66,12 @@ class CachedIsRight(Invariant):
     """
 
     name = "content.cached"
+    _only_with = ("node.prefix_cache",)
     silent = "The episode has already broken another invariant."
 
     def __init__(self) -> None:
         self.meaning_of: dict[Hashable, tuple[TokenSequence, int]] = {}
         """For each hash, a request that has it and the token at which its block ends."""
-
-    @classmethod
-    def applies_to(cls, layout: Layout) -> bool:
-        return layout.node.prefix_cache
 
     def on_hashes(self, request: RequestRecord, hashes: Sequence[Hashable], first_new: int) -> None:
         for index in range(first_new, len(hashes)):
@@ -98,7 +94,7 @@ class CachedIsRight(Invariant):
             unwritten.update(*(table for chunk in step.chunks for table in chunk.tables))
             unwritten.update(checkpoint.block for checkpoint in step.checkpoints or ())
             unwritten.update(target for _, target in step.copies)
-        for group, block_hash, block in self.engine.pool.cached() if self.is_first else ():
+        for group, block_hash, block in self.engine.pool.cached() if self.is_first() else ():
             meaning = self.meaning_of.get(block_hash)
             if meaning and block not in unwritten and self.engine.pool.is_free(block):
                 self._check(group, block, meaning[0].stamps, meaning[1])

@@ -51,6 +51,7 @@ class PreemptionFrees(Invariant):
 
     def __init__(self) -> None:
         self.has_stored = False
+        """A store may pin a victim's blocks, and the scheduler can't know for how long."""
         self.victims: list[tuple[str, list[int]]] = []
         """Those of this step, each with the blocks that its preemption ought to release."""
 
@@ -108,9 +109,8 @@ def _shape(statement: str) -> str:
     rename or a move.
     """
     bare = re.sub(r"""f?(["']).*?(\1|$)|#.*""", "", statement)
-    return re.sub(
-        r"[A-Za-z_][\w.]*", lambda m: m[0] if keyword.iskeyword(m[0]) else "_", bare
-    ).strip()
+    shape = re.sub(r"[A-Za-z_][\w.]*", lambda m: m[0] if keyword.iskeyword(m[0]) else "_", bare)
+    return shape.strip()
 
 
 class ProcessSurvives(Invariant):
