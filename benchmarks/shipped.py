@@ -50,7 +50,7 @@ BUGS = [
     Bug("new-block-ids-never-drained", "0.25.1", "0.26.0", "holding.host-memory grown"),
     Bug("mid-block-state-published", "0.26.0", "0.27.0", "content.state hit|content.cached state", "mamba prefix-cache draft-slots", "connector"),
     Bug("hybrid-hit-takes-deepest-group", "0.26.0", "0.27.0", "content.target-kv|crash", "mamba prefix-cache connector", "load-failure streaming async pipeline"),
-    Bug("stale-output-corrupts-resumed-request", "0.26.0", "0.27.0", "crash|output.same-as-alone|step.continues", "async pipeline", "streaming load-failure cache-reset"),
+    Bug("stale-output-corrupts-resumed-request", "0.26.0", "0.27.0", "crash|output.same-as-alone|step.continues", "async pipeline", "streaming connector cache-reset"),
     Bug("encoder-cap-rounds-mamba-chunk-to-zero", "0.27.0", "0.28.0", "progress.finishes", "mamba multimodal", "whole-media"),
     Bug("reallocated-media-reported-freed", "0.27.0", "0.28.0", "content.encoder-output dropped while live", "multimodal"),
     Bug("min-tokens-hides-context-limit", "0.28.0", "0.29.0", "output.stops-on-time late"),

@@ -4,17 +4,26 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from pagedcheck.spec.invariants.base import Observer
+from pagedcheck.spec.invariants import INVARIANTS
+from pagedcheck.spec.invariants.base import Invariant, Observer
 
 Hooks = Mapping[str, Sequence[Callable[..., None]]]
 
 _HOOKS = [name for name in vars(Observer) if name.startswith(("on_", "before_"))]
+_PUBLIC_HOOKS = ["on_step", "on_output", "on_idle"]
+
+
+@cache
+def _is_a_users(kind: Any) -> bool:
+    """Its other methods are its own, even where they have the name of one of ours."""
+    return issubclass(kind, Invariant) and kind not in INVARIANTS
 
 
 @cache
 def _inspect(kind: Any) -> tuple[list[str], list[str]]:
     """The hooks that it has, and those of our attributes' names that it uses for itself."""
-    hooks = [name for name in _HOOKS if getattr(kind, name) is not getattr(Observer, name)]
+    names = _PUBLIC_HOOKS if _is_a_users(kind) else _HOOKS
+    hooks = [name for name in names if getattr(kind, name) is not getattr(Observer, name)]
     given = Observer.__annotations__.keys() - vars(Observer).keys()
     return hooks, [name for name in given if hasattr(kind, name)]
 
@@ -22,6 +31,8 @@ def _inspect(kind: Any) -> tuple[list[str], list[str]]:
 def start_observers(kinds: Iterable[Any], **attributes: object) -> Hooks:
     hooks: dict[str, list[Callable[..., None]]] = {name: [] for name in _HOOKS}
     for kind in kinds:
+        if not (_is_a_users(kind) or kind.applies_to(attributes["layout"])):
+            continue
         observer, (overridden, taken) = kind.__new__(kind), _inspect(kind)
         vars(observer).update(attributes)
         for name in taken:

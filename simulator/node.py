@@ -46,7 +46,7 @@ class Node:
         self.host = WorkerHost(self)
         self.worker = backend.worker(self.engine, self.host)
         self.hooks = start_observers(
-            (kind for kind in observers if kind.applies_to(layout)),
+            observers,
             config=layout.config,
             node=layout.node,
             layout=layout,

@@ -47,10 +47,13 @@ class Proxy:
         self.decode.tell("on_pull", sender, receiver, pull)
         if log.num_reports == before:
             self.prefill.tell("on_send", sender, pull.source)
-        if log.num_reports > before:
-            # Put the right KV there, so that the episode can go on and find other faults.
+        # Put the right KV there after a fault, so that the episode can go on and find others. And a
+        # prefill node without the drafter has no draft KV to send, by the operator's choice.
+        layout, is_faulty = self.decode.layout, log.num_reports > before
+        if is_faulty or (layout.lookahead.has_kv and not self.prefill.layout.lookahead.has_kv):
             pulled = [
-                [block if block in local else NULL_BLOCK for block in table]
-                for table, local in zip(receiver.tables, pull.blocks, strict=True)
+                [block if block in pull.blocks[index] else NULL_BLOCK for block in table]
+                * (is_faulty or index == layout.draft_group)
+                for index, table in enumerate(receiver.tables)
             ]
             self.decode.worker.load(pull.request, pulled, 0, receiver.end)

@@ -13,13 +13,12 @@ from pagedcheck.spec.protocols.engine import Leg
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, text_token
 
 # Stamps that belong to no prefix.
-UNWRITTEN, REJECTED, GUESSED, FAILED, NO_DRAFTER = range(-1, -6, -1)
+UNWRITTEN, REJECTED, GUESSED, FAILED = -1, -2, -3, -4
 _NOT_A_PREFIX = {
     UNWRITTEN: "nothing (it was never written)",
     REJECTED: "the KV of a rejected draft or a padded row",
     GUESSED: "draft KV computed from guessed tokens",
     FAILED: "the remains of a failed load",
-    NO_DRAFTER: "what a node without the drafter sent",
 }
 
 DISCARDED_TOKEN = 9

@@ -12,7 +12,7 @@ from msgspec import Struct
 from pagedcheck.reference.worker.memory import Block, Memory
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.observations.worker import FailedLoad, Pulled, Sent, Stored
-from pagedcheck.spec.oracle import FAILED, NO_DRAFTER, UNWRITTEN
+from pagedcheck.spec.oracle import FAILED, UNWRITTEN
 from pagedcheck.spec.protocols import transfers
 from pagedcheck.spec.protocols.engine import Step, StepResult
 from pagedcheck.spec.protocols.transfers import Fetch, Flush, Load, Offer, Pull, Store, Tables
@@ -47,8 +47,13 @@ class ConnectorWorker:
         self.barrier: QueuedStep | None = None
         self.offers: dict[str, Offer] = {}
         self.offers_read: set[str] = set()
+        self.num_steps = self.unaware_until = 0
+        """The last step so far, and the last before the scheduler heard of a failed sync load."""
 
     def start(self, queued: QueuedStep) -> None:
+        self.num_steps = queued.number
+        if not queued.step.transfers:
+            return
         if any(isinstance(transfer, Flush) for transfer in queued.step.transfers):
             self.barrier = queued  # The worker blocks on a flush before it starts any later load.
         for each in queued.step.transfers:
@@ -149,9 +154,7 @@ class ConnectorWorker:
         for local, remote in zip(pull.blocks, sent, strict=True):
             for target, source in zip(local, remote, strict=False):
                 writer = f"the read of the prefill node's block {source}"
-                block = self.memory.overwrite(target, prefill.source.blocks[source], writer)
-                if not prefill.layout.lookahead.has_kv:
-                    block.draft = [NO_DRAFTER] * len(block.draft)
+                self.memory.overwrite(target, prefill.source.blocks[source], writer)
         self.host.saw("P/D transfer")
         is_staged = prefill.source is not prefill.memory
         self.host.observe(Pulled(name, pull.blocks, Sent(name, sent, prefill.source, is_staged)))
@@ -173,6 +176,7 @@ class ConnectorWorker:
             self._report(queued, "failed_requests", request)
         else:
             self._report(queued, "invalid_blocks", *failed)
+        self.unaware_until = self.num_steps if sync else self.unaware_until
         self.host.observe(FailedLoad(request, failed, sync))
 
     # Sends and stores

@@ -55,9 +55,8 @@ class Memory:
             block.group, block.target, block.draft = group, self._blank(group), self._blank(group)
         return block
 
-    def overwrite(self, block_id: int, source: Block, writer: str) -> Block:
-        (block := self._disturb(block_id, writer, None)).fill_from(source)
-        return block
+    def overwrite(self, block_id: int, source: Block, writer: str) -> None:
+        self._disturb(block_id, writer, None).fill_from(source)
 
     def _disturb(self, block_id: int, writer: str, owner: Reader | None) -> Block:
         block = self.blocks[block_id]

@@ -32,7 +32,6 @@ class ReferenceWorker:
         self.connector = ConnectorWorker(layout, memory, host)
         self.rows: dict[str, Row] = {}
         self.queue: deque[QueuedStep] = deque()
-        self.num_steps = 0
         self.num_verifications: Counter[str] = Counter()
 
     @property
@@ -49,10 +48,8 @@ class ReferenceWorker:
         self.connector.fill(request, tables, start, end)
 
     def submit(self, step: Step, models: Sequence[Model]) -> None:
-        self.num_steps += 1
-        self.queue.append(QueuedStep(step, models, self.num_steps))
-        if step.transfers:
-            self.connector.start(self.queue[-1])
+        self.queue.append(QueuedStep(step, models, self.connector.num_steps + 1))
+        self.connector.start(self.queue[-1])
 
     def run(self) -> StepResult:
         queued = self.queue.popleft()
@@ -137,7 +134,7 @@ class ReferenceWorker:
         self.attention.write_target(part, [FAILED] * (part.end - part.start))
         row.must_reread = True
         if row.known_before_failure is None:
-            row.known_before_failure, row.rewinds_after = part.known, self.num_steps
+            row.known_before_failure, row.rewinds_after = part.known, self.connector.unaware_until
 
     def warm_up(self, event: WarmUp) -> None:
         if event.guard not in self.guards:

@@ -8,7 +8,7 @@ from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 from pagedcheck.spec.observations.log import EpisodeOver
 from pagedcheck.spec.observations.worker import DummyRun, MissingPage, Read, StateBytes
-from pagedcheck.spec.oracle import FAILED, NO_DRAFTER
+from pagedcheck.spec.oracle import FAILED
 
 _HOW_IT_CAME = {
     "hit": "took from the prefix cache",
@@ -29,7 +29,7 @@ def _first_wrong(chunk: Chunk, read: Read, depth: int = 0) -> _WrongSlot | None:
     if read.stamps == truth:
         return None
     slots = (_WrongSlot(read.start + i, read.stamps[i], stamp) for i, stamp in enumerate(truth))
-    return next((slot for slot in slots if slot.found not in (slot.expected, NO_DRAFTER)), None)
+    return next((slot for slot in slots if slot.found != slot.expected), None)
 
 
 class _ReadsOwnKv(Invariant):
@@ -85,10 +85,7 @@ class DraftKv(_ReadsOwnKv):
     """The drafter reads only KV that was written for exactly its prefix and lookahead tokens."""
 
     name = "content.draft-kv"
-    silent = (
-        "The prefill node has no drafter, and so no draft KV to send. The episode has had stale"
-        " draft KV already, which may have spread through the cache."
-    )
+    silent = "The episode has had stale draft KV already, which may have spread through the cache."
     _is_stale = False
 
     def on_read(self, chunk: Chunk, read: Read) -> None:

@@ -13,8 +13,10 @@ from pagedcheck.simulator.world import World, play
 from pagedcheck.spec.config import ConnectorConfig
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.oracle import Oracle, TokenSequence
+from pagedcheck.spec.observations.worker import Feed
+from pagedcheck.spec.oracle import CORRUPT_TOKEN, Oracle, TokenSequence
 from pagedcheck.spec.protocols.engine import Step, Work
+from pagedcheck.spec.protocols.transfers import Fetch
 from pagedcheck.spec.scenario import Tick
 
 BACKEND = ReferenceBackend()
@@ -29,6 +31,22 @@ def test_a_stamp_comes_from_what_was_fed(fed, num_right):
     worker.run()
     is_right = [a == b for a, b in zip(worker.memory.stamps(1, 0), expected.stamps, strict=False)]
     assert is_right == [True] * num_right + [False] * (4 - num_right)
+
+
+def test_a_request_that_shares_a_failed_load_rewinds_once_the_scheduler_knows():
+    config, host = scenario().config, Mock()
+    oracle = Oracle(config)
+    a, b = (TokenSequence(oracle, arrive(name, 5, max_tokens=3), "local") for name in "ab")
+    host.stored_kv.return_value, host.load_failure.return_value = a.stamps, "first-block"
+    worker = BACKEND.worker(BACKEND.build(Layout(config, "main"), None), host)
+    load = Fetch("a", [[1, 2]], 0, 4, sync=True)
+    worker.submit(Step([Work("a", 4, 1, 0, [[1, 2]], a.tokens[:5])], transfers=[load]), [a])
+    worker.submit(Step([Work("b", 4, 1, 0, [[1, 3]], b.tokens[:5])]), [b])
+    assert worker.run().invalid_blocks == [1]
+    worker.submit(Step([Work("b", 0, 1, 0, None)]), [b])
+    assert worker.run().sampled == {"b": [CORRUPT_TOKEN]}
+    worker.run()
+    host.feed.assert_called_with([Feed(start=0, known=5, computed=1)])
 
 
 def test_an_episode_goes_the_same_way_without_the_invariants(monkeypatch):
@@ -84,6 +102,11 @@ def test_a_users_invariant_keeps_the_names_that_it_uses_for_itself():
 
         def report(self):
             return f"{self.memory} {self.ledger} {self.config.max_model_len}"
+
+        def on_chunk(self):
+            raise AssertionError("A method of the user's own is no hook.")
+
+        applies_to = on_chunk
 
         def on_idle(self):
             assert self.node.max_requests
