@@ -76,7 +76,7 @@ FAULTS: dict[str, Fault] = {
     "V1 chunk counts a rejection": Fault(f"{V1_EAGLE}.eagle_prepare_inputs_padded_kernel", "tl.where(num_draft_tokens > 0,", "tl.where(num_draft_tokens >= 0,", **V1),
     "V1 draft writes at the limit": Fault(f"{V1_EAGLE}.eagle_step_slot_mapping_metadata_kernel", "new_position >= max_model_len", "new_position > max_model_len", **V1),
 
-    "slot keeps its last tenant's drafts": Fault("padded-input-ids", "self.draft_tokens[req_idx].zero_()", "pass", "worker/gpu/states.py"),
+    "slot keeps its last request's drafts": Fault("padded-input-ids", "self.draft_tokens[req_idx].zero_()", "pass", "worker/gpu/states.py"),
     "acceptance ignores the drafter": Fault("distribution", "tl.log(u) + draft_logprob", "tl.log(u)", REJECTION_FILE),
     "padding resamples from a residual": Fault("distribution", "if is_bonus or not is_valid_rejected_draft:", "if is_bonus:", REJECTION_FILE),
     "block threshold ignores the residual": Fault("block-distribution", "h = tl.where(denom > 0.0, residual_mass / denom, 1.0)", "h = 1.0", REJECTION_FILE),

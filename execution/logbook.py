@@ -48,7 +48,7 @@ class ReportedFinding(Struct):
     journal: list[Entry] = []
 
 
-class Logbook(Struct, rename={"key": "brief", "reported": "told"}):
+class Logbook(Struct, rename={"key": "brief", "reported": "told"}):  # As format 1 spells them.
     format: int
     key: CampaignKey
     shard: Shard

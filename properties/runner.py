@@ -54,7 +54,7 @@ class Runner:
             self.observers.append(DecisionLog)
         self.lines = LineWatch()
         self.disposable = False
-        """Set in a worker, which may be killed."""
+        """Set in a worker process, which may be killed."""
         self.isolated = False
         """Set for a task whose last worker died: each episode then gets a process."""
         self._is_lethal = False

@@ -1,1 +1,1 @@
-"""A scheduler and block manager in pure Python that keep every invariant."""
+"""A pure-Python scheduler and block manager that keep every invariant, and the simulated worker."""

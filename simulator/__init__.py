@@ -1,1 +1,1 @@
-"""The world around a scheduler: a worker with provenance memory, a step queue and transfers."""
+"""The world around a scheduler: the engine loop, the ledger, the network and the P/D proxy."""

@@ -1,1 +1,1 @@
-"""What must hold: scenario and step types, the arithmetic rules and the invariant catalogue."""
+"""What must hold: scenarios, protocols, the oracle, the rules, features and invariants."""

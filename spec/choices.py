@@ -1,4 +1,4 @@
-"""The source of a grammar's choices: a seeded generator here, Hypothesis in `strategies`."""
+"""The source of a grammar's choices: seeded here, Hypothesis in `properties.machines`."""
 
 import random
 from abc import ABC, abstractmethod

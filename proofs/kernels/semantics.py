@@ -2,7 +2,7 @@
 
 That is enough while no value passes between iterations or lanes, and no store feeds a load. An
 operation that could do so has no entry here. Integers are exact, so each result comes with the
-duty to show that it fits its type.
+goal of showing that it fits its type.
 """
 
 import operator
@@ -24,7 +24,7 @@ class Access(NamedTuple):
     """What a store writes."""
 
 
-class Duty(NamedTuple):
+class Goal(NamedTuple):
     place: str
     active: Term
     claim: Term
@@ -64,7 +64,7 @@ class Execution:
         self.launch = launch
         self.loads: list[Access] = []
         self.stores: list[Access] = []
-        self.duties: list[Duty] = []
+        self.goals: list[Goal] = []
         self.lane = z3.Int("lane")
         self.iterations: list[Term] = []
         self.width = 1
@@ -129,7 +129,7 @@ class Execution:
         return z3.If(condition, this, that)
 
     def _checked(self, op: Operation, active: Term, value: Term) -> Term:
-        self.duties.append(Duty(op.place, active, fits(value, op.type), f"An {op.type} overflows"))
+        self.goals.append(Goal(op.place, active, fits(value, op.type), f"An {op.type} overflows"))
         return value
 
     def _compute(self, op: Operation, active: Term) -> Any:
@@ -157,7 +157,7 @@ class Execution:
                 return self._checked(op, active, value)
             case name, [a, b] if name in _ARITHMETIC and op.type != "i1":
                 if name in ("arith.divsi", "arith.remsi"):
-                    self.duties.append(Duty(op.place, active, b != 0, "It divides by zero"))
+                    self.goals.append(Goal(op.place, active, b != 0, "It divides by zero"))
                 return self._checked(op, active, _ARITHMETIC[name](a, b))
             case name, [a, b] if name in _LOGIC and op.type == "i1":
                 return _LOGIC[name](a, b)

@@ -11,7 +11,7 @@ from pagedcheck.kernels.ir.ttir import Untranslatable, parse
 from pagedcheck.proofs.kernels.claims import CLAIMS
 from pagedcheck.proofs.kernels.contracts import Contract
 from pagedcheck.proofs.kernels.launch import SymbolicLaunch, Term
-from pagedcheck.proofs.kernels.semantics import Duty, Execution
+from pagedcheck.proofs.kernels.semantics import Execution, Goal
 from pagedcheck.proofs.symbolic.solver import RESOURCE_LIMIT, solve
 from pagedcheck.spec.checked import Checked, Result
 
@@ -59,7 +59,7 @@ class _Proof:
         self.launch = SymbolicLaunch(body.signature)
         self.output = contract.state(self.launch)
         run = Execution(parse(body.ttir), self.launch)
-        self.duties = {name: list(claim(run, self.output)) for name, claim in CLAIMS.items()}
+        self.goals = {name: list(claim(run, self.output)) for name, claim in CLAIMS.items()}
         # Only now is it known which elements are read.
         self.given = [*self.launch.hypotheses(), run.in_tile]
 
@@ -85,21 +85,21 @@ class _Proof:
 
     def _discharge(self, claim: str) -> _Verdict:
         verdict = _Verdict("proved")
-        for duty in self.duties[claim]:
-            failure = [*self.given, duty.active, z3.Not(duty.claim)]
+        for goal in self.goals[claim]:
+            failure = [*self.given, goal.active, z3.Not(goal.claim)]
             if (status := solve(failure, limit=self.limit).status) == "unsat":
                 continue
-            where = f" at {duty.place}" if duty.place else ""
+            where = f" at {goal.place}" if goal.place else ""
             if status == "sat":
-                example = self._example(duty, failure)
-                return _Verdict("refuted", f"{duty.otherwise}{where}, for {example}")
+                example = self._example(goal, failure)
+                return _Verdict("refuted", f"{goal.otherwise}{where}, for {example}")
             verdict = _Verdict("unknown", f"Z3 gave up within its resource limit{where}.")
         return verdict
 
-    def _example(self, duty: Duty, failure: list[Term]) -> str:
-        """The sizes, and whatever else the duty mentions. Small sizes, if they suffice."""
+    def _example(self, goal: Goal, failure: list[Term]) -> str:
+        """The sizes, and whatever else the goal mentions. Small sizes, if they suffice."""
         scalars, reads = dict(self.launch.variables), []
-        for term in _unknowns(z3.And(duty.active, duty.claim), set()):
+        for term in _unknowns(z3.And(goal.active, goal.claim), set()):
             if term.num_args():
                 reads.append(term)
             elif "!" not in str(term):

@@ -1,4 +1,4 @@
-"""The gate's kernel lane: the tests of those kernels whose files a change touches."""
+"""The kernels' part of the gate: the tests of those whose files a change touches."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""Which features an episode gets. One feature left out often uncovers what another would hide."""
+"""Swarm testing: each episode gets some of the features, since one often hides another's bugs."""
 
 from collections.abc import Collection, Iterable
 

@@ -1,4 +1,4 @@
-"""What a worker is asked to search, and what it sends back."""
+"""What a worker process is asked to search, and what it sends back."""
 
 from collections import Counter
 

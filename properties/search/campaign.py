@@ -48,7 +48,7 @@ class Checkpoint(Struct):
     unshrunk: list[Witness] = []
     known_seen: list[Cause] = []
     problem: str | None = None
-    guide: GuideState = struct_field(default_factory=GuideState, name="lore")
+    guide: GuideState = struct_field(default_factory=GuideState, name="lore")  # Its logbook key.
 
 
 def prepare(pool: Workers, search: Search) -> tuple[Coverage, Plan]:

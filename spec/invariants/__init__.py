@@ -1,4 +1,4 @@
-"""What must hold: a file for each family, and a class for each invariant, named `family.claim`."""
+"""What must hold: a class for each invariant, named `family.claim`, in the files listed here."""
 
 from importlib import import_module
 

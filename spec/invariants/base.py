@@ -36,7 +36,7 @@ class Observer:
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
-        """No need to say, but for a check that costs time where it has nothing to judge."""
+        """Only for speed: a check is left out of the episodes in which it has nothing to judge."""
         return not cls._only_with or any(attrgetter(field)(layout) for field in cls._only_with)
 
     def on_preempt(self, request: RequestRecord) -> None:

@@ -1,4 +1,4 @@
-"""The three headline invariants. `rules` has their arithmetic, which Z3 proves."""
+"""Transfers and hashes allow for the drafter's lookahead. Z3 proves their `spec.rules`."""
 
 from collections.abc import Hashable, Sequence
 

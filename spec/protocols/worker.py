@@ -35,7 +35,7 @@ class Pending(NamedTuple):
 
 
 class Host(Protocol):
-    """All that a worker has beyond its steps: the network, what lies at its far end, and an ear."""
+    """All that a worker has beyond its steps: the network, its far end, and whom to report to."""
 
     def feed(self, feeds: Sequence[Feed]) -> None:
         """For each request of the step that is about to run."""

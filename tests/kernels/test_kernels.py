@@ -157,7 +157,7 @@ def test_the_gate_runs_the_kernels_that_a_change_touches(edited, faults, tmp_pat
 
 def test_planted_faults_are_caught_by_the_composite_checks(edited, faults):
     names = (
-        "slot keeps its last tenant's drafts",
+        "slot keeps its last request's drafts",
         "resumed request appends to a stale table",
         "padding resamples from a residual",
     )

@@ -24,10 +24,10 @@ from pagedcheck.spec.scenario import Abort, Arrive, Tick
 MAMBA = (CacheGroup("full", 4), CacheGroup("mamba", 4))
 
 
-def chunks(story, request, on="main"):
+def chunks(case, request, on="main"):
     """The start, tokens and drafts of each of a request's steps. A load has -1 drafts."""
-    assert first_problem(story) is None
-    outcome = play(story, ReferenceBackend(), [DecisionLog])
+    assert first_problem(case) is None
+    outcome = play(case, ReferenceBackend(), [DecisionLog])
     assert outcome.violations == []
     steps = [decision for decision in outcome.decisions if decision.node == on]
     return [chunk[1:] for step in steps for chunk in step.chunks if chunk[0] == request]
@@ -68,8 +68,8 @@ def test_the_state_machine_does_not_pass_what_refuses_every_example():
 
 @profiles.examples(60, suppress_health_check=list(HealthCheck))
 @given(scenarios())
-def test_hypothesis_draws_only_legal_scenarios(story):
-    assert first_problem(story) is None
+def test_hypothesis_draws_only_legal_scenarios(case):
+    assert first_problem(case) is None
 
 
 def test_a_campaign_draws_only_legal_scenarios():
@@ -81,45 +81,45 @@ def test_a_campaign_draws_only_legal_scenarios():
 def test_variations_of_variations_stay_legal_short_and_within_the_features(features):
     plan = Plan(5, features)
     for first in range(0, 600, 20):
-        story = plan.episode(first)
+        case = plan.episode(first)
         for index in range(first, first + 20):
-            story = plan.episode(index, parent=story)
-            assert first_problem(story) is None
-            assert set(features_of(story)) <= set(features)
-            assert len(story.events) <= 130
+            case = plan.episode(index, parent=case)
+            assert first_problem(case) is None
+            assert set(features_of(case)) <= set(features)
+            assert len(case.events) <= 130
 
 
 def test_a_prompt_is_cut_to_the_budget():
-    story = scenario(arrive("a", 10, max_tokens=2), main=node(token_budget=4, chunked_prefill=True))
-    assert chunks(story, "a") == [(0, 4, 0), (4, 4, 0), (8, 2, 0), (10, 1, 0)]
+    case = scenario(arrive("a", 10, max_tokens=2), main=node(token_budget=4, chunked_prefill=True))
+    assert chunks(case, "a") == [(0, 4, 0), (4, 4, 0), (8, 2, 0), (10, 1, 0)]
 
 
 def test_the_lowest_priority_is_preempted_and_recomputes():
     low, high = arrive("low", 16, max_tokens=3, priority=1), arrive("high", 16, max_tokens=3)
-    story = scenario(low, high, main=node(num_blocks=9, priority=True))
-    assert chunks(story, "high") == [(0, 16, 0), (16, 1, 0), (17, 1, 0)]
-    assert chunks(story, "low") == [(0, 16, 0), (0, 17, 0), (17, 1, 0)]
+    case = scenario(low, high, main=node(num_blocks=9, priority=True))
+    assert chunks(case, "high") == [(0, 16, 0), (16, 1, 0), (17, 1, 0)]
+    assert chunks(case, "low") == [(0, 16, 0), (0, 17, 0), (17, 1, 0)]
 
 
 @pytest.mark.parametrize(("ninth_token", "hit"), [(text(9)[-1], 8), (1, 4)])
 def test_a_hit_needs_the_lookahead_token_to_match(ninth_token, hit):
     sibling = Arrive("b", (*text(8), ninth_token, 2))
     main = node(prefix_cache=True, num_drafts=1)
-    story = scenario(arrive("a", 10), Tick(), sibling, main=main, drafter="eagle")
-    assert chunks(story, "b")[0][0] == hit
+    case = scenario(arrive("a", 10), Tick(), sibling, main=main, drafter="eagle")
+    assert chunks(case, "b")[0][0] == hit
 
 
 def test_a_new_decode_is_padded_and_advances_by_one():
     main = node(prefix_cache=True, num_drafts=3)
     resend = arrive("b", 5, max_tokens=2, accepts=(3,))
-    story = scenario(arrive("a", 5), Tick(), resend, main=main, drafter="ngram")
-    assert chunks(story, "b") == [(4, 4, 3), (5, 4, 3)]
+    case = scenario(arrive("a", 5), Tick(), resend, main=main, drafter="ngram")
+    assert chunks(case, "b") == [(4, 4, 3), (5, 4, 3)]
 
 
 def test_short_ngram_drafts_are_not_padded():
     request = arrive("a", 3, max_tokens=3, proposes=(1, 0))
-    story = scenario(request, main=node(num_drafts=3), drafter="ngram")
-    assert chunks(story, "a") == [(0, 3, 0), (3, 2, 1), (4, 1, 0)]
+    case = scenario(request, main=node(num_drafts=3), drafter="ngram")
+    assert chunks(case, "a") == [(0, 3, 0), (3, 2, 1), (4, 1, 0)]
 
 
 def test_an_abort_keeps_in_the_cache_what_a_stop_keeps():
@@ -134,26 +134,26 @@ def test_an_abort_keeps_in_the_cache_what_a_stop_keeps():
 
 def test_a_mamba_prompt_stops_at_its_checkpoint():
     main = node(prefix_cache=True, chunked_prefill=True)
-    story = scenario(arrive("a", 10), Tick(2), arrive("b", 10), main=main, groups=MAMBA)
-    assert chunks(story, "a") == [(0, 8, 0), (8, 2, 0)]
-    assert chunks(story, "b") == [(8, 2, 0)]
+    case = scenario(arrive("a", 10), Tick(2), arrive("b", 10), main=main, groups=MAMBA)
+    assert chunks(case, "a") == [(0, 8, 0), (8, 2, 0)]
+    assert chunks(case, "b") == [(8, 2, 0)]
 
 
 @pytest.mark.parametrize(("drafter", "handed_over"), [("eagle", 20), ("multi-module-mtp", 17)])
 def test_the_prefill_node_stops_short_of_a_deep_lookahead(drafter, handed_over):
     side = node(num_drafts=3)
-    story = scenario(
+    case = scenario(
         arrive("a", 20, disaggregated=True),
         main=side,
         prefill=side,
         drafter=drafter,
         connector=ConnectorConfig("nixl-pull"),
     )
-    assert chunks(story, "a", on="prefill") == [(0, handed_over, 0)]
-    assert chunks(story, "a")[0] == (0, handed_over, -1)
+    assert chunks(case, "a", on="prefill") == [(0, handed_over, 0)]
+    assert chunks(case, "a")[0] == (0, handed_over, -1)
 
 
 def test_a_full_load_leaves_one_token_to_compute():
     connector = ConnectorConfig("simulated", rounding="up")
-    story = scenario(arrive("a", 7, external_tokens=5), connector=connector)
-    assert chunks(story, "a") == [(0, 7, -1), (6, 1, 0)]
+    case = scenario(arrive("a", 7, external_tokens=5), connector=connector)
+    assert chunks(case, "a") == [(0, 7, -1), (6, 1, 0)]

@@ -50,12 +50,12 @@ def test_a_request_that_shares_a_failed_load_rewinds_once_the_scheduler_knows():
 
 
 def test_an_episode_goes_the_same_way_without_the_invariants(monkeypatch):
-    def final_state(story, invariants=None):
+    def final_state(case, invariants=None):
         with monkeypatch.context() as patch:
             if invariants is not None:
                 patch.setattr("pagedcheck.simulator.world.INVARIANTS", invariants)
-            world = World(story.config, BACKEND)
-        for event in story.events:
+            world = World(case.config, BACKEND)
+        for event in case.events:
             world.apply(event)
         ledgers = [each.ledger for each in world.nodes.values()]
         books = [(ledger.requests, ledger.holders, ledger.rows, ledger.media) for ledger in ledgers]
@@ -65,9 +65,9 @@ def test_an_episode_goes_the_same_way_without_the_invariants(monkeypatch):
         return Fingerprints((), ()).of((books, memories))
 
     plan, compared = Plan(0, FEATURES_RUN), 0
-    for story in map(plan.episode, range(40)):
+    for case in map(plan.episode, range(40)):
         try:
-            assert final_state(story) == final_state(story, ())
+            assert final_state(case) == final_state(case, ())
             compared += 1
         except Unsupported:
             continue
@@ -75,7 +75,7 @@ def test_an_episode_goes_the_same_way_without_the_invariants(monkeypatch):
 
 
 def test_a_failed_sync_load_excuses_only_the_requests_that_had_its_blocks():
-    story = scenario(
+    case = scenario(
         arrive("loads", 9, external_tokens=8, load_failure="first-block", max_tokens=3),
         arrive("apart", 9, salt="x", max_tokens=3),
         Tick(),
@@ -89,7 +89,7 @@ def test_a_failed_sync_load_excuses_only_the_requests_that_had_its_blocks():
         def on_idle(self):
             excused.update({n: each.may_be_wound_back for n, each in self.ledger.requests.items()})
 
-    assert play(story, BACKEND, [Books]).violations == []
+    assert play(case, BACKEND, [Books]).violations == []
     assert excused == {"loads": True, "apart": False, "later": False}
 
 
