@@ -134,8 +134,6 @@ class Bookkeeper(Ledger):
         for transfer in step.transfers:
             if isinstance(transfer, Store) and transfer.request in self.requests:
                 self.requests[transfer.request].stores_in_flight += 1
-        if self.layout.encoder_budget:
-            self._book_media(step)
         if len(self.queue) > 1:
             self.saw("overlapping steps")
 
@@ -197,7 +195,7 @@ class Bookkeeper(Ledger):
                 self.holders[block] = {**(holders or {}), request: place}
                 step.allocations.append(Allocation(request, block, place, others))
 
-    def _book_media(self, step: InFlightStep) -> None:
+    def book_media(self, step: InFlightStep) -> None:
         for name in step.dropped_media:
             self.saw("dropped media")
             self.media.pop(name, None)

@@ -174,6 +174,8 @@ class Node:
                 hook(chunk)
             if chunk.work.tokens is not None:
                 self.tell("on_admission", chunk)
+        if self.layout.encoder_budget:  # Only now: a malformed chunk may name any item.
+            ledger.book_media(step)
         for hook in hooks["on_step"]:
             hook(step)
         self.worker.submit(step, [chunk.sequence for chunk in step.chunks])
