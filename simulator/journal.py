@@ -80,6 +80,7 @@ class Journal:
             case scenario.Arrive():
                 what = f"prompt {_tokens(event.prompt)}, max_tokens {event.max_tokens}"
                 what += "".join(f", {m.name} at {m.offset}-{m.end - 1}" for m in event.media)
+                what += f", priority {event.priority}" * bool(event.priority)
                 what += f", adapter {event.adapter}" * bool(event.adapter)
                 what += ", skips the cache" * event.skips_cache
                 what += ", reports its hits" * event.reports_hits

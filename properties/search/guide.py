@@ -11,7 +11,7 @@ changes nothing.
 """
 
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from itertools import chain
 
@@ -41,6 +41,8 @@ SMALL_CONTEXT = 128
 MEETING_PERIOD, PAIRS_AN_EPISODE = 5, 8
 MEETING_TRIES = 12
 """After so many, the tree is taken to refuse the pair."""
+REFUSED_BATCHES = 6
+"""An option that was drawn in so many and never ran is taken to be one that the tree lacks."""
 ENOUGH_EXAMPLES = 12
 """Of a watched line."""
 RARE = 0.25
@@ -91,6 +93,8 @@ class Guide:
         self._aims: list[SourceLine] = []
         self._unmet = dict.fromkeys(legal_pairs(tuple(features)), 0)
         """Each with the episodes that were given it."""
+        self._have_run: set[str] = set()
+        self._refused: Counter[str] = Counter()
         lead = FIRST_LEAD + min(self._num_batches // LEAD_GROWS_EVERY, LONGEST_LEAD)
         self.hints = deque(self._next_hints() for _ in range(lead))
         """For the batches that may start now."""
@@ -111,10 +115,13 @@ class Guide:
                 promise = rarity * self._num_batches / (run.steps + SET_UP_STEPS)
                 self._keep(CorpusEntry(scenario, promise))
         self._note_lines(batch)
+        self._have_run.update(batch.met)
+        self._refused.update(batch.met_if_run.keys())
+        lacks = {name for name, n in self._refused.items() if n >= REFUSED_BATCHES} - self._have_run
         self._unmet = {
             pair: tries
             for pair, tries in self._unmet.items()
-            if tries < MEETING_TRIES and not have_met(pair, batch.met)
+            if tries < MEETING_TRIES and lacks.isdisjoint(pair) and not have_met(pair, batch.met)
         }
         gained, rest = divmod(self._num_batches, LEAD_GROWS_EVERY)
         grows = rest == 0 and gained <= LONGEST_LEAD

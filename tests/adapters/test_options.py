@@ -15,7 +15,7 @@ from pagedcheck.properties.search.batch import BATCH, Batch
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.simulator.world import Outcome
-from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.features import FEATURES, features_of
 from pagedcheck.spec.legality import first_problem
 
@@ -119,3 +119,18 @@ def test_every_pair_is_drawn_within_the_budget_of_a_gate():
         early = coverage.unmet_pairs if first == 400 else early
     assert len(early) > 100 and coverage.num_pairs > 2500
     assert coverage.unmet_pairs == []
+
+
+def test_an_option_that_the_tree_lacks_does_not_use_up_the_episodes_for_pairs():
+    features = ("prefix-cache", "chunked-prefill", "async", "spec", "lora", "admission")
+    plan, guide, wanted = Plan(0, features), Guide("0", features=features), []
+    for first in range(0, 800, BATCH):
+        batch, hints = Batch(), guide.hints.popleft()
+        wanted += [option for pairs in hints.pairs for pair in pairs for option in pair]
+        for index, pairs in enumerate(hints.pairs, first):
+            scenario = plan.episode(index, pairs=pairs)
+            is_lacking = scenario.config.main.watermark
+            batch.record(index, scenario, Unsupported("no") if is_lacking else Outcome([]))
+        batch.runs.clear()
+        guide.learn(batch)
+    assert wanted and "watermark" not in wanted
