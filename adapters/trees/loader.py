@@ -113,7 +113,9 @@ class _TreeFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name.partition(".")[0] != "vllm":
+        # vLLM imports a library that it vendors under that library's own name.
+        is_vendored = any(entry.startswith(f"{self.root}/vllm/") for entry in path or ())
+        if not (is_vendored or name.partition(".")[0] == "vllm"):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path or [str(self.root)])
         if spec is None:

@@ -99,6 +99,15 @@ def _merge_ticks(scenario: Scenario) -> Iterator[Scenario]:
             yield replace(scenario, events=(*events[:i], merged, *events[i + 2 :]))
 
 
+def _merge_arrivals(scenario: Scenario) -> Iterator[Scenario]:
+    """Where only the sum of the tokens matters, one request can bring them all."""
+    for first, second in pairwise(scenario.arrivals):
+        merged = replace(first, prompt=first.prompt + second.prompt)
+        events = tuple(merged if e is first else e for e in scenario.events if e is not second)
+        context = max(scenario.config.max_model_len, len(merged.prompt) + 1)
+        yield replace(scenario, events=events).with_config(max_model_len=context)
+
+
 def _simplify_events(scenario: Scenario) -> Iterator[Scenario]:
     for i, event in enumerate(scenario.events):
         for changes in _simpler_fields(event):
@@ -271,4 +280,5 @@ MOVES: tuple[Move, ...] = (
     _drop_positions,
     _simplify_events,
     _lower_sizes,
+    _merge_arrivals,
 )

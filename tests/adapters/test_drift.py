@@ -62,7 +62,9 @@ def test_a_lost_name_costs_the_features_that_need_it(renamed):
 
 def test_a_name_that_every_episode_needs_stops_the_run(renames, tmp_path):
     tree = renames.renamed_copy(find_tree(NEWEST).root, ["min_tokens"], tmp_path)
-    with pytest.raises(CouldNotCheck, match=r"lost min_tokens, which adapters/requests\.py"):
+    with pytest.raises(
+        CouldNotCheck, match=r"lost min_tokens, which adapters/scheduler/requests\.py"
+    ):
         lost_features(Vocabulary(tree.root))
 
 
@@ -112,7 +114,7 @@ def test_one_line_for_each_rename_restores_the_pass(vllm, renamed, renames, tmp_
 
 def search_of(pool, features):
     features += ("multimodal", "encoder-cache", "request-options")
-    batch = pool.submit(Runner.search, Plan(0, features), range(60)).result()
+    batch = pool.submit(Runner.search, Plan(0, features), range(120)).result()
     assert {"P/D transfer", "partial hit", "loaded media"} <= batch.situations[""].keys()
     return batch.digests, batch.situations, batch.refusals, batch.witnesses
 

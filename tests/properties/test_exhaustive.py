@@ -57,7 +57,7 @@ def test_merging_loses_no_behaviour(monkeypatch):
         seen, drain = set(), exhaustive.World.drain
 
         def note(world):
-            books = world.main.ledger.tenants.values()
+            books = world.main.ledger.requests.values()
             seen.add(repr([(t.name, t.tables, t.emitted, t.end, t.finished) for t in books]))
             drain(world)
 

@@ -57,7 +57,7 @@ def exported_test_passes(test, env):
     return status == 0
 
 
-def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environment):
+def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environment, monkeypatch):
     # A harmless change of policy, which moves the old bugs to other traces...
     edit(checkout, "self.waiting.add_request(request)", "self.waiting.prepend_request(request)")
     # ...and a fault that breaks an invariant which the old bugs break too.
@@ -65,6 +65,8 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environ
     faulty = f"step_skipped_waiting or {sound}"
     edit(checkout, sound, faulty)
 
+    # As on a user's machine, where Python would write bytecode beside what it imports.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     ran = cli(*GATE, *SEARCH, "--out", tmp_path / "out", cwd=checkout)
     assert ran.status == 1, ran.err
     assert ran.json.keys() >= json_keys.GATE
