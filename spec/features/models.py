@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import RARE_KINDS, CacheGroup, Config, ConnectorConfig
 from pagedcheck.spec.drafters import lookahead
-from pagedcheck.spec.features.base import Deployment, Feature, Layers, Option
+from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Layers, Option, Workload
 from pagedcheck.spec.features.connectors import TRANSFERS
 from pagedcheck.spec.features.keys import without
 from pagedcheck.spec.scenario import Scenario
@@ -119,6 +119,10 @@ class ReferenceWindow(Feature):
     def draw_layers(self, choose: Choices, drawn: Deployment, layers: Layers) -> Layers:
         size = drawn.block_size
         return (CacheGroup("reference-window", size, choose.integer(2, 2 * size)),)
+
+    def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:
+        workload.long_prompts, workload.long_outputs = 50, 90  # Only the output has a window.
+        return []
 
 
 class DraftWindow(Feature):
