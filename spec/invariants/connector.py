@@ -78,17 +78,18 @@ class StoresInFull(Invariant):
     silent = (
         "The model is hybrid. The store may have been full, has a threshold, or was reset. An abort"
         " or a preemption may have cancelled a store that others rely on. The request hit,"
-        " loaded or is a session. A block became ready only with its request's last output, and the"
-        " next step gave it out again. With stored decodes, it is the last block of the output."
+        " loaded or is a session. A block was hashed after its request was last scheduled, and the"
+        " step after its end gave it out again. With stored decodes, it is the output's last."
     )
 
     def __init__(self) -> None:
         self.size = self.layout.groups[0].block_size
         self.completed: list[RequestRecord] = []
         self.last_blocks: list[tuple[RequestRecord, int, int]] = []
-        """Those that only a request's last output made ready, each with the token where it ends."""
+        """Those hashed after their request was last scheduled, each with the token where it ends."""
         self.forgone: set[tuple[RequestRecord, int]] = set()
         """Those of them that the next step gave out again. A store need not hold it up."""
+        self.known_when_scheduled: dict[RequestRecord, int] = {}
         self.num_issued = 0
         self.last_stamps: set[int] = set()
         self.is_calm = True
@@ -102,6 +103,7 @@ class StoresInFull(Invariant):
 
     def on_step(self, step: InFlightStep) -> None:
         self.num_issued += sum(len(t.pairs) for t in step.transfers if isinstance(t, Store))
+        self.known_when_scheduled.update((c.request, c.request.known) for c in step.chunks)
         for request, block, end in self.last_blocks:
             if self.ledger.holders.get(block):
                 self.forgone.add((request, end))
@@ -115,7 +117,8 @@ class StoresInFull(Invariant):
         # What a request loaded or hit was somebody else's to store.
         if output.finish == "done" and not (request.hit or request.external or request.session):
             self.completed.append(request)
-            ready = rules.num_hashes(request.known, self.engine.traits.hash_lookahead, self.size)
+            known = self.known_when_scheduled.get(request, request.known)
+            ready = rules.num_hashes(known, self.engine.traits.hash_lookahead, self.size)
             late = request.tables[0][ready:] if request.tables else ()
             for entry, block in enumerate(late, ready):
                 self.last_blocks.append((request, block, (entry + 1) * self.size))
