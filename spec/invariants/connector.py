@@ -77,9 +77,9 @@ class StoresInFull(Invariant):
     name = "reuse.stores-in-full"
     silent = (
         "The model is hybrid. The store may have been full, has a threshold, or was reset. An abort"
-        " or a preemption may have cancelled a store that others rely on. The request hit,"
-        " loaded or is a session. A block was hashed after its request was last scheduled, and the"
-        " step after its end gave it out again. With stored decodes, it is the output's last."
+        " or a preemption may have cancelled a store that others rely on. The request hit, loaded"
+        " or is a session. A block was hashed after its request was last scheduled, and the step"
+        " after its end gave it out again. With stored decodes, it is the output's last block."
     )
 
     def __init__(self) -> None:
