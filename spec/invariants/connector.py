@@ -86,7 +86,7 @@ class StoresInFull(Invariant):
         self.size = self.layout.groups[0].block_size
         self.completed: list[RequestRecord] = []
         self.last_blocks: list[tuple[RequestRecord, int, int]] = []
-        """Those hashed after their request was last scheduled, each with the token where it ends."""
+        """Those hashed after their request was last scheduled, each with the token at its end."""
         self.forgone: set[tuple[RequestRecord, int]] = set()
         """Those of them that the next step gave out again. A store need not hold it up."""
         self.known_when_scheduled: dict[RequestRecord, int] = {}
