@@ -124,6 +124,10 @@ class Bookkeeper(Ledger):
                 self.saw(f"preemption{kind}")
 
     def book(self, step: InFlightStep) -> None:
+        if len(self.queue) > 1:
+            self.saw("overlapping steps")
+        if step.is_empty:
+            return
         step.chunks = [self._book(work) for work in step.work]
         # A request may hit what another writes in this step, and be listed before it.
         grown = [chunk for chunk in step.chunks if chunk.work.blocks is not None]
@@ -134,8 +138,6 @@ class Bookkeeper(Ledger):
         for transfer in step.transfers:
             if isinstance(transfer, Store) and transfer.request in self.requests:
                 self.requests[transfer.request].stores_in_flight += 1
-        if len(self.queue) > 1:
-            self.saw("overlapping steps")
 
     def _book(self, work: Work) -> Chunk:
         request = self.requests[work.request]

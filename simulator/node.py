@@ -158,7 +158,8 @@ class Node:
         self.log.unread = step.unread or self.log.unread
         if self.journal is not None:
             self.journal.scheduled(self.layout.name, step)
-        for request in map(ledger.requests.__getitem__, sorted(step.preempted)):
+        for name in sorted(step.preempted):
+            request = ledger.requests[name]
             if request.running or request.has_earlier_turn:
                 ledger.note_preemption(request, step)
                 self.tell("on_preempt", request)
@@ -166,7 +167,11 @@ class Node:
         ledger.rows.difference_update(step.finished, step.preempted)
         ledger.queue.append(step)
         self._read_connector_calls()
-        self.tell("before_step", step)
+        memory = step.zero or step.copies or step.checkpoints or step.transfers or step.async_loads
+        media = step.dropped_media or step.loaded_media or step.media_inputs
+        step.is_empty = not (step.work or step.preempted or step.sync_loads or memory or media)
+        if not step.is_empty:
+            self.tell("before_step", step)
         ledger.book(step)
         self.num_busy_steps += bool(step.work)
         for chunk in step.chunks:
@@ -176,7 +181,7 @@ class Node:
                 self.tell("on_admission", chunk)
         if self.layout.encoder_budget:  # Only now: a malformed chunk may name any item.
             ledger.book_media(step)
-        for hook in hooks["on_step"]:
+        for hook in hooks["on_step if empty" if step.is_empty else "on_step"]:
             hook(step)
         self.worker.submit(step, [chunk.sequence for chunk in step.chunks])
         return step
@@ -202,14 +207,14 @@ class Node:
                 chunk.request.furthest = chunk.computed
                 self.progress += 1
         ended = [output.request for output in outputs if self._deliver(output)]
-        if self.layout.node.prefix_cache or config.connector is not None:
+        if step.work and (self.layout.node.prefix_cache or config.connector is not None):
             self._read_hashes(step)
         if self.layout.node.stats or config.encoder_connector:
             step.report = self.engine.take_report()
             self.tell("on_media_events", step.report.media_events)
         if self.layout.node.kv_events:
             step.cache_events = self.engine.take_cache_events()
-        for hook in self.hooks["on_retire"]:
+        for hook in self.hooks["on_retire if empty" if step.is_empty else "on_retire"]:
             hook(step)
         self._read_connector_calls()
         for name in result.loaded:

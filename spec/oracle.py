@@ -104,7 +104,12 @@ class TokenSequence:
         oracle.stamp(arrive, self.tokens, self.stamps)
 
     def stamp(self, tokens: Sequence[int], stamps: list[int]) -> None:
-        self.oracle.stamp(self.arrive, tokens, stamps)
+        done = len(stamps)
+        is_expected = tokens[done:] == self.tokens[done : len(tokens)]
+        if is_expected and (not done or stamps[-1] == self.stamps[done - 1]):
+            stamps += self.stamps[done : len(tokens)]  # The same numbers, only sooner.
+        else:
+            self.oracle.stamp(self.arrive, tokens, stamps)
 
     def own_stamp(self) -> int:
         return self.oracle.own_stamp(self.arrive.request)

@@ -58,10 +58,11 @@ class ReferenceWorker:
             self.rows.pop(name, None)
         fed = zip(step.work, queued.models, strict=True)
         parts = [self._plan(work, model, queued.number) for work, model in fed]
-        self.host.feed([Feed(part.start, part.known, part.good_end) for part in parts])
+        if parts:
+            self.host.feed([Feed(part.start, part.known, part.good_end) for part in parts])
         if step.transfers or step.zero or step.copies or self.recurrence:
             self._before_forward(queued, parts)
-        result = self._forward(step, parts)
+        result = self._forward(step, parts) if parts or self.tiers else StepResult()
         self.connector.after_forward(queued, result)
         return result
 

@@ -31,6 +31,8 @@ class Observer:
     oracle: Oracle
     _episode: EpisodeLog
     _node_name: str
+    _sees_empty_steps: ClassVar[bool] = True
+    """Whether `on_step` and `on_retire` are called for a step that tells the worker nothing."""
     _only_with: ClassVar[Sequence[str]] = ()
     """Fields of the layout, such as `node.stats`, of which one must be set for it to apply."""
 
@@ -117,6 +119,7 @@ class Invariant(Observer):
     """`family.claim`, as the reports will show it."""
     silent: ClassVar[str] = ""
     """When it gives way, so as to raise no false alarm."""
+    _sees_empty_steps = False  # They are half of all steps, and few invariants have a use for them.
 
     @classmethod
     def claim(cls) -> str:

@@ -74,7 +74,7 @@ class StoresInFull(Invariant):
     and the blocks of outputs if it is told to.
     """
 
-    name = "reuse.stores-in-full"
+    name, _sees_empty_steps = "reuse.stores-in-full", True
     silent = (
         "The model is hybrid. The store may have been full, has a threshold, or was reset. An abort"
         " or a preemption may have cancelled a store that others rely on. The request hit, loaded"

@@ -17,7 +17,7 @@ class WellFormed(Invariant):
     extra keys.
     """
 
-    name = "events.well-formed"
+    name, _sees_empty_steps = "events.well-formed", True
     _only_with = ("node.kv_events",)
 
     def __init__(self) -> None:
@@ -116,7 +116,7 @@ def _parts(keys: object) -> list[object]:
 class MirrorCache(Invariant):
     """A subscriber that applies the KV or encoder events ends up with the cache's keys."""
 
-    name = "events.mirror-cache"
+    name, _sees_empty_steps = "events.mirror-cache", True
     _only_with = ("node.kv_events", "config.encoder_connector")
     silent = (
         "A subscriber believes in too many blocks after a request had its hits announced: such an"

@@ -80,7 +80,7 @@ class Delivered(Invariant):
     is told once of each of its requests that ends.
     """
 
-    name = "output.delivered"
+    name, _sees_empty_steps = "output.delivered", True
     silent = "The episode lacks `stats`, for the notices that a request has ended."
 
     def __init__(self) -> None:

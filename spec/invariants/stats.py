@@ -15,7 +15,7 @@ _TOTALS: tuple[Count, ...] = ("preemptions", "tokens looked up", "tokens hit", "
 class MatchBooks(Invariant):
     """The statistics that the scheduler reports equal the simulator's counts."""
 
-    name = "stats.match-books"
+    name, _sees_empty_steps = "stats.match-books", True
     _only_with = ("node.stats",)
     silent = (
         "For totals and a request's own figures: a failed load touched a request, it is a session,"

@@ -219,7 +219,7 @@ class DescribesItself(Invariant):
     loads, polling and grammar masks.
     """
 
-    name = "step.describes-itself"
+    name, _sees_empty_steps = "step.describes-itself", True
     silent = (
         "A flag is set without need, which only costs time. The tree never had the field. For"
         " output counts and masks, a failed load touched the request."

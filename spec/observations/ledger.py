@@ -114,6 +114,7 @@ class InFlightStep(Step):
     allocations: list[Allocation] = []
     async_loads: list[RequestRecord] = []
     sync_loads: list[RequestRecord] = []
+    is_empty: bool = False
     # Once it has run:
     result: StepResult = field(default_factory=StepResult)
     report: EngineReport | None = None
