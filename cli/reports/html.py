@@ -1,30 +1,27 @@
-"""One self-contained page for a finding, with the block pool drawn over time."""
+"""One self-contained page for a finding. It opens on the fault, and the whole episode follows."""
 
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import jinja2
 
-from pagedcheck.cli.reports.report import AnyItem, Item, KernelItem, printable
-from pagedcheck.simulator.journal import Entry
+from pagedcheck.cli.reports.pool_chart import HUES, PoolCharts
+from pagedcheck.cli.reports.report import AnyItem, KernelItem, printable
+from pagedcheck.simulator.journal import Entry, Line
 
-MAX_COLUMNS = 60
-MAX_BLOCKS = 64
-_NUM_COLOURS = 8
-
-
-class Cell(NamedTuple):
-    text: str
-    classes: str
-    tip: str
+MAX_LINES = 5
 
 
-class Chart(NamedTuple):
-    title: str
-    rows: list[tuple[int, list[Cell]]]
+class Excerpt(NamedTuple):
+    """What fits on the first screen of one journal entry."""
+
+    when: str
+    lines: list[Line]
+    num_left_out: int
 
 
-def render(item: AnyItem) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pagedcheck.cli.reports"),
         autoescape=True,
@@ -32,59 +29,45 @@ def render(item: AnyItem) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = partial(
-        environment.get_template("finding.html.jinja").render,
-        item=item,
-        title=printable(item.target.title),
-    )
+    environment.filters["printable"] = printable
+    return environment.get_template("finding.html.jinja")
+
+
+def render(item: AnyItem) -> str:
+    page = partial(_template().render, item=item, title=printable(item.target.title), hues=HUES)
     if isinstance(item, KernelItem):
         return page(is_kernel=True)
-    scenario, entries = item.finding.scenario, item.history[-MAX_COLUMNS:]
-    two_nodes = scenario.config.prefill is not None
-    titles = {"prefill": "Prefill node", "main": "Decode node" if two_nodes else "Block pool"}
-    sides = {"prefill": "P ", "main": "D " if two_nodes else ""}
+    charts, message = PoolCharts(item), item.finding.violation.message
+    ending = _ending(charts.history, message)
     return page(
         is_kernel=False,
-        columns=[sides[entry.node] + entry.title for entry in entries],
-        charts=[
-            Chart(title, _rows(item, entries, node))
-            for node, title in titles.items()
-            if node in scenario.config.nodes
-        ],
+        two_nodes=charts.two_nodes,
+        colours=charts.colours,
+        guilty_blocks=charts.excerpt(),
+        ending=[_excerpt(charts.when(entry), entry.lines, message) for entry in ending],
+        pools=charts.pools(),
     )
 
 
-def _rows(item: Item, entries: list[Entry], node: str) -> list[tuple[int, list[Cell]]]:
-    violation = item.finding.violation
-    marked = set(violation.blocks) if violation.node == node else set()
-    own = [entry for entry in entries if entry.node == node]
-    used = {block for entry in own for block in (*entry.holders, *entry.written)} - marked
-    names = [arrive.request for arrive in item.finding.scenario.arrivals]
-    rows = []
-    for block in sorted([*marked, *sorted(used)[:MAX_BLOCKS]]):
-        writes = [i for i, e in enumerate(entries) if e.node == node and block in e.written]
-        culprit = _clashing_write(item, entries, block, writes) if block in marked else None
-        cells, holders = [], []
-        for column, entry in enumerate(entries):
-            if entry.node == node:
-                holders = entry.holders.get(block, [])
-            classes = [f"c{names.index(holders[0]) % _NUM_COLOURS}"] if holders else []
-            tip = f"held by {', '.join(holders)}" if holders else "not held"
-            if column in writes:
-                classes.append("written")
-                tip += f"; written by {entry.written[block]}"
-            if column == culprit:
-                classes.append("clash-write")
-            if block in marked and column == len(entries) - 1:
-                classes.append("clash-read")
-            cells.append(Cell(printable("+".join(holders)), " ".join(classes), printable(tip)))
-        rows.append((block, cells))
-    return rows
+def _is_named(line: Line, message: str) -> bool:
+    return bool(line.request) and repr(line.request) in message
 
 
-def _clashing_write(item: Item, entries: list[Entry], block: int, writes: list[int]) -> int | None:
-    """The write that put the wrong content there, or else the last one before the violation."""
-    blamed = item.finding.violation.writer
-    named = [i for i in writes if entries[i].written[block] == blamed]
-    earlier = [i for i in writes if i < len(entries) - 1]
-    return max(named if blamed else earlier, default=None)
+def _ending(history: list[Entry], message: str) -> list[Entry]:
+    """The last entry, after an earlier one if it says too little by itself."""
+    if not history:
+        return []
+    *earlier, last = history
+    # A queued step is scheduled in one entry and run in a later one.
+    before = [e for e in earlier if last.step and (e.node, e.step) == (last.node, last.step)]
+    if not (before or last.lines):  # A stall ends on an empty step.
+        busy = [entry for entry in earlier if entry.lines]
+        before = [e for e in busy if any(_is_named(line, message) for line in e.lines)] or busy
+    return [*before[-1:], last]
+
+
+def _excerpt(when: str, lines: list[Line], message: str) -> Excerpt:
+    """The lines about requests that the message names are the last to be left out."""
+    ranked = sorted(range(len(lines)), key=lambda i: not _is_named(lines[i], message))
+    kept = [lines[i] for i in sorted(ranked[:MAX_LINES])]
+    return Excerpt(when, kept, len(lines) - len(kept))

@@ -64,20 +64,17 @@ def test_junit_is_well_formed_and_counts_the_failure(report):
     assert "<script>" in suite.find("testcase/failure").get("message")
 
 
-def test_html_is_inert_and_marks_the_write_and_the_read(report):
-    tags, cells = set(), []
+def test_html_is_inert(report):
+    tags = set()
 
     class Page(HTMLParser):
         def handle_starttag(self, tag, attributes):
             tags.add(tag)
-            if tag == "td" and "clash" in dict(attributes).get("class", ""):
-                cells.append(dict(attributes))
 
-    Page().feed(html.render(report.items[0]))
-    assert tags.isdisjoint({"script", "link", "img"})
-    write, read = cells
-    assert "clash-write" in write["class"] and "written by 'b' in step 2" in write["title"]
-    assert "clash-read" in read["class"]
+    text = html.render(report.items[0])
+    Page().feed(text)
+    assert "td" in tags and tags.isdisjoint({"script", "link", "img"})
+    assert "\x1b" not in text and "\x00" not in text
 
 
 def test_serve_flags_describe_each_node():
