@@ -28,6 +28,8 @@ class Violation(Struct, frozen=True):
     """Who put the wrong content there."""
     moment: int = 0
     """How many journal entries had begun."""
+    request: str = ""
+    """The request at the heart of it."""
 
     @property
     def symptom(self) -> Symptom:

@@ -133,9 +133,12 @@ class Invariant(Observer):
         culprit: Culprit = "scheduler",
         writer: str = "",
     ) -> None:
-        """Report a violation after which the episode can go on and find others."""
+        """Report a violation after which the episode can go on and find others. It is about the
+        first request that the message names in quotes.
+        """
         details = culprit, self._node_name, tuple(blocks), writer, self._episode.moment
-        self._episode.report(Violation(self.name, signature, message, *details))
+        request = _first_named(message, self.ledger)
+        self._episode.report(Violation(self.name, signature, message, *details, request))
 
     def fail(
         self,
@@ -156,3 +159,10 @@ class Invariant(Observer):
     def is_first(self) -> bool:
         """Whether no invariant has broken yet. A fault may spread, and show again as an echo."""
         return not self._episode.violations
+
+
+def _first_named(message: str, ledger: object) -> str:
+    # A user's invariant may have a `ledger` of its own.
+    names = ledger.requests if isinstance(ledger, Ledger) else ()
+    named = (name for name in names if repr(name) in message)
+    return min(named, key=lambda name: message.index(repr(name)), default="")
