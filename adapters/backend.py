@@ -1,7 +1,7 @@
 """A vLLM tree as something that the simulator can run."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from typing import Any, get_args
 
@@ -12,9 +12,9 @@ from pagedcheck.adapters.connectors import translator_for
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
-from pagedcheck.adapters.planner import configs, layers, pins, runner_order, start_up
+from pagedcheck.adapters.planner import configs, layers, new_options, pins, runner_order, start_up
 from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
-from pagedcheck.adapters.scheduler import step_fields
+from pagedcheck.adapters.scheduler import state_changes, step_fields
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.adapters.trees.plugins import Plugins, resolve
 from pagedcheck.reference.worker.runner import NO_WARM_UP, ReferenceWorker
@@ -23,6 +23,7 @@ from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
 
@@ -96,11 +97,20 @@ class VllmBackend:
     def _setup(self, config: Config, name: NodeName) -> start_up.Setup:
         layout, translator = Layout(config, name), self._translator(config)
         transfer = translator.transfer_config(layout)
-        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, self.pinned)
+        pinned = pins.merged(
+            pins.parse(new_options.for_vllm(config.settings)).for_vllm, self.pinned
+        )
+        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
         return start_up.start_up(layout, vllm_config)
 
     def forget_configurations(self) -> None:
         self.setup.cache_clear()
+
+    def unknown_options(self) -> Mapping[str, tuple[str, ...]]:
+        return new_options.unknown_options()
+
+    def watching(self, tell: Callable[[StateChange], None]) -> AbstractContextManager[None]:
+        return state_changes.watching(tell)
 
     def worker(self, engine: Engine, host: Host) -> Worker:
         return ReferenceWorker(engine, host, guards={})

@@ -25,6 +25,7 @@ from pagedcheck.cli.commands.common import (
     SchedulerCls,
     SearchOptions,
     Side,
+    Verbose,
     Vllm,
     finish,
     reporting,
@@ -114,23 +115,34 @@ def merge(
 @reporting
 def gate(
     progress: Progress,
+    *,
     base: Side,
     head: Side,
+    vllm: Annotated[
+        str | None,
+        typer.Option(metavar="V", help="Gate a plugin on this vLLM. Base and head are its own."),
+    ] = None,
+    min_reached: Annotated[
+        float,
+        typer.Option(min=0, max=100, metavar="PERCENT", help="Status 3 if less of the change ran."),
+    ] = 0,
     options: SearchOptions,
     own: PluginOptions,
     output: OutputOptions,
 ) -> Report:
     """Fail if head breaks an invariant that held on base. This runs the code of both."""
     from pagedcheck.cli.commands import actions
+    from pagedcheck.cli.commands import gate as command
     from pagedcheck.execution.pool import Pool, default_jobs
     from pagedcheck.properties.search.known import read_known_kernels
 
     search = options.search(GATE_EPISODES)
-    old, new = (actions.choose_gate_target(name, own.plugins, progress) for name in (base, head))
+    old = command.choose_side("--base", base, vllm, own.plugins, progress)
+    new = command.choose_side("--head", head, vllm, own.plugins, progress)
     folder, jobs = actions.findings_folder(output.out), options.jobs or default_jobs()
     with Pool(old._replace(is_base=True), jobs) as base_pool, Pool(new, jobs) as head_pool:
-        known_kernels = read_known_kernels(options.known)
-        return actions.gate(base_pool, head_pool, search, folder, progress, known_kernels)
+        known = read_known_kernels(options.known)
+        return command.gate(base_pool, head_pool, search, folder, progress, known, min_reached)
 
 
 app.command()(kernels.kernels)
@@ -191,6 +203,7 @@ def export(
         str | None, typer.Option(metavar="V", help="Where to find out what the trace breaks.")
     ] = None,
     as_json: AsJson = False,
+    verbose: Verbose = False,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the test.")] = Path(),
 ) -> None:
     """Write a pytest regression test for a trace, and its helper. They need only vLLM."""
@@ -205,7 +218,7 @@ def export(
                 loaded = actions.name_invariant(pool, trace, loaded)
         return actions.export(trace, loaded, out)
 
-    finish(run, as_json, None)
+    finish(run, OutputOptions(as_json, verbose))
 
 
 @app.command()
@@ -272,10 +285,10 @@ def exhaust(
 
 
 @app.command()
-def invariants(as_json: AsJson = False) -> None:
+def invariants(as_json: AsJson = False, verbose: Verbose = False) -> None:
     """List what is checked."""
     from pagedcheck.cli.reports import terminal
-    from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
+    from pagedcheck.spec.invariants import CATALOGUE, INVARIANTS, KERNEL_CATALOGUE
 
     catalogue = CATALOGUE | KERNEL_CATALOGUE
     if as_json:
@@ -283,8 +296,10 @@ def invariants(as_json: AsJson = False) -> None:
         print(json.dumps({"verdict": "holds", "findings": [], "invariants": listed}, indent=2))
         return
     out = terminal.console()
+    silent = {each.name: f" Silent when: {each.silent}" for each in INVARIANTS if each.silent}
     for name, claim in catalogue.items():
         out.print(name, style="bold")
+        claim += silent.get(name, "") * verbose
         out.print(textwrap.indent(textwrap.fill(claim, out.width - 4), "    "))
 
 

@@ -86,12 +86,8 @@ jobs:
         run: pagedcheck gate --base "$BASE" --head . --out "$RUNNER_TEMP/pagedcheck"
       - name: Search main for the pull requests to come
         if: github.event_name == 'push'
-        # The gate caches only base's results, and searches only if there is a change. So it runs
-        # backwards here, and a finding (status 1) is a bug that this commit has fixed.
-        run: |
-          status=0
-          pagedcheck gate --base HEAD --head HEAD^1 || status=$?
-          [ "$status" = 1 ] || exit "$status"
+        # One tree named twice is searched all the same, and its results are cached.
+        run: pagedcheck gate --base HEAD --head HEAD
 
       - uses: actions/cache/save@v5
         if: ${{ !cancelled() && github.event_name != 'merge_group' }}

@@ -13,8 +13,10 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from pagedcheck.adapters.trees.declarations import FILE
 from pagedcheck.adapters.trees.plugins import Plugins, split_name
 from pagedcheck.adapters.trees.releases import SOURCE_SUFFIXES
+from pagedcheck.properties.gate.changes import python_files
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import UsageError
 
@@ -29,6 +31,9 @@ def digest_of(target: Target) -> str:
     """Equal on two machines if they would run the same code."""
     plugins, own = _own_code(target)
     digest = hashlib.sha256(repr((tuple(plugins), target.mutant)).encode())
+    if target.plugin_tree is not None:
+        root = target.plugin_tree.root
+        own |= {f"{_PLUGIN_FILES}/{name}": root / name for name in python_files(root)}
     for name, path in sorted((own | _pagedcheck_and_tree(target)).items()):
         digest.update(os.fsencode(name) + hashlib.sha256(_read(path)).digest())
     return digest.hexdigest()[:24]
@@ -54,6 +59,8 @@ def _pagedcheck_and_tree(target: Target) -> Files:
     files = _files(Path(__file__).parent.parent, "pagedcheck", SOURCE_SUFFIXES)
     if target.tree is not None:
         files |= _files(target.tree.root / "vllm", f"{_TREE}/vllm", SOURCE_SUFFIXES)
+        if (declarations := target.tree.root / FILE).is_file():
+            files[f"{_TREE}/{FILE}"] = declarations
     return files
 
 

@@ -3,9 +3,12 @@
 import os
 import signal
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from itertools import chain, repeat
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pagedcheck.adapters.drift.errors import is_the_adapters, moved
 from pagedcheck.adapters.planner.pins import parse
@@ -14,7 +17,9 @@ from pagedcheck.adapters.trees.plugins import resolve
 from pagedcheck.proofs.reference.shadow import ShadowedEngine
 from pagedcheck.properties.conformance import Agreement, compare
 from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
-from pagedcheck.properties.gate.line_watch import LineWatch
+from pagedcheck.properties.gate.branch_watch import BranchWatch, loaded_modules
+from pagedcheck.properties.gate.branches import Branch
+from pagedcheck.properties.gate.evidence import Failure, failure_in
 from pagedcheck.properties.generate.neighbours import neighbours
 from pagedcheck.properties.generate.pinning import ruled_out_by
 from pagedcheck.properties.generate.plan import Plan
@@ -28,7 +33,7 @@ from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.errors import MOVED, Unsupported, UsageError
-from pagedcheck.spec.features import features_of
+from pagedcheck.spec.features import OPTIONS, features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
 from pagedcheck.spec.invariants.base import Invariant, Observer
 from pagedcheck.spec.legality import first_problem
@@ -41,6 +46,8 @@ SHRINK_TRIES = 800
 MAX_REDRAWS = 3
 """A target that lacks one option of a feature should still get its share of that feature."""
 NO_HINTS = Hints()
+FIRST_EVENTS = 3
+"""Enough to import what a configuration needs."""
 
 
 class Runner:
@@ -52,7 +59,7 @@ class Runner:
         self.observers = [_users_invariant(name) for name in target.plugins.invariants]
         if target.logs_decisions:
             self.observers.append(DecisionLog)
-        self.lines = LineWatch()
+        self.branches = BranchWatch()
         self.disposable = False
         """Set in a worker process, which may be killed."""
         self.isolated = False
@@ -71,11 +78,11 @@ class Runner:
         """`hasty` calls a slow step a hang much sooner, for use in shrinking."""
         if not (self.isolated or self._is_lethal):
             return self._play(scenario, record, hasty)
-        reply = in_child(lambda: (self._play(scenario, record, hasty), self.lines.hits))
+        reply = in_child(lambda: (self._play(scenario, record, hasty), self.branches.hits))
         if isinstance(reply, Violation):
             self._is_lethal = True
             return Outcome([reply])
-        self.lines.hits |= reply[1]
+        self.branches.hits |= reply[1]
         return reply[0]
 
     def _lost_for(self, scenario: Scenario) -> str | None:
@@ -107,7 +114,7 @@ class Runner:
 
     def search(self, plan: Plan, episodes: range, hints: Hints = NO_HINTS) -> Batch:
         batch = Batch()
-        self.lines.watch(hints.watch)
+        self.branches.watch(hints.watch)
         if hints.watch:  # What a batch reaches must not depend on which worker has it.
             self.backend.forget_configurations()
         parents, wanted = chain(hints.parents, repeat(None)), chain(hints.pairs, repeat(()))
@@ -116,27 +123,52 @@ class Runner:
                 scenario = plan.episode(index, parent, redraws, pairs, self.pins)
                 problem = self.pins and first_problem(scenario)
                 outcome = Unsupported(f"with --set, {problem}") if problem else self.play(scenario)
-                if self.lines.catch_up():
+                if self.branches.catch_up():
                     outcome = self.play(scenario)
-                reached = self.lines.take()
+                reached = self.branches.take()
                 if not isinstance(outcome, Unsupported) or redraws == MAX_REDRAWS:
                     break
                 batch.record_refusal(scenario, outcome)
-            for line in reached:
-                batch.reached.setdefault(line, []).append(index)
+            for branch in reached:
+                batch.reached.setdefault(branch, []).append(index)
             batch.record(index, scenario, outcome)
             if count_hangs(batch):
                 break  # Each hang costs seconds.
         return batch
 
-    def repeat(self, scenarios: Sequence[tuple[int, Scenario]]) -> Batch:
-        """The episodes that another target ran."""
-        batch = Batch()
-        for index, scenario in scenarios:
-            batch.record(index, scenario, self.play(scenario))
-            if count_hangs(batch):
-                break
-        return batch
+    def unknown_options(self) -> Mapping[str, tuple[str, ...]]:
+        return self.backend.unknown_options()
+
+    def files_loaded(self, plan: Plan) -> set[str]:
+        """After an episode with each feature and option, since much is imported on first use."""
+        for index, name in enumerate((*plan.features, *OPTIONS)):
+            scenario = plan.episode(index, pairs=[(name, name)], pins=self.pins)
+            if first_problem(scenario) is None:
+                self.play(replace(scenario, events=scenario.events[:FIRST_EVENTS]), hasty=True)
+        return set(loaded_modules())
+
+    def branches_run(
+        self, scenario: Scenario, watched: Collection[Branch]
+    ) -> dict[int, set[Branch]]:
+        """By the journal entry of the step that they ran in, or before."""
+        ran: dict[int, set[Branch]] = defaultdict(set)
+        take = self.branches.take
+
+        class Notes(Observer):
+            def on_step(self, step: object) -> None:
+                ran[self._episode.moment] |= take()
+
+            on_retire = on_step
+
+        self.branches.watch(watched)
+        self.backend.forget_configurations()
+        self.observers.append(Notes)
+        try:
+            outcome = self.play(scenario, record=True)
+        finally:
+            self.observers.pop()
+        ran[0 if isinstance(outcome, Unsupported) else len(outcome.journal)] |= take()
+        return dict(ran)
 
     def violation(
         self, scenario: Scenario, symptom: Symptom, hasty: bool = False
@@ -150,13 +182,19 @@ class Runner:
         outcome = self.play(scenario, hasty=hasty)
         return [] if isinstance(outcome, Unsupported) else outcome.violations
 
-    def search_near(self, finding: Finding, numbers: range) -> bool:
-        """Whether this target shows the finding's fault on one of these neighbours of it."""
-        return any(
-            violation.resembles(finding.violation)
-            for scenario in neighbours(finding.scenario, numbers)
-            for violation in self.violations(scenario)
-        )
+    def failure_near(
+        self, failure: Failure, numbers: range, unshared: Collection[str]
+    ) -> Failure | None:
+        """The first of these neighbours on which this target fails in the same way."""
+        symptom = failure.finding.violation.symptom
+        for scenario in neighbours(failure.finding.scenario, numbers):
+            if self.violation(scenario, symptom):
+                outcome = self.play(scenario, record=True)
+                assert not isinstance(outcome, Unsupported)
+                found = failure_in(scenario, outcome, symptom, unshared)
+                if found is not None and found.is_like(failure):
+                    return found
+        return None
 
     def conformance(self, plan: Plan, episodes: range, one_of: Collection[str] = ()) -> Agreement:
         """If `one_of` names features, only episodes that have one of them count."""
@@ -235,6 +273,10 @@ def _load(target: Target) -> Backend:
         backend = MUTANTS[target.mutant].backend
     else:
         backend = ReferenceBackend(ShadowedEngine)
+    if target.plugin_tree is not None:
+        # First, or an editable install would serve both sides of a gate.
+        os.chdir(root := target.plugin_tree.root)
+        sys.path[:0] = [str(root), str(root / "src")]
     if target.plugins.names:
         # Only now, and last: a user's folder must not shadow anything that vLLM imports.
         sys.path += [str(target.tree.root), os.getcwd()] if target.tree else [os.getcwd()]

@@ -21,9 +21,20 @@ class Target(NamedTuple):
     kernels: bool = False
     """The server runs the tree's kernels, and not its scheduler."""
     device: "Device" = "cpu"
+    plugin_tree: Tree | None = None
+    """A revision of the plugins' own repository. They come from there, whatever is installed."""
+
+    @property
+    def checkout(self) -> Tree:
+        """What a gate compares."""
+        checkout = self.plugin_tree or self.tree
+        assert checkout is not None
+        return checkout
 
     @property
     def title(self) -> str:
+        if self.plugin_tree is not None:
+            return f"the plugin at {self.plugin_tree.label} on {Target(self.tree).title}"
         if self.tree is None:
             return f"the mutant {self.mutant}" if self.mutant else "the reference"
         label = self.tree.label

@@ -1,6 +1,7 @@
 """The reference as something that the simulator can run."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -54,6 +55,12 @@ class ReferenceBackend:
         for call in ("add", "abort", "schedule", "update", "propose", "reset_cache"):
             setattr(engine, call, _blame_engine(call, getattr(engine, call)))
         return engine
+
+    def unknown_options(self) -> Mapping[str, tuple[str, ...]]:
+        return {}
+
+    def watching(self, tell: object) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def refuse_unequal_peers(self) -> None:
         raise Unsupported("the reference refuses P/D peers whose hash lookahead differs")

@@ -12,6 +12,7 @@ from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.observations.worker import KVMemory
 from pagedcheck.spec.protocols import transfers
 from pagedcheck.spec.protocols.engine import Output, StepResult
+from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Allocated, Claimed, ConnectorCall, Tables, Transfer
 
 
@@ -43,6 +44,7 @@ def _tokens(tokens: Sequence[int]) -> str:
 class Journal:
     def __init__(self, log: EpisodeLog) -> None:
         self.entries: list[Entry] = []
+        self.state_changes: list[tuple[int, StateChange]] = []
         self.log = log
         self.watched: dict[str, tuple[Ledger, KVMemory]] = {}
         self.num_writes_seen: Counter[str] = Counter()
@@ -100,6 +102,10 @@ class Journal:
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
             case scenario.WarmUp():
                 self.begin(node, "warm-up").append(Line(what=event.guard))
+
+    def state_change(self, change: StateChange) -> None:
+        # A step's entry begins only once the engine has scheduled it.
+        self.state_changes.append((len(self.entries) + change.in_schedule, change))
 
     def landing(self, node: str, label: str) -> None:
         self.begin(node, "land").append(Line(what=label))

@@ -1,7 +1,7 @@
 """Plays a scenario on an engine and says what broke."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from msgspec import Struct
 
@@ -21,6 +21,7 @@ from pagedcheck.spec.observations.log import Decision, EpisodeLog, EpisodeOver
 from pagedcheck.spec.oracle import Oracle
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.protocols.engine import EngineCrash
+from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import Event, Scenario
 
@@ -34,6 +35,8 @@ class Outcome(Struct):
     steps: int = 0
     situations: dict[str, int] = {}
     journal: list[Entry] = []
+    state_changes: list[tuple[int, StateChange]] = []
+    """Each with its journal entry, counted from 1. A step that never ended has no entry."""
     decisions: list[Decision] = []
     """Kept only if `DecisionLog` is among the observers."""
 
@@ -47,7 +50,8 @@ def play(
 ) -> Outcome:
     """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
     world = World(scenario.config, backend, observers, record)
-    with world.guarded(patience):
+    watching = backend.watching(world.journal.state_change) if world.journal else nullcontext()
+    with world.guarded(patience), watching:
         for event in scenario.events:
             world.apply(event)
         world.drain()
@@ -196,5 +200,6 @@ class World:
             sum(node.num_steps for node in self.nodes.values()),
             dict(self.log.situations),
             self.journal.entries if self.journal else [],
+            self.journal.state_changes if self.journal else [],
             self.log.decisions,
         )

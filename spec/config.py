@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.drafters import Drafter
@@ -26,6 +26,8 @@ ConnectorKind = Literal[
 Role = Literal["kv_consumer", "kv_producer", "kv_both"]
 NodeName = Literal["main", "prefill"]
 SchedulerClass = Literal["default", "prefix-lm", "diffusion"]
+Setting = Annotated[str, Meta(pattern=r'^\w+\.\w+=(true|false|[0-9.]{1,9}|"[^"]{0,60}")\Z')]
+"""As `--set` spells it."""
 
 PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
 STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
@@ -252,6 +254,8 @@ class Config(Data, frozen=True):
     """Multimodal: the node only encodes media for other nodes. It has no KV and emits no tokens."""
     chunk_alignment: int = 0
     """Mamba: its kernels need each chunk but the last to end at a multiple of this."""
+    settings: tuple[Setting, ...] = ()
+    """Options of vLLM that pagedcheck does not know. A tree that lacks one runs without it."""
 
     @property
     def is_tiered(self) -> bool:

@@ -35,15 +35,6 @@ class Violation(Struct, frozen=True):
     def symptom(self) -> Symptom:
         return self.invariant, self.signature
 
-    def resembles(self, other: "Violation") -> bool:
-        """The same symptom, or both a wrong block in the cache: found there, or found by a hit."""
-        return self.symptom == other.symptom or (self._is_bad_cache and other._is_bad_cache)
-
-    @property
-    def _is_bad_cache(self) -> bool:
-        hits = (("content.target-kv", "hit"), ("content.state", "hit"))
-        return self.invariant == "content.cached" or self.symptom in hits
-
 
 class Cause(Struct, frozen=True):
     symptom: Symptom
@@ -52,6 +43,17 @@ class Cause(Struct, frozen=True):
     def explains(self, other: "Cause") -> bool:
         """Whether `other` shows the same symptom with all that this cause needs, or more."""
         return self.symptom == other.symptom and self.preconditions <= other.preconditions
+
+    @property
+    def text(self) -> str:
+        return " | ".join((*self.symptom, " ".join(sorted(self.preconditions)))).strip()
+
+    @classmethod
+    def from_text(cls, text: str) -> "Cause":
+        """Raises `ValueError`. Only a signature can have a bar in it."""
+        invariant, rest = text.split("|", 1)
+        signature, preconditions = rest.rsplit("|", 1)
+        return cls((invariant.strip(), signature.strip()), frozenset(preconditions.split()))
 
 
 class Finding(Struct, frozen=True):
@@ -72,3 +74,7 @@ class KernelFinding(Struct, frozen=True):
     case: AnyCase
     violation: Violation
     status: Status = "new"
+
+    @property
+    def cause(self) -> Cause:
+        return Cause(self.violation.symptom, frozenset())

@@ -31,7 +31,12 @@ class _Header(Data, frozen=True, kw_only=True):
     note: str = ""
     fails_on: tuple[str, ...] = ()
     passes_on: tuple[str, ...] = ()
-    """Releases that it was replayed on. They are for the reader, and no verdict uses them."""
+    """Releases that it was replayed on. No verdict depends on which they are."""
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether it records a defect of some release, as against a finding that is accepted."""
+        return bool(self.fails_on or self.passes_on)
 
 
 class Trace(_Header, frozen=True, kw_only=True):

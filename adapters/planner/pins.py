@@ -137,11 +137,11 @@ def applied(sections: dict[str, Any], pinned: Mapping[str, Any]) -> dict[str, An
     """The arguments of `VllmConfig`, but for the sections that `models` builds and pins."""
     apart = ("model_config", "parallel_config", "speculative_config")
     absent = [name for name in _OF_FEATURES if name not in sections]
-    return _merged(sections, {k: v for k, v in pinned.items() if k not in (*apart, *absent)})
+    return merged(sections, {k: v for k, v in pinned.items() if k not in (*apart, *absent)})
 
 
-def _merged(fields: Mapping[str, Any], pinned: Mapping[str, Any]) -> dict[str, Any]:
+def merged(fields: Mapping[str, Any], pinned: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(fields)
     for key, value in pinned.items():
-        merged[key] = _merged(merged.get(key) or {}, value) if isinstance(value, dict) else value
+        merged[key] = merged(merged.get(key) or {}, value) if isinstance(value, dict) else value
     return merged

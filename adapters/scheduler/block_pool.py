@@ -18,6 +18,11 @@ class RealPool:
     def num_free(self) -> int:
         return int(self._manager.block_pool.get_num_free_blocks())
 
+    @needed_by()
+    def owns(self, block: Any) -> bool:
+        """A host tier has a pool of its own, with the same ids."""
+        return bool(block.block_id < len(self._blocks) and self._blocks[block.block_id] is block)
+
     def is_free(self, block: int) -> bool:
         return bool(self._blocks[block].ref_cnt <= 0)
 

@@ -8,8 +8,10 @@ from typing import Any
 
 from vllm.v1.core.sched.output import CachedRequestData, NewRequestData, SchedulerOutput
 
+from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.renames import spellings
 from pagedcheck.adapters.drift.usage import uses
+from pagedcheck.adapters.trees.declarations import FILE, declarations_in, line_for
 from pagedcheck.spec.errors import MOVED
 
 IRRELEVANT = {
@@ -38,17 +40,24 @@ def _unread() -> list[tuple[type, dataclasses.Field[Any]]]:
     known.update(" ".join(IRRELEVANT.values()).split())
     known = {spelling for name in known for spelling in spellings(name)}
     kinds = (SchedulerOutput, NewRequestData, CachedRequestData)
-    return [(k, field) for k in kinds for field in dataclasses.fields(k) if field.name not in known]
+    declared = declarations_in(vocabulary.current().root).irrelevant
+    return [
+        (kind, field)
+        for kind in kinds
+        for field in dataclasses.fields(kind)
+        if field.name not in known and f"{kind.__name__}.{field.name}" not in declared
+    ]
 
 
 UNREAD = _unread()
 
 
 def _reason(kind: type, field: dataclasses.Field[Any]) -> str:
+    name = f"{kind.__name__}.{field.name}"
     return (
-        f"{MOVED}: nothing reads {kind.__name__}.{field.name}."
-        " Read it in adapters/scheduler/steps.py, or"
-        " list it as irrelevant in adapters/scheduler/step_fields.py"
+        f"{MOVED}: nothing reads {name}. If a worker acts on it, read it in"
+        f" adapters/scheduler/steps.py. If it does not touch KV, add this line to {FILE} in the"
+        f" tree's root: {line_for('irrelevant', name, 'why')}"
     )
 
 

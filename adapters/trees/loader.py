@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import moved
 from pagedcheck.adapters.drift.losses import lost_features
+from pagedcheck.adapters.drift.renames import RENAMED
 from pagedcheck.adapters.drift.respelling import AdapterFinder
+from pagedcheck.adapters.trees.declarations import declarations_in
 from pagedcheck.adapters.trees.releases import Tree, cache_dir
 from pagedcheck.spec.errors import CouldNotCheck
 
@@ -70,6 +72,7 @@ def importing(tree: Tree, **environment: str) -> Iterator[None]:
     os.environ.update(_ENVIRONMENT | environment, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
+    RENAMED.update(declarations_in(tree.root).renamed)
     vocabulary.read_tree(tree.root)
     sys.meta_path[:0] = [_TreeFinder(tree.root), AdapterFinder()]
     _hide_vllm_plugins()

@@ -13,26 +13,30 @@ from msgspec.structs import replace
 from pagedcheck.adapters.planner.pins import parse
 from pagedcheck.adapters.trees.loader import require_extra
 from pagedcheck.adapters.trees.plugins import Plugins
-from pagedcheck.adapters.trees.releases import cache_dir, find_tree, holds_vllm, is_release
-from pagedcheck.adapters.trees.revisions import find_revision
+from pagedcheck.adapters.trees.releases import cache_dir, find_tree, is_release
 from pagedcheck.cli.commands import replays
 from pagedcheck.cli.reports.report import AnyItem, Item, Report, save
 from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.gate.verdict import run_gate
 from pagedcheck.properties.generate.pinning import required_by
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import Progress, SearchResult, run_campaign
 from pagedcheck.properties.target import Target
+from pagedcheck.simulator.life import life_of
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.trace import AnyTrace, KernelTrace, Trace, load
 
 
-def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
+def check_plugins(plugins: Plugins) -> None:
+    """Bad input is refused before anything loads."""
     if plugins.translator and not plugins.connector:
         raise UsageError("--translator translates the metadata of a --connector. Name one.")
-    required_by(parse(plugins.settings))  # Bad input is refused before anything loads.
+    required_by(parse(plugins.settings))
+
+
+def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
+    check_plugins(plugins)
     if vllm is not None:
         if is_release(vllm):
             require_extra()  # Before a long download, not after.
@@ -42,20 +46,6 @@ def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Tar
     if plugins.settings:
         raise UsageError("--set pins a field of vLLM's config. Name a vLLM with --vllm.")
     return Target(None, plugins)
-
-
-def choose_gate_target(name: str, plugins: Plugins, progress: Progress) -> Target:
-    """As `choose_target`, and a git revision too."""
-    if not (name == "installed" or is_release(name) or holds_vllm(Path(name).expanduser())):
-        tree = find_revision(name, [plugin.partition(".")[0] for plugin in plugins.names])
-        if tree is not None:
-            return Target(tree, plugins, logs_decisions=True)
-        if not Path(name).is_dir():
-            raise UsageError(
-                f"{name!r} is not a release, a folder, 'installed', or a git revision of the"
-                " checkout that you are in."
-            )
-    return choose_target(name, plugins, progress)._replace(logs_decisions=True)
 
 
 def findings_folder(out: Path | None) -> Path:
@@ -90,7 +80,8 @@ def explain(pool: Pool, finding: Finding, path: Path) -> Item:
         for violation in outcome.violations:
             if violation.symptom == finding.violation.symptom:
                 finding = Finding(finding.scenario, violation, finding.status)
-                return Item(finding, path, pool.target, outcome.journal)
+                life = life_of(violation, outcome)
+                return Item(finding, path, pool.target, outcome.journal, life)
     return Item(finding, path, pool.target)
 
 
@@ -104,44 +95,6 @@ def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:
         explain(pool, finding, path) for finding, path in (*saved, *result.known)
     ]
     return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
-
-
-def gate(
-    base: Pool,
-    head: Pool,
-    search: Search,
-    folder: Path,
-    progress: Progress,
-    known_kernels: Mapping[Path, KernelTrace] = {},
-) -> Report:
-    from pagedcheck.cli.commands import kernel_actions
-
-    kernel_actions.validate(known_kernels)
-    report = gate_scheduler(base, head, search, folder, progress)
-    if not (report.was_interrupted or (search.fail_fast and report.new)):
-        kernel_actions.gate(report, base, head, search, known_kernels, folder, progress)
-    return report
-
-
-def gate_scheduler(
-    base: Pool, head: Pool, search: Search, folder: Path, progress: Progress
-) -> Report:
-    result = run_gate(base, head, search, progress)
-    items: list[AnyItem] = [
-        explain(base if finding.status == "fixed" else head, finding, save(finding, folder))
-        for finding in result.findings
-    ]
-    return Report(
-        f"{head.target.title} against {base.target.title}",
-        items,
-        result.problem,
-        result.coverage,
-        result.seconds,
-        num_changed_lines=result.num_changed_lines,
-        unreached_lines=result.unreached_lines,
-        remarks=[("Not checked", f"only head refuses: {why}") for why in result.newly_refused],
-        was_interrupted=result.was_interrupted,
-    )
 
 
 def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:

@@ -33,6 +33,7 @@ Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default
 KnownOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Print findings and counts in full.")]
 SchedulerCls = Annotated[str | None, typer.Option(metavar="CLASS", help="Your scheduler class.")]
 
 
@@ -91,6 +92,7 @@ class PluginOptions:
 @dataclass
 class OutputOptions:
     as_json: AsJson = False
+    verbose: Verbose = False
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Save traces and Markdown, JUnit and HTML reports."),
@@ -114,8 +116,7 @@ def reporting(make: Callable[..., Report]) -> Callable[..., None]:
     def command(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        output = given["output"]
-        finish(lambda progress: make(progress, **given), output.as_json, output.out)
+        finish(lambda progress: make(progress, **given), given["output"])
 
     command.__name__, command.__doc__ = make.__name__, make.__doc__
     vars(command)["__signature__"] = inspect.Signature(options)
@@ -129,12 +130,12 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     return [each.replace(kind=each.KEYWORD_ONLY) for each in signature.parameters.values()]
 
 
-def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) -> None:
+def finish(make: Callable[[Progress], Report], output: OutputOptions) -> None:
     """Run a command, and end with its report and exit status whatever happens."""
     from pagedcheck.cli.reports import outputs, terminal
     from pagedcheck.cli.reports.report import EXIT_STATUS, Report
 
-    report = None
+    report, as_json, out = None, output.as_json, output.out
     try:
         if out is not None:
             outputs.forget_reports(out)
@@ -143,7 +144,7 @@ def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) 
     except UsageError as error:
         _complain(str(error))
         if as_json:
-            _print(Report("", problem=str(error)), as_json)
+            _print(Report("", problem=str(error)), output)
         raise typer.Exit(2) from None
     except CouldNotCheck as error:
         problem = str(error)
@@ -163,18 +164,18 @@ def finish(make: Callable[[Progress], Report], as_json: bool, out: Path | None) 
         except (UsageError, CouldNotCheck) as error:
             _complain(str(error))
             report.problem = report.problem or str(error)
-    is_printed = _print(report, as_json) if has_run or as_json else True
+    is_printed = _print(report, output) if has_run or as_json else True
     raise typer.Exit(EXIT_STATUS[report.verdict] or (0 if is_printed else 3))
 
 
-def _print(report: Report, as_json: bool) -> bool:
+def _print(report: Report, output: OutputOptions) -> bool:
     from pagedcheck.cli.reports import terminal
 
     try:
-        if as_json:
+        if output.as_json:
             print(json.dumps(report.as_json(), indent=2))
         else:
-            terminal.show(report)
+            terminal.show(report, verbose=output.verbose)
         sys.stdout.flush()
     except OSError as error:
         terminal.abandon(sys.stdout)

@@ -18,7 +18,7 @@ from pagedcheck.properties.search.campaign import Progress
 from pagedcheck.properties.search.kernels import KernelResult, named_test, run_kernel_tests
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
-from pagedcheck.spec.finding import KernelFinding, Symptom
+from pagedcheck.spec.finding import Cause, KernelFinding, Symptom
 from pagedcheck.spec.trace import KernelTrace
 
 Traces = Mapping[Path, KernelTrace]
@@ -155,6 +155,7 @@ def gate(
     head: Pool,
     search: Search,
     known: Traces,
+    declared: Collection[Cause],
     folder: Path,
     progress: Progress,
 ) -> None:
@@ -168,9 +169,17 @@ def gate(
     except CouldNotCheck as error:  # What the scheduler's search found still stands.
         report.add_problem(f"The change touches kernels, which could not be run. {error}")
         return
-    # A known trace that head fails and base passes says that this new defect is accepted.
-    failing = {finding.test for finding in findings}
-    accepted = _still_open(head, known, failing).keys() - _still_open(base, known, failing).keys()
+    # As for scenarios: of the traces that only head fails, a user's own accepts its finding, and
+    # that of a listed defect is a regression.
+    listed = {path: trace for path, trace in known.items() if trace.is_listed}
+    own = {path: trace for path, trace in known.items() if not trace.is_listed}
+    names = [test.name for test in tests]
+    accepted = _still_open(head, own, names).keys() - _still_open(base, own, names).keys()
+    accepted |= {cause.symptom for cause in declared}
+    shown = {finding.violation.symptom for finding in findings if finding.status == "new"}
+    for symptom, (finding, path) in _still_open(head, listed, names).items():
+        if symptom not in shown and not _still_open(base, {path: listed[path]}, names):
+            findings.append(replace(finding, status="new"))
     for finding in findings:
         if finding.status == "new" and finding.violation.symptom in accepted:
             finding = replace(finding, status="known")

@@ -65,7 +65,8 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
         if not result.was_interrupted:
             items = [item for item in report.items if isinstance(item, Item)]
             logbook.reported = [
-                ReportedFinding(item.finding, str(item.path), item.journal) for item in items
+                ReportedFinding(each.finding, str(each.path), each.journal, each.life)
+                for each in items
             ]
         write_logbook(path, logbook)
     if start is not None:

@@ -24,7 +24,7 @@ def merge_logbooks(paths: list[Path], folder: Path) -> Report:
     for finding in distinct([each.finding for each in reported]):
         source = next(each for each in reported if each.finding is finding)
         path = save(finding, folder) if finding.status == "new" else Path(source.path)
-        report.items.append(Item(finding, path, first.target, source.journal))
+        report.items.append(Item(finding, path, first.target, source.journal, source.life))
     report.seconds = sum(logbook.checkpoint.seconds for logbook in logbooks.values())
     report.problem = " ".join(_gaps(logbooks)) or coverage.shortfall
     report.extra["shards"] = len(logbooks)

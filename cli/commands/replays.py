@@ -7,6 +7,7 @@ from pagedcheck.cli.reports.report import Item, Report
 from pagedcheck.proofs.reference.shadow import ShadowedEngine
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.simulator.life import life_of
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
@@ -46,7 +47,8 @@ def outcomes_report(
             continue
         for violation in outcome.violations:
             finding = Finding(traces[path].scenario, violation)
-            report.items.append(Item(finding, path, target, outcome.journal))
+            life = life_of(violation, outcome)
+            report.items.append(Item(finding, path, target, outcome.journal, life))
         if not outcome.violations:
             report.passed.append(path)
     return report

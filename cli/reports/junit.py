@@ -29,7 +29,8 @@ def render(report: Report) -> str:
         case("replay", printable(path))
     for name, reason in report.coverage.not_checked.items() if report.coverage else ():
         case("not-checked", name, "skipped", printable(reason))
-    notes = "\n".join(f"{label}: {text}" for label, text in report.notes)
+    labelled = (f"{label}: {text}" for label, text in report.notes)
+    notes = "\n".join([report.conclusion, *report.advice, *labelled])
     problem = printable(report.problem or "")
     outcome = "error" if problem and not report.new else ""
     case("run", printable(report.title), outcome, problem, notes)
@@ -46,5 +47,6 @@ def _details(item: AnyItem) -> str:
     fault = f"The fault is the {item.finding.violation.culprit}'s."
     if isinstance(item, KernelItem):
         return "\n".join([item.claim, fault, item.inputs, item.replay_command])
-    rows = ["  ".join(filter(None, row)) for row in item.rows]
+    rows = [*map(printable, item.evidence)]
+    rows += ["  ".join(filter(None, row)) for row in (*item.rows, *item.life_rows)]
     return "\n".join([item.claim, fault, *rows, *item.serve.values(), item.replay_command])

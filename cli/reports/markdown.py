@@ -10,9 +10,11 @@ MAX_CHARACTERS = 60_000
 
 
 def render(report: Report) -> str:
-    head = [f"### pagedcheck: {report.verdict.replace('-', ' ')}", _code(report.conclusion)]
+    head = [f"### pagedcheck: {report.word}", _code(report.conclusion)]
     if report.problem:
         head.append(_code(printable(report.problem)))
+    if report.advice:
+        head.append(_fenced("\n".join(report.advice)))
     tail = []
     for key, entries in report.listed.items():
         lines = [printable(f"{e.result:<12}{e.name}  {e.detail}").rstrip() for e in entries]
@@ -31,9 +33,19 @@ def render(report: Report) -> str:
     return "\n\n".join(head + body + tail) + "\n"
 
 
-def _steps(item: Item) -> str:
-    rows = [("When", "Request", "What", "Blocks"), *item.rows]
-    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+def _history(item: Item) -> str:
+    parts = [
+        *map(printable, item.evidence),
+        _table(("When", "Request", "What", "Blocks"), *item.rows),
+    ]
+    if item.life_rows:
+        header = "When", printable(f"Life of {item.life.subject}"), "Where"
+        parts.append(_table(header, *item.life_rows))
+    return "\n\n".join(parts)
+
+
+def _table(*rows: tuple[str, ...]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
@@ -41,7 +53,7 @@ def _finding(item: AnyItem) -> str:
     if isinstance(item, KernelItem):
         table, commands = item.inputs, []
     else:
-        table = _steps(item)
+        table = _history(item)
         commands = [f"# {name} node\n{command}" for name, command in item.serve.items()]
     shell = "\n".join([*commands, item.replay_command])
     details = f"{_fenced(shell, 'sh')}\n\n{_fenced(item.trace_text, 'json')}"

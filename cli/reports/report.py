@@ -6,11 +6,16 @@ import hashlib
 import json
 import shlex
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from pagedcheck.adapters.trees.declarations import FILE, line_for
+from pagedcheck.cli.reports.notes import change_notes, search_notes
 from pagedcheck.cli.reports.serve_flags import serve_commands
+from pagedcheck.simulator.life import Life, LifeEvent
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import plain
@@ -21,14 +26,16 @@ from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 from pagedcheck.spec.kernel_cases import Serving
 
 if TYPE_CHECKING:
+    from pagedcheck.properties.gate.reach import Reach
     from pagedcheck.properties.search.coverage import Coverage
     from pagedcheck.properties.target import Target
     from pagedcheck.simulator.journal import Entry
+    from pagedcheck.spec.protocols.state_changes import Frame
 
 Verdict = Literal["holds", "violated", "could-not-check"]
 EXIT_STATUS: dict[Verdict, int] = {"holds": 0, "violated": 1, "could-not-check": 3}
 MAX_ROWS = 40
-MAX_PAIRS = 8
+MAX_LIFE = 40
 
 
 def printable(text: object) -> str:
@@ -63,6 +70,10 @@ class _Explained(Generic[F]):
     def replay_command(self) -> str:
         words = "pagedcheck", "replay", str(self.path), *self.target.arguments
         return printable(shlex.join(words))
+
+    @property
+    def accepting_line(self) -> str:
+        return line_for("accepted", printable(self.finding.cause.text), "why")
 
     @property
     def trace_text(self) -> str:
@@ -112,6 +123,11 @@ class KernelItem(_Explained[KernelFinding]):
 @dataclass
 class Item(_Explained[Finding]):
     journal: list[Entry] = field(default_factory=list)
+    life: Life = field(default_factory=Life)
+    evidence: list[str] = field(default_factory=list)
+    """`gate`: why it has its status."""
+    changed: set[Frame] = field(default_factory=set)
+    """`gate`: the lines of its life that the change touched."""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -147,11 +163,36 @@ class Item(_Explained[Finding]):
             rows = [*rows[: MAX_ROWS // 2], gap, *rows[-MAX_ROWS // 2 :]]
         return rows
 
+    @property
+    def life_rows(self) -> list[tuple[str, str, str]]:
+        """When, what and where. Of a run of like events, such as a decode's writes, the last."""
+        runs = groupby(self.life.events, lambda event: event.stack or event)
+        events = [list(run)[-1] for _, run in runs][-MAX_LIFE:]
+        return [(each.when, printable(each.what), self._where(each.stack)) for each in events]
+
+    def _where(self, stack: Sequence[Frame]) -> str:
+        """The statement, its callers that were changed, and the scheduler's line behind it all."""
+        named = [frame for frame in stack if frame.function[0] != "<" or frame in self.changed]
+        outer = [frame for frame in named if frame.file == named[-1].file]
+        shown = [f for f in named if f in (named[0], outer[0]) or f in self.changed]
+        places = (
+            f"{Path(f.file).name}:{f.line} {f.function}{' (changed)' * (f in self.changed)}"
+            for f in dict.fromkeys(shown)
+        )
+        return printable(" < ".join(places))
+
+    def _life_json(self, event: LifeEvent) -> dict[str, Any]:
+        stack = [frame._asdict() | {"changed": frame in self.changed} for frame in event.stack]
+        return {"when": event.when, "what": event.what, "stack": stack}
+
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {
             "features": list(self.features),
             "events": len(self.finding.scenario.events),
             "serve": self.serve,
+            "guilty": self.life.subject or None,
+            "life": list(map(self._life_json, self.life.events[-MAX_LIFE:])),
+            "evidence": self.evidence,
         }
 
 
@@ -177,41 +218,6 @@ def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     return path
 
 
-def _some(texts: list[str], most: int) -> str:
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
-
-
-def _search_notes(coverage: Coverage, seconds: float) -> list[tuple[str, str]]:
-    total = coverage.total
-    reached = sorted(total.situations.get("", {}).items())
-    notes = [
-        ("Explored", f"{total.episodes:,} episodes, {total.steps:,} steps, {seconds:.0f} s"),
-        ("Features", ", ".join(coverage.checked) or "none"),
-        ("Reached", ", ".join(f"{name} {count:,}" for name, count in reached) or "nothing"),
-    ]
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in coverage.not_checked.items():
-        by_reason.setdefault(reason, []).append(name)
-    notes += [("Not checked", f"{', '.join(n)}: {why}") for why, n in by_reason.items()]
-    notes += [("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()]
-    if coverage.num_pairs:
-        notes += _pair_notes(coverage)
-    if "pd" in coverage.checked:
-        notes.append(("Modelled", "how a P/D connector's worker pairs blocks (from the end)"))
-    return notes
-
-
-def _pair_notes(coverage: Coverage) -> list[tuple[str, str]]:
-    unmet, refused = coverage.unmet_pairs, coverage.refused_pairs
-    met = coverage.num_pairs - len(unmet) - len(refused)
-    notes = [("Pairs", f"{met:,} of {coverage.num_pairs:,} pairs of options met")]
-    for label, pairs in (("not met", unmet), ("met only in scenarios not run", refused)):
-        if pairs:
-            shown = _some([" + ".join(pair) for pair in pairs], MAX_PAIRS)
-            notes.append(("Pairs", f"{label}: {shown}"))
-    return notes
-
-
 @dataclass
 class Report:
     title: str
@@ -226,8 +232,10 @@ class Report:
     written: Path | None = None
     """`export`: the test."""
     helper: Path | None = None
-    num_changed_lines: int | None = None
-    unreached_lines: dict[str, list[str]] = field(default_factory=dict)
+    reach: Reach | None = None
+    """`gate`: how much of the change ran."""
+    declared: list[str] = field(default_factory=list)
+    """`gate`: the lines of `.pagedcheck.toml` that head adds or removes."""
     listed: dict[str, list[Checked]] = field(default_factory=dict)
     """Theorems or kernels, by their key in the JSON object."""
     failures: list[Checked] = field(default_factory=list)
@@ -265,22 +273,38 @@ class Report:
         return "could-not-check" if self.problem else "holds"
 
     @property
+    def word(self) -> str:
+        if (
+            self.verdict == "holds"
+            and self.reach
+            and not (self.reach.percent and self.reach.is_loaded)
+        ):
+            return "nothing new"  # Of code that never ran, nothing can be said to hold.
+        return self.verdict.replace("-", " ")
+
+    @property
     def conclusion(self) -> str:
         statuses: list[str] = [entry.result for entry in self.checked]
         statuses += [item.finding.status for item in self.new + self.others]
         counts = ", ".join(f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses))
-        word = self.verdict.replace("-", " ")
-        return printable(f"{self.title}: {word}" + (f" ({counts})" if counts else ""))
+        text = f"{self.title}: {self.word}" + f" ({counts})" * bool(counts)
+        return printable(f"{text}. {self.reach.words}" if self.reach else text)
+
+    @property
+    def advice(self) -> list[str]:
+        """What the author and the reviewer of a change must not miss."""
+        lines = [f"This change edits {FILE}:", *self.declared] if self.declared else []
+        if self.reach is not None and self.new:
+            lines.append(f"If that is meant, add this to {FILE} in head's root, with your reason:")
+            lines += [item.accepting_line for item in self.new]
+        return list(map(printable, lines))
 
     @property
     def notes(self) -> list[tuple[str, str]]:
         """What was explored and what was not."""
-        notes = [] if self.coverage is None else _search_notes(self.coverage, self.seconds)
-        if self.num_changed_lines is not None:
-            count = self.num_changed_lines
-            notes.append(("Changed", f"{count} lines in scheduler, cache and connector functions"))
-            for path, ranges in self.unreached_lines.items():
-                notes.append(("Not checked", f"no episode reached {path}: {_some(ranges, 12)}"))
+        notes = [] if self.reach is None else change_notes(self.reach)
+        if self.coverage is not None and (self.reach is None or self.coverage.total.episodes):
+            notes += search_notes(self.coverage, self.seconds)
         return [(label, printable(text)) for label, text in notes + self.remarks]
 
     def as_json(self) -> dict[str, Any]:
@@ -303,10 +327,16 @@ class Report:
                 "refused_pairs": coverage.refused_pairs,
                 "situations": dict(coverage.total.situations.get("", {})),
             }
-        if self.num_changed_lines is not None:
+        if (reach := self.reach) is not None:
             fields |= {
-                "changed_lines": self.num_changed_lines,
-                "unreached_lines": self.unreached_lines,
+                "headline": self.conclusion,
+                "changed_files": reach.files,
+                "changed_lines": reach.num_lines,
+                "changed_branches": reach.num_branches,
+                "reached_branches": reach.num_reached,
+                "unreached_lines": reach.unreached_lines,
+                "declared": self.declared,
+                "accept": [item.accepting_line for item in self.new],
             }
         for key, entries in self.listed.items():
             fields[key] = [

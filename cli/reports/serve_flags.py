@@ -1,6 +1,7 @@
 """The `vllm serve` command that matches a scenario's configuration."""
 
 import json
+import re
 import shlex
 
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind
@@ -12,6 +13,7 @@ _METHODS: dict[Drafter, str] = {
     "gemma4-mtp": "mtp",
     "multi-module-mtp": "mtp",
 }
+_SWITCHES = {"true": True, "false": False}
 CONNECTOR_NAMES: dict[ConnectorKind, str] = {
     "simulated": "ANY_CONNECTOR",
     "nixl-pull": "NixlConnector",
@@ -120,6 +122,14 @@ def _flags(layout: Layout) -> list[str]:
         if chosen := {key: value for key, value in extra.items() if value is not None}:
             transfer["kv_connector_extra_config"] = chosen
         values["kv-transfer-config"] = transfer
+    for setting in config.settings:
+        section, field, text = re.split("[.=]", setting, maxsplit=2)
+        nested = values.get(section.replace("_", "-"))
+        value = _SWITCHES.get(text, text.strip('"'))
+        if isinstance(nested, dict):
+            nested[field] = value
+        elif section in ("scheduler_config", "cache_config"):
+            values[field.replace("_", "-")] = value
 
     flags = ["vllm", "serve", "MODEL"]
     for name, value in values.items():

@@ -1,63 +1,123 @@
-"""The lines that a change touches in scheduler, cache and connector code."""
+"""What a change touches: its Python files, and the lines and branches in each."""
 
 import ast
 import difflib
+import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from types import CodeType
 
-from pagedcheck.properties.gate.line_watch import SourceLine, statements
+from pagedcheck.properties.gate.branches import Branch, Site, sites
 
-WATCHED = (
-    "vllm/v1/core/**/*.py",
-    "vllm/v1/request.py",
-    "vllm/v1/kv_cache_interface.py",
-    "vllm/v1/kv_offload/**/*.py",
-    "vllm/distributed/kv_transfer/**/*.py",
-)
+SourceLine = tuple[str, int]
+"""A file, from the root of its tree, and a line of it."""
+_DEFINITION = re.compile(rb"^\s*(?:async\s+)?def (\w+)", re.MULTILINE)
 
 
-def changed_lines(base: Path, head: Path) -> set[SourceLine]:
-    """Head's lines inside functions that are new, changed, or next to a deletion."""
-    lines: set[SourceLine] = set()
-    for path in (path for pattern in WATCHED for path in head.glob(pattern)):
-        old_path = base / path.relative_to(head)
-        new, old = path.read_bytes(), old_path.read_bytes() if old_path.is_file() else b""
-        if new == old:
-            continue
-        try:
-            runnable = function_lines(new)
-        except (SyntaxError, ValueError):
-            continue  # If the scheduler needs this file, importing it will say so.
-        matcher = difflib.SequenceMatcher(None, old.splitlines(), new.splitlines())
-        for operation, _, _, start, end in matcher.get_opcodes():
-            if operation == "delete":
-                lines.update((str(path), n) for n in (start, start + 1) if n in runnable)
-            elif operation != "equal":
-                lines.update((str(path), n) for n in range(start + 1, end + 1) if n in runnable)
-    return lines
+class ChangedFile:
+    """One that only a side has is empty on the other."""
+
+    def __init__(self, path: Path, old: bytes, new: bytes) -> None:
+        self.path, self.old, self.new = path, old.splitlines(), new.splitlines()
+        self.renamed_functions = {
+            name.decode() for name in {*_DEFINITION.findall(old)} ^ {*_DEFINITION.findall(new)}
+        }
+        """Those that only one side defines."""
+        self.hunks = [
+            (range(old_start, old_end), range(start, end))
+            for tag, old_start, old_end, start, end in _opcodes(self.old, self.new)
+            if tag != "equal"
+        ]
+
+    @cached_property
+    def lines(self) -> set[int]:
+        """Head's that have code, and are new, changed, or next to a deletion of code."""
+        numbers: set[int] = set()
+        for before, after in self.hunks:
+            if written := [index + 1 for index in after if _has_code(self.new[index])]:
+                numbers.update(written)
+            elif any(_has_code(self.old[index]) for index in before):
+                for side in (range(after.start - 1, -1, -1), range(after.stop, len(self.new))):
+                    numbers.update([i + 1 for i in side if _has_code(self.new[i])][:1])
+        return numbers
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        with suppress(SyntaxError, ValueError):  # If an episode needs the file, its import says so.
+            every = sites(ast.parse(b"\n".join(self.new)), str(self.path))
+            return [site for site in every if not self.lines.isdisjoint(site.lines)]
+        return []
 
 
-def function_lines(source: bytes) -> set[int]:
-    """Module and class bodies run at import, and comments never do."""
-    tree = ast.parse(source)
-    with_code = set(_lines_with_code(compile(tree, "", "exec", dont_inherit=True)))
-    return {number for _, _, lines in statements(tree) for number in lines} & with_code
+def _opcodes(old: list[bytes], new: list[bytes]) -> list[tuple[str, int, int, int, int]]:
+    return [*difflib.SequenceMatcher(None, old, new).get_opcodes()]
 
 
-def _lines_with_code(code: CodeType) -> Iterator[int]:
-    yield from (number for _, _, number in code.co_lines() if number)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _lines_with_code(constant)
+def _has_code(line: bytes) -> bool:
+    return line.lstrip()[:1] not in (b"", b"#")
 
 
-def as_ranges(lines: Iterable[SourceLine], root: Path) -> dict[str, list[str]]:
+class Change:
+    def __init__(self, base: Path, head: Path, folder: str = "vllm") -> None:
+        """`folder` is the part of both trees that is compared."""
+        self.files: dict[str, ChangedFile] = {}
+        for name in sorted({*python_files(base, folder), *python_files(head, folder)}):
+            old, new = (p.read_bytes() if p.is_file() else b"" for p in (base / name, head / name))
+            if old != new:
+                self.files[name] = ChangedFile(head / name, old, new)
+
+    @property
+    def renamed_functions(self) -> frozenset[str]:
+        return frozenset().union(*(file.renamed_functions for file in self.files.values()))
+
+    def touches(self, name: str, line: int) -> bool:
+        """Whether the statement at that line is changed."""
+        return name in self.files and any(line in site.lines for site in self.files[name].sites)
+
+    def places(self, branches: Iterable[Branch]) -> list[tuple[str, int, str]]:
+        """The file, first changed line and function of each, once for a function."""
+        chosen, firsts = set(branches), dict[tuple[str, str], int]()
+        for name, file in self.files.items():
+            for site in (site for site in file.sites if site.branch in chosen and site.function):
+                line = min(file.lines.intersection(site.lines))
+                firsts[name, site.function] = min(firsts.get((name, site.function), line), line)
+        return [(name, line, function) for (name, function), line in firsts.items()]
+
+    def new_name(self, word: str) -> str | None:
+        """What head has where base had this word, in lines that are otherwise alike."""
+        votes: Counter[bytes] = Counter()
+        for file in self.files.values():
+            for before, after in file.hunks:
+                old = re.findall(rb"\w+", b" ".join(file.old[index] for index in before))
+                new = re.findall(rb"\w+", b" ".join(file.new[index] for index in after))
+                if len(old) == len(new):
+                    votes.update(
+                        n for o, n in zip(old, new, strict=True) if o == word.encode() != n
+                    )
+        return votes.most_common(1)[0][0].decode() if votes else None
+
+
+def python_files(root: Path, folder: str = "") -> Iterator[str]:
+    """A checkout may also hold environments, which are no part of it."""
+    for parent, folders, names in os.walk(root / folder):
+        folders[:] = [
+            name
+            for name in folders
+            if not (name.startswith(".") or Path(parent, name, "pyvenv.cfg").exists())
+        ]
+        relative = Path(parent).relative_to(root)
+        yield from ((relative / name).as_posix() for name in names if name.endswith(".py"))
+
+
+def as_ranges(lines: Iterable[SourceLine]) -> dict[str, list[str]]:
     """For each file, its lines as "12" and "15-18"."""
     ranges: dict[str, list[str]] = {}
-    for (path, _), run in groupby(enumerate(sorted(lines)), lambda x: (x[1][0], x[1][1] - x[0])):
+    for (name, _), run in groupby(enumerate(sorted(lines)), lambda x: (x[1][0], x[1][1] - x[0])):
         numbers = [number for _, (_, number) in run]
         text = str(numbers[0]) if len(numbers) == 1 else f"{numbers[0]}-{numbers[-1]}"
-        ranges.setdefault(Path(path).relative_to(root).as_posix(), []).append(text)
+        ranges.setdefault(name, []).append(text)
     return ranges

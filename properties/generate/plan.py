@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pagedcheck.adapters.planner.pins import Pins
 from pagedcheck.properties.generate.configs import draw_config
@@ -32,6 +33,8 @@ class Plan(Struct, frozen=True):
     features: tuple[str, ...]
     edges: tuple[Edge, ...] = ()
     """Where the rules change their minds at production sizes. A share of episodes starts there."""
+    options: tuple[tuple[str, ...], ...] = ()
+    """For each option that only a gate's head has, its settings to try."""
 
     @classmethod
     def with_edges(cls, seed: int, features: tuple[str, ...] = FEATURES) -> "Plan":
@@ -41,7 +44,7 @@ class Plan(Struct, frozen=True):
 
     def limited_to(self, features: tuple[str, ...]) -> "Plan":
         usable = (edge for edge in self.edges if set(edge.features) <= set(features))
-        return Plan(self.seed, features, tuple(usable))
+        return replace(self, features=features, edges=tuple(usable))
 
     def episode(
         self,
@@ -54,6 +57,25 @@ class Plan(Struct, frozen=True):
         """A fresh scenario, a variation of `parent`, or one in which those pairs are to meet. A
         redraw keeps the features, and chooses their options anew.
         """
+        scenario = self._draw(index, parent, redraws, pairs, pins)
+        if not self.options:
+            return scenario
+        choose = SeededChoices(f"options {self.seed} {index // EPISODES_PER_CONFIG} {redraws}")
+        if parent is not None and parent.config.settings and not redraws:
+            return scenario.with_config(settings=parent.config.settings)
+        # Few at a time, or among many one would always be refused.
+        odds = 100 // max(2, len(self.options) + 1)
+        settings = tuple(choose.pick(each) for each in self.options if choose.chance(odds))
+        return scenario.with_config(settings=settings)
+
+    def _draw(
+        self,
+        index: int,
+        parent: Scenario | None,
+        redraws: int,
+        pairs: Sequence[Pair],
+        pins: Pins | None,
+    ) -> Scenario:
         family = index // EPISODES_PER_CONFIG
         again = f" again {redraws}" if redraws else ""
         if pairs and (scenario := self._meeting(index, again, pairs, pins)):

@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from pagedcheck.properties.gate.line_watch import SourceLine
+from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.generate.pairs import Pair
 from pagedcheck.simulator.world import Outcome
-from pagedcheck.spec.errors import MOVED, Unsupported
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import features_of, options_of, preconditions_of
 from pagedcheck.spec.finding import Cause
 from pagedcheck.spec.scenario import Scenario
@@ -21,7 +21,7 @@ class Hints(Struct, frozen=True):
 
     parents: tuple[Scenario | None, ...] = ()
     """For each episode, the scenario to vary. Without one it is drawn afresh."""
-    watch: frozenset[SourceLine] = frozenset()
+    watch: frozenset[Branch] = frozenset()
     pairs: tuple[tuple[Pair, ...], ...] = ()
     """For each episode, options that have not met yet and that it should bring together."""
 
@@ -74,12 +74,10 @@ class Batch(Tally):
     scenarios: dict[int, Scenario] = {}
     refused: dict[str, Scenario] = {}
     """One for each reason."""
-    unjudged: set[int] = set()
-    """The episodes in which the adapter lost track of the tree."""
     runs: list[Run] = []
     witnesses: list[Witness] = []
-    reached: dict[SourceLine, list[int]] = {}
-    """For each watched line, the episodes that ran it."""
+    reached: dict[Branch, list[int]] = {}
+    """For each watched branch, the episodes that ran it."""
     digests: dict[int, int] = {}
     """For each episode without a violation, a hash of all that the scheduler decided."""
 
@@ -88,8 +86,6 @@ class Batch(Tally):
         self.scenarios[index] = scenario
         if isinstance(outcome, Unsupported):
             self.record_refusal(scenario, outcome)
-            if str(outcome).startswith(MOVED):
-                self.unjudged.add(index)
             return
         self.steps += outcome.steps
         if outcome.decisions and not outcome.violations:

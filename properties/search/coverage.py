@@ -93,7 +93,7 @@ class Coverage:
     def shortfall(self) -> str | None:
         """Why a run without findings is still not a pass."""
         if moved := self.moved:
-            return f"Not checked: {', '.join(moved)}. {next(iter(moved.values()))}."
+            return f"Not checked: {', '.join(moved)}. {next(iter(moved.values()))}"
         gaps = self.unreached if self.asked is None else self.not_checked
         if gaps:
             advice = " Give the search more episodes." if self.unreached else ""

@@ -19,7 +19,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from pagedcheck.properties.gate.line_watch import SourceLine
+from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.generate.pairs import Pair, features_for, have_met, legal_pairs
 from pagedcheck.properties.generate.plan import EPISODES_PER_CONFIG
 from pagedcheck.properties.search.batch import BATCH, Batch, Hints, Run
@@ -44,9 +44,9 @@ MEETING_TRIES = 12
 REFUSED_BATCHES = 6
 """An option that was drawn in so many and never ran is taken to be one that the tree lacks."""
 ENOUGH_EXAMPLES = 12
-"""Of a watched line."""
+"""Of a watched branch."""
 RARE = 0.25
-"""A watched line that a larger share of episodes reaches needs no aiming."""
+"""A watched branch that a larger share of episodes reaches needs no aiming."""
 
 
 class CorpusEntry(Struct):
@@ -78,19 +78,19 @@ class Guide:
         seed: str,
         state: GuideState | None = None,
         features: Collection[str] = FEATURES,
-        lines: Collection[SourceLine] = (),
+        branches: Collection[Branch] = (),
     ) -> None:
-        """Of `lines`, those that few episodes reach are aimed at."""
+        """Of `branches`, those that few episodes reach are aimed at."""
         state = state or GuideState()
         self._choose = SeededChoices(f"guide {seed} {state.num_batches}")
         self._corpus = [e for e in state.corpus if set(features_of(e.scenario)) <= set(features)]
         self._numbers = {name: number for number, name in enumerate(state.names)}
         self._meetings = state.meetings_array()
         self._num_batches = state.num_batches
-        self._watched = frozenset(lines)
-        self.examples: dict[SourceLine, list[Scenario]] = {}
-        """For each of the lines that was reached, the first scenarios that did."""
-        self._aims: list[SourceLine] = []
+        self._watched = frozenset(branches)
+        self.examples: dict[Branch, list[Scenario]] = {}
+        """For each of the branches that was reached, the first scenarios that did."""
+        self._aims: list[Branch] = []
         self._unmet = dict.fromkeys(legal_pairs(tuple(features)), 0)
         """Each with the episodes that were given it."""
         self._have_run: set[str] = set()
@@ -114,7 +114,7 @@ class Guide:
                 # Counts grow with the search, which must not put the early episodes first.
                 promise = rarity * self._num_batches / (run.steps + SET_UP_STEPS)
                 self._keep(CorpusEntry(scenario, promise))
-        self._note_lines(batch)
+        self._note_branches(batch)
         self._have_run.update(batch.met)
         self._refused.update(batch.met_if_run.keys())
         lacks = {name for name, n in self._refused.items() if n >= REFUSED_BATCHES} - self._have_run
@@ -149,17 +149,17 @@ class Guide:
         # Whole numbers add up alike on every machine.
         return float((2**24 / np.square(counts)).astype(np.int64).sum())
 
-    def _note_lines(self, batch: Batch) -> None:
-        for line, episodes in sorted(batch.reached.items()):
-            if line not in self.examples:
-                self._aims.append(line)
-            examples = self.examples.setdefault(line, [])
-            if line in self._watched:
+    def _note_branches(self, batch: Batch) -> None:
+        for branch, episodes in sorted(batch.reached.items()):
+            if branch not in self.examples:
+                self._aims.append(branch)
+            examples = self.examples.setdefault(branch, [])
+            if branch in self._watched:
                 examples += [batch.scenarios[index] for index in episodes]
                 if len(examples) >= ENOUGH_EXAMPLES:
-                    self._watched -= {line}
+                    self._watched -= {branch}
                     if len(examples) >= RARE * BATCH * self._num_batches:
-                        self._aims.remove(line)
+                        self._aims.remove(branch)
 
     def _next_hints(self) -> Hints:
         parents: list[Scenario | None] = []

@@ -148,6 +148,8 @@ def _media_in(arrive: Arrive, kept: Sequence[int]) -> tuple[Media, ...]:
 
 def _drop_features(scenario: Scenario) -> Iterator[Scenario]:
     config, features = scenario.config, declared(features_of(scenario))
+    for setting in config.settings:
+        yield scenario.with_config(settings=tuple(s for s in config.settings if s != setting))
     # Without its connector a scenario is much smaller, and so is every later try.
     for feature in sorted(features, key=lambda each: not each.connectors):
         yield from feature.simpler(scenario)

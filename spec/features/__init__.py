@@ -74,6 +74,7 @@ def preconditions_of(scenario: Scenario) -> frozenset[str]:
     """
     features, options = _contents(scenario)
     found = {*features, *(each.name for each in options if each.role != "paired")}
+    found.update(setting.partition("=")[0] for setting in scenario.config.settings)
     if scenario.config.connector is not None:
         # Most faults show with any connector, and are one cause whichever it is.
         found = found - {"pd", "offloading"} | {"connector"}

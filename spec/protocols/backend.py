@@ -1,10 +1,12 @@
 """What the simulator runs: an engine and a worker for each node."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
 
@@ -22,6 +24,12 @@ class Backend(Protocol):
         """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""
 
     def worker(self, engine: Engine, host: Host) -> Worker: ...
+
+    def unknown_options(self) -> Mapping[str, tuple[str, ...]]:
+        """The fields of its config that no feature draws or sets aside, with values to try."""
+
+    def watching(self, tell: Callable[[StateChange], None]) -> AbstractContextManager[None]:
+        """Inside this block its engines tell what their code does, if that is under test."""
 
     def forget_configurations(self) -> None:
         """The next `build` sets each up anew."""

@@ -1,0 +1,96 @@
+"""Notes which of some chosen branches run, and leaves all other code at full speed.
+
+Tracing would halve the speed. So the functions of a watched file get new bytecode, compiled from
+the same source with a probe on each watched branch.
+"""
+
+import gc
+import sys
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from pagedcheck.properties.gate.branches import PROBE, Branch, with_probes
+
+_WRAPPERS: tuple[Any, ...] = (staticmethod, classmethod, type(cache(len)))
+
+
+def loaded_modules() -> dict[str, ModuleType]:
+    """By file. Not by `getattr`, which a lazy module answers with an import."""
+    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
+    return {file: module for module in modules if (file := vars(module).get("__file__"))}
+
+
+class BranchWatch:
+    def __init__(self) -> None:
+        self._wanted: frozenset[Branch] = frozenset()
+        self._probed: set[Branch] = set()
+        self._imported: set[Branch] = set()
+        self._num_modules = 0
+        self.hits: set[tuple[Any, ...]] = set()
+
+    def watch(self, branches: Collection[Branch]) -> None:
+        self._wanted, self._num_modules = frozenset(branches), 0
+        self.catch_up()
+        self.hits.clear()
+
+    def catch_up(self) -> bool:
+        """Whether a watched file has been imported since, and so has run without probes."""
+        if not self._wanted or len(sys.modules) == self._num_modules:
+            return False
+        self._num_modules = len(sys.modules)
+        missing = self._wanted - self._probed
+        modules = loaded_modules() if missing else {}
+        paths = {branch.path for branch in missing} & modules.keys()
+        self._probed |= {branch for branch in missing if branch.path in paths}
+        self._imported = {branch for branch in self._probed if branch.kind == "import"}
+        for path in paths:
+            vars(modules[path])[PROBE] = self.hits.add
+            replace_code(modules[path], with_probes(Path(path).read_bytes(), path, self._probed))
+        return bool(paths)
+
+    def take(self) -> set[Branch]:
+        """Those that have run since the last call."""
+        hits = {*self.hits, *self._imported} & self._wanted
+        self.hits.clear()
+        return set(map(Branch._make, hits))
+
+
+def replace_code(module: ModuleType, compiled: CodeType) -> None:
+    """Each function of the module takes the code of that name and line in `compiled`."""
+    codes = {(code.co_name, code.co_firstlineno): code for code in _codes_in(compiled)}
+    for function in _functions_in(module):
+        old = function.__code__
+        new = codes.get((old.co_name, old.co_firstlineno))
+        if new and (old.co_filename, old.co_freevars) == (new.co_filename, new.co_freevars):
+            function.__code__ = new
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        # Two lambdas may share a line, and neither has a statement.
+        if isinstance(inner, CodeType) and not inner.co_name.startswith("<"):
+            yield inner
+            yield from _codes_in(inner)
+
+
+def _functions_in(module: ModuleType) -> Iterator[FunctionType]:
+    """Those in its classes too, and those behind decorators."""
+    seen, waiting = set(), list(vars(module).values())
+    while waiting:
+        if id(each := waiting.pop()) in seen:
+            continue
+        seen.add(id(each))
+        if isinstance(each, type) and each.__module__ == module.__name__:
+            waiting += vars(each).values()
+        elif isinstance(each, property):
+            waiting += each.fget, each.fset, each.fdel
+        elif isinstance(each, cached_property | partial):
+            waiting.append(each.func)
+        elif isinstance(each, FunctionType):
+            yield each
+            waiting += gc.get_referents(*each.__closure__ or ())
+        elif isinstance(each, _WRAPPERS):
+            waiting.append(each.__wrapped__)

@@ -1,0 +1,42 @@
+"""What head can't run and base can. A change must not pass by refusing what it would break."""
+
+from pagedcheck.properties.gate.side import Side
+from pagedcheck.properties.search.batch import Batch
+from pagedcheck.properties.search.coverage import Coverage
+from pagedcheck.spec.errors import ASSERTS, Unsupported
+from pagedcheck.spec.scenario import Scenario
+
+TRIED_ON_BASE = 4
+"""For each of head's reasons."""
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._refused: dict[str, list[Scenario]] = {}
+        self.only_by_head: list[str] = []
+
+    def add(self, batch: Batch) -> None:
+        # A new option may refuse whatever it likes: base would run the scenario without it.
+        for reason, scenario in batch.refused.items():
+            if not scenario.config.settings:
+                self._refused.setdefault(reason, []).append(scenario)
+
+    def try_on(self, base: Side) -> None:
+        tries = [(why, s) for why, each in self._refused.items() for s in each[:TRIED_ON_BASE]]
+        base.ask_ahead(scenario for _, scenario in tries)
+        runs = {why for why, s in tries if not isinstance(base.outcome(s), Unsupported)}
+        self.only_by_head = sorted(runs)
+
+    def shortfall(self, head: Coverage, base: Coverage) -> str | None:
+        """Why this is not a pass, even if nothing is new."""
+        if head.moved:
+            return head.shortfall
+        if base.moved:
+            return f"On base: {base.shortfall}"
+        lacking, never_drawn = head.lacking, head.lacks.keys() & set(base.features)
+        if lost := [name for name in lacking if name in base.checked or name in never_drawn]:
+            return f"Base runs {', '.join(lost)}, and head refuses: {lacking[lost[0]]}."
+        # A change may forbid a configuration on purpose, but it would not do so by an assertion.
+        if broken := [reason for reason in self.only_by_head if reason.startswith(ASSERTS)]:
+            return f"Head does not start with a configuration that base runs: {broken[0]}."
+        return head.shortfall

@@ -1,0 +1,92 @@
+"""The life of the block or request at the heart of a violation, from a recorded episode."""
+
+from msgspec import Struct
+
+from pagedcheck.simulator.world import Outcome
+from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.protocols.state_changes import Frame, StateChange
+
+ENDINGS = ("raises", "spins")
+
+
+class LifeEvent(Struct, frozen=True):
+    when: str
+    what: str
+    stack: tuple[Frame, ...]
+    """The code that did it. For what a worker did, the code that scheduled that."""
+
+
+class Life(Struct, frozen=True):
+    subject: str = ""
+    events: tuple[LifeEvent, ...] = ()
+
+
+def changes_before(violation: Violation, outcome: Outcome) -> list[tuple[int, StateChange]]:
+    """Those on its node. A step that crashed has changes, and no entry in the journal."""
+    end = violation.moment + violation.invariant.startswith(("crash.", "progress.call-"))
+    return [(m, c) for m, c in outcome.state_changes if m <= end and c.node == violation.node]
+
+
+def guilty(violation: Violation, outcome: Outcome) -> int | str:
+    """A block, or else a request. Among many blocks, none stands out."""
+    if len(violation.blocks) == 1 or (violation.blocks and not violation.request):
+        return violation.blocks[0]
+    changes = (change for _, change in changes_before(violation, outcome))
+    return next((c.request for c in changes if c.what in ENDINGS), violation.request)
+
+
+def own_changes(violation: Violation, outcome: Outcome) -> list[tuple[int, StateChange]]:
+    subject = guilty(violation, outcome)
+    return [
+        (moment, change)
+        for moment, change in changes_before(violation, outcome)
+        if subject == (change.request if change.block is None else change.block)
+        or change.what in ENDINGS
+    ]
+
+
+def life_of(violation: Violation, outcome: Outcome) -> Life:
+    """Empty for the reference, whose code is not under test."""
+    if not outcome.state_changes:
+        return Life()
+    subject = guilty(violation, outcome)
+    events = [(m, _words(change), change.stack) for m, change in own_changes(violation, outcome)]
+    if isinstance(subject, int):
+        events = _with_uses(events, subject, violation, outcome)
+    titles = ["start-up", *(entry.title for entry in outcome.journal), "last step"]
+    told = [LifeEvent(titles[moment], what, stack) for moment, what, stack in events]
+    name = f"request {subject!r}" if subject else "the failing call"
+    return Life(f"block {subject}" if isinstance(subject, int) else name, tuple(told))
+
+
+def _words(change: StateChange) -> str:
+    if change.block is not None:
+        return change.what + (f" for {change.request!r}" if change.request else "")
+    if change.count is not None:
+        return f"{change.what} to {change.count} tokens"
+    return change.what if change.what in ENDINGS else f"becomes {change.what}"
+
+
+_Event = tuple[int, str, tuple[Frame, ...]]
+
+
+def _with_uses(
+    events: list[_Event], block: int, violation: Violation, outcome: Outcome
+) -> list[_Event]:
+    """A worker writes a block after its step was scheduled, and before the result is processed."""
+    entries = list(enumerate(outcome.journal[: violation.moment], 1))
+    entries = [(moment, entry) for moment, entry in entries if entry.node == violation.node]
+    changes = changes_before(violation, outcome)
+
+    def scheduled(words: str, moment: int, step: int) -> tuple[Frame, ...]:
+        start = next((m for m, entry in entries if step and entry.step == step), moment)
+        own = (c for m, c in reversed(changes) if m <= start and c.in_schedule and c.block is None)
+        return next((change.stack for change in own if repr(change.request) in words), ())
+
+    uses = [(m, f"written by {e.written[block]}", e.step) for m, e in entries if block in e.written]
+    if violation.request and violation.invariant.startswith("content.") and entries:
+        uses.append((entries[-1][0], f"read by {violation.request!r}", entries[-1][1].step))
+    in_schedule = {(moment, change.stack) for moment, change in changes if change.in_schedule}
+    ranked = [(e[0], 0 if (e[0], e[2]) in in_schedule else 2, e) for e in events]
+    ranked += [(m, 1, (m, words, scheduled(words, m, step))) for m, words, step in uses]
+    return [event for _, _, event in sorted(ranked, key=lambda each: each[:2])]
