@@ -43,6 +43,7 @@ class Node:
         if self.simulated is not None:
             self.simulated.layout = layout
         self.ledger = Bookkeeper(layout, oracle, log.saw)
+        self.ledger.set_aside = layout.node.num_blocks - 1 - self.engine.pool.num_free()
         self.host = WorkerHost(self)
         self.worker = backend.worker(self.engine, self.host)
         self.hooks = start_observers(

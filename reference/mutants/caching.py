@@ -13,6 +13,7 @@ from pagedcheck.reference.manager import BlockManager, Hit
 from pagedcheck.reference.mutants.registry import mutant
 from pagedcheck.reference.pool import BlockPool, Key
 from pagedcheck.reference.request import Request
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import BlocksStored
 
 # Hashes
@@ -157,6 +158,35 @@ class ReleasesTheWindowEarly(SlidingWindowCache):
 class NeverReleasesTheWindow(ChunkedLocalCache):
     def release_passed(self, table: list[int], settled: int) -> None:
         pass
+
+
+@mutant("holding.bounded", "sliding-window")
+class WindowFallsBehind(SlidingWindowCache):
+    def release_passed(self, table: list[int], settled: int) -> None:
+        super().release_passed(table, settled // 2)
+
+
+@mutant("holding.bounded", "mamba prefix-cache")
+class KeepsEveryState(MambaCache):
+    def release_passed(self, table: list[int], settled: int) -> None:
+        pass
+
+
+@mutant("holding.bounded")
+class TakesABlockEachStep(FullCache):
+    def num_wanted(self, table: list[int], span: Span) -> int:
+        has_room = len(table) * self.block_size < self.layout.max_model_len
+        return max(super().num_wanted(table, span), has_room)
+
+
+@mutant("holding.idle-is-empty")
+class LeaksBesideAReserve(BlockManager):
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(layout)
+        self.pool.take()
+
+    def detach(self, request: Request) -> list[int]:
+        return super().detach(request)[1:]
 
 
 @mutant("content.zeroed", "mamba")

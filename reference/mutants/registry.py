@@ -35,14 +35,15 @@ def mutant(
 
     def register(part: Any) -> Any:
         name = re.sub(r"(?<=.)(?=[A-Z])|_", "-", part.__name__).lower()
-        backend = ReferenceBackend(guards={**GUARDS, guard: part}) if guard else _backend(part)
+        backend = ReferenceBackend(guards={**GUARDS, guard: part}) if guard else backend_with(part)
         MUTANTS[name] = Mutant(name, breaks, tuple(features.split()), rule, backend)
         return part
 
     return register
 
 
-def _backend(part: type) -> ReferenceBackend:
+def backend_with(part: type) -> ReferenceBackend:
+    """The reference, with this subclass in the place of one of its parts."""
     if issubclass(part, ReferenceBackend):
         return part()
     if issubclass(part, Cache):

@@ -1,13 +1,25 @@
-"""Nobody keeps more than it needs."""
+"""Nothing leaks. A leak grows, and a small fixed reserve, which is policy, does not."""
 
 from pagedcheck.spec import rules
+from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 
+# The two ends of a table are bounded apart. Episodes are short, and a window that is never released
+# would seldom outgrow the sum.
+SPARE_AHEAD = 4
+"""The blocks that a table may have before the request needs them."""
+SPARE_BEHIND = 2
+"""The blocks that it may keep once its window or state has moved past them."""
+SPARE_IN_POOL = 8
+"""The blocks that a pool may set aside at start-up."""
+
 
 class Bounded(Invariant):
-    """A request holds no more blocks than its cache groups need."""
+    """A request holds the blocks that its cache groups need, and at most four ahead of those and
+    two behind.
+    """
 
     name = "holding.bounded"
     silent = (
@@ -31,51 +43,81 @@ class Bounded(Invariant):
         return any(o.request is chunk.request and o.epoch != chunk.epoch for o in queued)
 
     def _check_growth(self, chunk: Chunk) -> None:
-        layout, request = self.layout, chunk.request
-        slots = rules.slots_for_step(chunk.end, 0, layout.lookahead.slots, layout.max_model_len)
-        slots = max(slots, request.hit)  # A chunk may end inside the hit that it replays.
-        for index, group in enumerate(layout.groups):
+        request = chunk.request
+        for index, group in enumerate(self.layout.groups):
             table = chunk.tables[index]
             if len(table) == chunk.old_lengths[index]:
                 continue
-            held, allowed = len(table), rules.blocks_for(slots, group.block_size)
-            if group.kind != "full":
-                real = self.engine.pool.tables(request.name)[index]
-                if (held := len(real) - real.count(NULL_BLOCK)) < len(real):
-                    self.saw("released window")
-                if group.follows_tokens:
-                    # Released at the next allocation, and only up to what is settled.
-                    last = request.settled - 1
-                    allowed -= group.first_block(max(last - layout.lookahead.provisional, 0))
-                    allowed -= len(group.gap(last, request.sequence.prompt_len))
-                else:
-                    allowed = layout.max_blocks_held(group)
-            if held > allowed:
-                self.report(
-                    f"Request {request.name!r} holds {held} {group.kind} blocks of"
-                    f" {group.block_size} with {chunk.end} tokens scheduled, and needs at most"
-                    f" {allowed}.",
-                    group.kind,
-                    table,
-                )
+            length = self._length_needed(chunk, group)
+            if (ahead := len(table) - length) > self._spare_ahead(group):
+                self._report(chunk, index, f"{ahead} are ahead of need", self._spare_ahead(group))
+            if group.kind == "full":
+                continue
+            real = self.engine.pool.tables(request.name)[index][:length]
+            if (held := len(real) - real.count(NULL_BLOCK)) < len(real):
+                self.saw("released window")
+            if (behind := held - self._blocks_needed(chunk, group, length)) > SPARE_BEHIND:
+                self._report(chunk, index, f"{behind} are no longer needed", SPARE_BEHIND)
+
+    def _length_needed(self, chunk: Chunk, group: CacheGroup) -> int:
+        layout = self.layout
+        slots = rules.slots_for_step(chunk.end, 0, layout.lookahead.slots, layout.max_model_len)
+        slots = max(slots, chunk.request.hit)  # A chunk may end inside the hit that it replays.
+        drafts = self.node.num_drafts if group.kind == "mamba" else 0
+        return group.fixed_blocks or rules.blocks_for(slots, group.block_size) + drafts
+
+    def _blocks_needed(self, chunk: Chunk, group: CacheGroup, length: int) -> int:
+        if not group.follows_tokens:
+            return self.layout.max_blocks_held(group)
+        # Released at the next allocation, and only up to what is settled.
+        last = chunk.request.settled - 1
+        passed = group.first_block(max(last - self.layout.lookahead.provisional, 0))
+        return length - passed - len(group.gap(last, chunk.request.sequence.prompt_len))
+
+    def _spare_ahead(self, group: CacheGroup) -> int:
+        """vLLM asks every group for the same tokens, which take more of a smaller block."""
+        sizes = (each.block_size for each in self.layout.groups if each.follows_tokens)
+        size = max(sizes) if group.follows_tokens else group.block_size
+        return rules.blocks_for(SPARE_AHEAD * size, group.block_size)
+
+    def _report(self, chunk: Chunk, index: int, excess: str, limit: int) -> None:
+        group = self.layout.groups[index]
+        self.report(
+            f"Request {chunk.request.name!r} has {chunk.end} tokens scheduled. Of its {group.kind}"
+            f" blocks of {group.block_size}, {excess}, and a reserve may have {limit}.",
+            group.kind,
+            chunk.tables[index],
+        )
 
 
 class IdleIsEmpty(Invariant):
     """When the engine is idle every block and encoder slot is free, exactly once."""
 
     name = "holding.idle-is-empty"
+    silent = f"The pool set the blocks aside at start-up, and they are at most {SPARE_IN_POOL}."
+
+    def __init__(self) -> None:
+        self.usable = range(1, self.node.num_blocks)
+        self.held_at_start = self._held() if self.ledger.set_aside else []
+
+    def _held(self) -> list[int]:
+        return [block for block in self.usable if not self.engine.pool.is_free(block)]
 
     def on_idle(self) -> None:
         if (slots := self.engine.held_media()) != 0:
             message = f"Every request has ended, and the encoder cache holds {slots} slots."
             self.report(message, "encoder")
-        pool, usable = self.engine.pool, range(1, self.node.num_blocks)
-        if pool.num_free() != len(usable):
-            held = [block for block in usable if not pool.is_free(block)]
+        pool, usable, aside = self.engine.pool, len(self.usable), max(self.ledger.set_aside, 0)
+        # By count, since a reserve may be spent, and filled again with other blocks.
+        fewest = usable - min(aside, SPARE_IN_POOL)
+        most = usable - aside + sum(map(pool.is_free, self.held_at_start))
+        if not fewest <= (free := pool.num_free()) <= most:
+            held = [block for block in self._held() if block not in self.held_at_start]
             self.report(
-                f"Every request and transfer has ended, and the pool counts {pool.num_free()} of"
-                f" {len(usable)} blocks free. Still held: {held}.",
-                "leak" if pool.num_free() < len(usable) else "freed twice",
+                f"Every request and transfer has ended, and the pool counts {free} of {usable}"
+                f" blocks free{f', with {aside} set aside at start-up' if aside else ''}."
+                f" Still held: {held}.",
+                "leak" if free < fewest else "freed twice",
                 held,
             )
 

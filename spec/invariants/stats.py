@@ -145,7 +145,7 @@ class MatchBooks(Invariant):
         return {
             **({} if is_unsettled else by_state),
             "loading requests": sum(r.loading and r.name not in result.loaded for r in live),
-            "used blocks": self.node.num_blocks - 1 - self.engine.pool.num_free(),
+            "used blocks": self._used_blocks(step),
             "scheduled requests": len(chunks),
             "scheduled tokens": sum(chunk.work.num_tokens for chunk in chunks),
             "encoded items": len(encoded),
@@ -154,6 +154,14 @@ class MatchBooks(Invariant):
             "verified drafts": sum(work.num_drafts for work in verified),
             "accepted drafts": sum(accepted),
         }
+
+    def _used_blocks(self, step: InFlightStep) -> int:
+        """It is reported as a share of the pool, which may leave out the blocks set aside."""
+        assert step.report is not None
+        usable, free = self.node.num_blocks - 1, self.engine.pool.num_free()
+        share = 1 - free / max(usable - self.ledger.set_aside, 1)
+        said = step.report.counts.get("used blocks")
+        return said if said is not None and abs(said - share * usable) < 0.51 else usable - free
 
     def on_idle(self) -> None:
         requests = self.ledger.requests.values()

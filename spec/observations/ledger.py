@@ -129,6 +129,8 @@ class Ledger:
         self.queue: deque[InFlightStep] = deque()
         self.holders: dict[int, dict[RequestRecord, Place]] = {}
         """Who has each block in a table."""
+        self.set_aside = 0
+        """How many blocks the pool did not count as free at start-up, besides the null block."""
         self.rows: set[str] = set()
         """The requests that the worker has been sent, and not been told to drop."""
         self.media: dict[str, int] = {}
