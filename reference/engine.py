@@ -207,11 +207,8 @@ class ReferenceEngine:
     def restart(self, request: Request) -> None:
         if request.status is RequestStatus.RUNNING:
             self.scheduler.preempt(request, drop_output=True)
-            return
-        self.scheduler.loading.remove(request)
-        self.scheduler.waiting.insert(0, request)
-        self.scheduler.free(request)
-        request.status, request.computed = RequestStatus.WAITING, 0
+        else:
+            self.scheduler.give_back(request)
 
     # The end
 

@@ -31,6 +31,7 @@ class BlockManager:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.pool = self.pool_type(layout.node.num_blocks)
+        self.capacity = layout.node.num_blocks - 1
         self.caches = [
             self.cache_types[group.kind](self.pool, layout, index)
             for index, group in enumerate(layout.groups)
@@ -190,7 +191,7 @@ class BlockManager:
         return block in self.pool.free
 
     def tables(self, request: str) -> list[list[int]]:
-        return self.holders[request].tables
+        return self.holders[request].tables if request in self.holders else []
 
     def cached(self) -> list[tuple[int, Hashable, int]]:
         return [(*key, block) for block, keys in self.pool.keys_by_block.items() for key in keys]

@@ -240,7 +240,7 @@ class Scheduler:
         if not self._may_enter(request, hit.tables, span, room):
             return False
         # In an empty pool there is nobody to leave room for, and no more room to wait for.
-        is_empty = self.blocks.num_free() == self.node.num_blocks - 1
+        is_empty = self.blocks.num_free() == self.blocks.capacity
         if not is_empty and spare < self._blocks_promised():
             return False
         self.blocks.adopt(request, hit)
@@ -251,6 +251,13 @@ class Scheduler:
         request.status, request.computed, request.prefilling = RequestStatus.LOADING, span.end, True
         request.states.add(span.end)
         return True
+
+    def give_back(self, request: Request) -> None:
+        """Free the blocks of a load that no worker is filling. The request starts over."""
+        self.loading.remove(request)
+        self.waiting.insert(0, request)
+        self.free(request)
+        request.status, request.computed = RequestStatus.WAITING, 0
 
     def load_span(self, tokens: int) -> Span:
         """An async load runs no forward pass, so it reserves no slots for the drafter (A1)."""

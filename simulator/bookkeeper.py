@@ -25,6 +25,9 @@ class Bookkeeper(Ledger):
         super().__init__(layout)
         self.oracle, self.saw = oracle, saw
         self.claims: dict[str, Claimed] = {}
+        self.parked: set[str] = set()
+        """They wait with the blocks of an async load that no worker is filling: it has not been
+        told of the load, or is done. So the scheduler may take those blocks back."""
         self._failing: set[str] = set()
         """Their async loads have failed, and the scheduler has yet to hear."""
         self._num_admissions = 0
@@ -40,6 +43,7 @@ class Bookkeeper(Ledger):
 
     def evict(self, request: RequestRecord) -> None:
         self.keep_only(request, ())
+        self.parked.discard(request.name)
         request.running = request.has_earlier_turn = False
         request.epoch += 1
         request.hit = request.external = request.end = request.settled = 0
@@ -87,10 +91,32 @@ class Bookkeeper(Ledger):
         request.hit, request.external = claim.local, call.external
         if request.num_admissions:
             self.saw("load after a preemption")
-        (step.async_loads if claim.is_async else step.sync_loads).append(request)
-        if claim.is_async:
-            request.tables, request.loading = [list(table) for table in call.tables], True
-            request.end = request.settled = request.hit + request.external
+        if not claim.is_async:
+            step.sync_loads.append(request)
+            return
+        if request not in step.async_loads:
+            step.async_loads.append(request)
+        self.keep_only(request, call.tables)
+        request.end = request.settled = request.hit + request.external
+        request.loading = True
+        self.parked.add(request.name)
+        self.note_started_loads(step)
+
+    def note_started_loads(self, step: InFlightStep) -> None:
+        """A load starts with the step that carries it, which a connector may put off."""
+        if self.parked:
+            self.parked.difference_update(name for name, blocks in step.load_targets() if blocks)
+
+    def end_load(self, request: RequestRecord) -> None:
+        request.loading = False
+        if request.tables and not request.running:
+            self.parked.add(request.name)
+
+    def give_back_load(self, request: RequestRecord) -> None:
+        self.saw("load given back")
+        request.loading, request.gave_back_load = False, True
+        if self.queue and request in (loads := self.queue[-1].async_loads):
+            loads.remove(request)
 
     def fail_load(self, failure: FailedLoad) -> None:
         self.saw("failed load")
@@ -181,6 +207,7 @@ class Bookkeeper(Ledger):
         request.num_admissions += 1
         request.rank, self._num_admissions = self._num_admissions, self._num_admissions + 1
         self.rows.add(request.name)
+        self.parked.discard(request.name)
 
     def _enter_blocks(self, step: InFlightStep, request: RequestRecord, old: Sequence[int]) -> None:
         for index, table in enumerate(request.tables):

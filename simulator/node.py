@@ -167,7 +167,10 @@ class Node:
                 self._evict(request)
         ledger.rows.difference_update(step.finished, step.preempted)
         ledger.queue.append(step)
+        ledger.note_started_loads(step)
         self._read_connector_calls()
+        for name in sorted(ledger.parked):
+            self._note_given_back(ledger.requests[name], step)
         memory = step.zero or step.copies or step.checkpoints or step.transfers or step.async_loads
         media = step.dropped_media or step.loaded_media or step.media_inputs
         step.is_empty = not (step.work or step.preempted or step.sync_loads or memory or media)
@@ -219,7 +222,7 @@ class Node:
             hook(step)
         self._read_connector_calls()
         for name in result.loaded:
-            ledger.requests[name].loading = False
+            ledger.end_load(ledger.requests[name])
         for name in result.sent:
             ledger.requests[name].sending = False
         for name in (*ended, *result.loaded, *result.sent):
@@ -269,11 +272,16 @@ class Node:
         for call in self.engine.take_connector_calls() if self.layout.config.connector else ():
             request = self.ledger.requests[call.request]
             if isinstance(call, Claimed):
+                # Only a request without a load is looked up.
+                if request.loading and request.name in self.ledger.parked:
+                    self._give_back(request)
                 self.ledger.claims[call.request] = call
                 if call.tokens is None:
                     self.log.saw("deferred lookup")
             elif isinstance(call, Allocated) and call.external:
                 self.ledger.start_load(request, call)
+            elif isinstance(call, HandedOver) and request.loading:
+                self._note_given_back(request)
             if self.journal is not None:
                 self.journal.connector_call(call)
             self.tell("on_connector_call", request, call)
@@ -281,6 +289,20 @@ class Node:
                 request.sending = True
                 if not request.loading:  # A send needs only what was handed over.
                     self.ledger.keep_only(request, call.tables)
+
+    def _note_given_back(self, request: RequestRecord, step: InFlightStep | None = None) -> None:
+        """No step has to say that a waiting request has lost its blocks, so ask the pool."""
+        if request.name not in self.ledger.parked or request.sending:
+            return
+        # One that runs instead of loading, or was preempted, may have new blocks already.
+        runs = step is not None and any(work.request == request.name for work in step.work)
+        starts_over = (runs and request.loading) or (step and request.name in step.preempted)
+        if starts_over or not any(self.engine.pool.tables(request.name)):
+            self._give_back(request)
+
+    def _give_back(self, request: RequestRecord) -> None:
+        self.ledger.give_back_load(request)
+        self._evict(request)
 
     def _let_go(self, request: RequestRecord) -> None:
         """Drop the tables of a request that has no more use for them."""

@@ -1,5 +1,7 @@
 """Mutants that get loads, hand-overs or stores wrong."""
 
+from collections.abc import Sequence
+
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.caches.attention import CrossAttentionCache, FullCache
 from pagedcheck.reference.caches.base import Cache, Span
@@ -13,7 +15,7 @@ from pagedcheck.reference.scheduler import Scheduler
 from pagedcheck.reference.store import StoreConnector
 from pagedcheck.spec import rules
 from pagedcheck.spec.protocols.engine import Output, Step, StepResult
-from pagedcheck.spec.protocols.transfers import Tables
+from pagedcheck.spec.protocols.transfers import Fetch, Tables, Transfer
 
 # P/D
 
@@ -156,6 +158,40 @@ class ForgetsADeferredLookup(Scheduler):
 class IgnoresAFailedSyncLoad(ReferenceEngine):
     def failed_loads(self, result: StepResult) -> list[Request]:
         return [r for r in super().failed_loads(result) if r.status is not RequestStatus.RUNNING]
+
+
+@mutant("ownership.held", "connector")
+class AbortFreesUnderALoad(ReferenceEngine):
+    def finish(self, request: Request, completed: bool) -> None:
+        super().finish(request, completed)
+        if request.name in self.receiving:
+            self.scheduler.free(request)
+
+
+@mutant("ownership.held", "connector")
+class GivesBackWithoutCancelling(Scheduler):
+    def _start_load(self, request: Request, hit: Hit, external: int) -> bool:
+        started = super()._start_load(request, hit, external)
+        if started and self.running:
+            self.give_back(request)
+        return started
+
+
+@mutant("ownership.held", "connector")
+class StartsALoadThatWasGivenBack(ReferenceEngine):
+    """Its connector puts each transfer off by a step, and does not hear of an abort."""
+
+    put_off: Sequence[Transfer] = ()
+
+    def schedule(self) -> Step:
+        step = super().schedule()
+        step.transfers, self.put_off = self.put_off, step.transfers
+        return step
+
+    def finish(self, request: Request, completed: bool) -> None:
+        if any(isinstance(each, Fetch) and each.request == request.name for each in self.put_off):
+            self.receiving.discard(request.name)
+        super().finish(request, completed)
 
 
 @mutant("crash.no-exception", "connector")

@@ -33,7 +33,9 @@ class Exclusive(Invariant):
 
 
 class Held(Invariant):
-    """No block is free while a table or a transfer needs it."""
+    """No block is free while a table or a transfer needs it. An async load needs its blocks from
+    the step that tells a worker of it until its end is reported.
+    """
 
     name = "ownership.held"
     silent = "A running request shares the block, and a failed load touched it."
@@ -42,6 +44,14 @@ class Held(Invariant):
         for each in step.allocations:
             if self.engine.pool.is_free(each.block):
                 self._fail(each.request, each.block)
+        for name, blocks in step.load_targets():
+            request = self.ledger.requests.get(name)
+            if request and request.loading:
+                for block in filter(self.engine.pool.is_free, blocks):
+                    self._fail(request, block)
+            elif request and request.gave_back_load and blocks:
+                what = f"The step starts a load of {name!r} into block {blocks[0]}"
+                self.fail(f"{what}, which that request has given back.", "load", blocks[:1])
 
     def on_linger(self, request: RequestRecord) -> None:
         for block in filter(self.engine.pool.is_free, self.ledger.needed_blocks(request)):

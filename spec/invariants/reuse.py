@@ -8,6 +8,7 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep, RequestRecord
+from pagedcheck.spec.protocols.transfers import Claimed, ConnectorCall
 
 RETAINED_POINTS = 8
 """Each point's promise lists all the blocks before it, so only the first few are followed."""
@@ -38,12 +39,13 @@ class HitsInFull(Invariant):
 
     name = "reuse.hits-in-full"
     silent = (
-        "A block behind the hit was handed out again, or any request was preempted since. The"
-        " request loaded tokens, met a failed load, ran on a prefill node, or is a session past its"
-        " first turn. The model has a host tier, the hit is no longer than a replayed window, or"
-        " the prompt is shorter than the one that filled a draft window. On hybrid models only a"
-        " prompt's checkpoint and the first eight points that the retention setting keeps are"
-        " promised, and nothing where the release drops the last matched block."
+        "A block behind the hit was handed out again, or left the cache while a load was on offer."
+        " Any request was preempted since. The request loaded tokens, met a failed load, ran on a"
+        " prefill node, or is a session past its first turn. The model has a host tier, the hit is"
+        " no longer than a replayed window, or the prompt is shorter than the one that filled a"
+        " draft window. On hybrid models only a prompt's checkpoint and the first eight points that"
+        " the retention setting keeps are promised, and nothing where the release drops the last"
+        " matched block."
     )
 
     def __init__(self) -> None:
@@ -60,6 +62,7 @@ class HitsInFull(Invariant):
         """Promises that take effect when a step is retired."""
         self.resting_on: dict[int, list[_Promise]] = {}
         self.promised_up_to: dict[tuple[RequestRecord, int], int] = {}
+        self.load_was_offered = False
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -74,7 +77,15 @@ class HitsInFull(Invariant):
         self.promises.clear()
         self.pending.clear()
 
+    def on_connector_call(self, request: RequestRecord, call: ConnectorCall) -> None:
+        self.load_was_offered |= isinstance(call, Claimed) and call.is_async and bool(call.tokens)
+
     def on_step(self, step: InFlightStep) -> None:
+        if self.load_was_offered:
+            # Its blocks may have been taken and given back, which no step shows.
+            self.load_was_offered = False
+            for block in self.resting_on.keys() - {entry[2] for entry in self.engine.pool.cached()}:
+                self._void(block)
         for each in step.allocations:
             group = self.layout.groups[each.place[0]]
             if not group.is_cached or each.place[1] >= each.request.hit // group.block_size:

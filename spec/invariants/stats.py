@@ -18,9 +18,10 @@ class MatchBooks(Invariant):
     name, _sees_empty_steps = "stats.match-books", True
     _only_with = ("node.stats",)
     silent = (
-        "For totals and a request's own figures: a failed load touched a request, it is a session,"
-        " or a one-token prompt met a connector. For the counts of running, waiting and decoding"
-        " requests: one that ran on a failed load is live. The release does not keep the count."
+        "For totals and a request's own figures: a failed load touched a request, it gave a load"
+        " back, it is a session, or a one-token prompt met a connector. For the counts of running,"
+        " waiting and decoding requests: one that ran on a failed load is live. The release does"
+        " not keep the count. Blocks set aside at start-up may count as used, or not at all."
     )
 
     def __init__(self) -> None:
@@ -97,11 +98,12 @@ class MatchBooks(Invariant):
             self._compare(f"{name} events", self.milestones[request.name, name], times)
 
     def _may_start_over(self, request: RequestRecord) -> bool:
-        """After a failed load, a turn, or the load of a lone token that must be computed anyway,
-        it is the scheduler's choice whether the request is looked up again.
+        """After a load that failed or was given back, a turn, or the load of a lone token that must
+        be computed anyway, it is the scheduler's choice whether the request is looked up again.
         """
         lone_token = request.sequence.prompt_len == 1 and self.config.connector is not None
-        return lone_token or request.session is not None or request.may_be_wound_back
+        lost_load = request.may_be_wound_back or request.gave_back_load
+        return lone_token or request.session is not None or lost_load
 
     def on_retire(self, step: InFlightStep) -> None:
         assert step.report is not None

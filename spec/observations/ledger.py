@@ -10,6 +10,7 @@ from pagedcheck.spec.observations.session import Session
 from pagedcheck.spec.oracle import TokenSequence
 from pagedcheck.spec.protocols.engine import CacheEvent, Leg, Step, StepResult, Work
 from pagedcheck.spec.protocols.reports import EngineReport
+from pagedcheck.spec.protocols.transfers import Fetch, Load, Pull
 from pagedcheck.spec.scenario import Holding
 
 Place = tuple[int, int]
@@ -62,6 +63,8 @@ class RequestRecord:
         """The scheduler has heard that its async load failed."""
         self.ran_on_failed_load = False
         """One of its steps had a block that a sync load failed to fill."""
+        self.gave_back_load = False
+        """It gave back the blocks of an async load, before that started or after it ended."""
         self.has_earlier_turn = False
         """Streaming: its tables are left from a turn that has ended."""
         self.session = Session(sequence.arrive) if sequence.arrive.turns else None
@@ -119,6 +122,14 @@ class InFlightStep(Step):
     result: StepResult = field(default_factory=StepResult)
     report: EngineReport | None = None
     cache_events: Sequence[CacheEvent] = ()
+
+    def load_targets(self) -> Iterator[tuple[str, list[int]]]:
+        """The async loads that it tells the worker of: each request, and the blocks to fill."""
+        for each in self.transfers:
+            if isinstance(each, Load) and not each.sync:
+                yield each.request, [block for _, block in each.pairs if block]
+            elif isinstance(each, Pull) or (isinstance(each, Fetch) and not each.sync):
+                yield each.request, [block for table in each.blocks for block in table if block]
 
 
 class Ledger:
