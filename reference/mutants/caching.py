@@ -166,7 +166,7 @@ class WindowFallsBehind(SlidingWindowCache):
         super().release_passed(table, settled // 2)
 
 
-@mutant("holding.bounded", "mamba prefix-cache")
+@mutant("holding.bounded", "mamba prefix-cache chunked-prefill")
 class KeepsEveryState(MambaCache):
     def release_passed(self, table: list[int], settled: int) -> None:
         pass

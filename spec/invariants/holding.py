@@ -11,14 +11,14 @@ from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 SPARE_AHEAD = 4
 """The blocks that a table may have before the request needs them."""
 SPARE_BEHIND = 2
-"""The blocks that it may keep once its window or state has moved past them."""
+"""The blocks that it may keep once its window has moved past them."""
 SPARE_IN_POOL = 8
 """The blocks that a pool may set aside at start-up."""
 
 
 class Bounded(Invariant):
     """A request holds the blocks that its cache groups need, and at most four ahead of those and
-    two behind.
+    two behind a window.
     """
 
     name = "holding.bounded"
@@ -50,14 +50,16 @@ class Bounded(Invariant):
                 continue
             length = self._length_needed(chunk, group)
             if (ahead := len(table) - length) > self._spare_ahead(group):
-                self._report(chunk, index, f"{ahead} are ahead of need", self._spare_ahead(group))
+                self._report(chunk, index, f"{ahead} ahead of need", self._spare_ahead(group))
             if group.kind == "full":
                 continue
             real = self.engine.pool.tables(request.name)[index][:length]
             if (held := len(real) - real.count(NULL_BLOCK)) < len(real):
                 self.saw("released window")
-            if (behind := held - self._blocks_needed(chunk, group, length)) > SPARE_BEHIND:
-                self._report(chunk, index, f"{behind} are no longer needed", SPARE_BEHIND)
+            # The bound on states has slack of its own. With more, few episodes would show a leak.
+            spare = SPARE_BEHIND if group.follows_tokens else 0
+            if (behind := held - self._blocks_needed(chunk, group, length)) > spare:
+                self._report(chunk, index, f"{behind} that it has passed", spare)
 
     def _length_needed(self, chunk: Chunk, group: CacheGroup) -> int:
         layout = self.layout
@@ -83,8 +85,8 @@ class Bounded(Invariant):
     def _report(self, chunk: Chunk, index: int, excess: str, limit: int) -> None:
         group = self.layout.groups[index]
         self.report(
-            f"Request {chunk.request.name!r} has {chunk.end} tokens scheduled. Of its {group.kind}"
-            f" blocks of {group.block_size}, {excess}, and a reserve may have {limit}.",
+            f"Request {chunk.request.name!r} has {chunk.end} tokens scheduled. Of {group.kind}"
+            f" blocks of {group.block_size} it holds {excess}, and the limit is {limit}.",
             group.kind,
             chunk.tables[index],
         )
