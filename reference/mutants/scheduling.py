@@ -1,6 +1,7 @@
 """Mutants that get budgets, padding, preemption or stopping wrong."""
 
 import os
+from collections.abc import Mapping
 
 from pagedcheck.reference.batch import PlannedChunk, StepBuilder
 from pagedcheck.reference.caches.base import Span
@@ -60,6 +61,13 @@ class PaddingCountsAsComputed(ReferenceEngine):
         if work.tokens is not None:
             request.computed += work.num_drafts
             request.placeholders += work.num_drafts
+
+
+@mutant("reuse.verifies-drafts", "spec")
+class DraftsOnlyOnce(ReferenceEngine):
+    def propose(self, num_drafts: Mapping[str, int]) -> None:
+        fresh = (r.name for r in self.requests.values() if r.known == r.prompt_len + 1)
+        super().propose({name: num_drafts.get(name, 0) for name in fresh})
 
 
 @mutant("content.draft-kv", "spec chunked-prefill", "C5")

@@ -46,7 +46,8 @@ class PreemptionFrees(Invariant):
     name = "progress.preemption-frees"
     silent = (
         "A store may be pinning the victim's blocks. The victim ran on a failed load, and a"
-        " preemption may be how it starts over."
+        " preemption may be how it starts over. The step admits a request, to which the victim may"
+        " have given its row or its budget."
     )
 
     def __init__(self) -> None:
@@ -63,6 +64,8 @@ class PreemptionFrees(Invariant):
     def on_step(self, step: InFlightStep) -> None:
         if step.transfers:
             self.has_stored |= any(isinstance(transfer, Store) for transfer in step.transfers)
+        if self.victims and any(work.tokens is not None for work in step.work):
+            self.victims.clear()
         while self.victims:
             name, own = self.victims.pop(0)
             copied = {b for queued in self.ledger.queue for copy in queued.copies for b in copy}

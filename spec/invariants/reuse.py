@@ -218,8 +218,12 @@ class VerifiesDrafts(Invariant):
     name = "reuse.verifies-drafts"
     silent = (
         "The node has a pipeline or dynamic drafts. The request has a grammar, has been admitted"
-        " again, met a failed load, or is near its end."
+        " again, met a failed load, or is near its end. A draft of its own has been rejected: to"
+        " back off then is policy."
     )
+
+    def __init__(self) -> None:
+        self.rejected: set[str] = set()
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
@@ -234,5 +238,12 @@ class VerifiesDrafts(Invariant):
         last = min(sequence.prompt_len + sequence.arrive.max_tokens, self.layout.max_model_len)
         decodes = sequence.prompt_len <= work.start < last - self.node.num_drafts - 2
         may_lack = sequence.arrive.proposes or sequence.arrive.grammar or request.may_be_wound_back
-        if decodes and request.num_admissions == 1 and not may_lack:
+        is_fresh = request.num_admissions == 1 and request.name not in self.rejected
+        if decodes and is_fresh and not may_lack:
             self.report(f"Request {work.request!r} decodes alone, and its drafts go unused.")
+
+    def on_retire(self, step: InFlightStep) -> None:
+        for work in step.work:
+            drafts = work.num_drafts if work.tokens is None else 0  # Padding is always rejected.
+            if 0 < len(step.result.sampled.get(work.request, ())) <= drafts:
+                self.rejected.add(work.request)

@@ -13,6 +13,7 @@ class DraftsFit(Invariant):
     """
 
     name = "step.drafts-fit"
+    silent = "For padding: the node has dynamic drafts, so its batches have no one shape."
 
     def on_chunk(self, chunk: Chunk) -> None:
         work, limit = chunk.work, self.node.num_drafts
@@ -22,7 +23,7 @@ class DraftsFit(Invariant):
                 f" scheduled tokens, with K={limit}. Verifying n drafts takes n+1 rows.",
                 "too many drafts" if work.num_drafts > limit else "too few rows",
             )
-        if work.tokens is not None and 0 < work.num_drafts < limit:
+        if work.tokens is not None and 0 < work.num_drafts < limit and not self.node.dynamic_drafts:
             message = f"Request {work.request!r} is padded with {work.num_drafts} of {limit} rows."
             self.fail(message, "partial padding")
 
