@@ -114,3 +114,22 @@ def test_a_users_invariant_keeps_the_names_that_it_uses_for_itself():
 
     [violation] = play(scenario(arrive("a", 1)), BACKEND, [Mine]).violations
     assert (violation.invariant, violation.message) == ("mine.names", "[] {} 32")
+
+
+@pytest.mark.parametrize(
+    ("message", "own_ledger", "about"),
+    [("'b' overtakes 'a'.", False, "b"), ("It is a bug.", False, ""), ("'a' waits.", True, "")],
+)
+def test_a_violation_is_about_the_first_request_that_it_names(message, own_ledger, about):
+    class Complains(Invariant):
+        name = "mine.complains"
+
+        def __init__(self):
+            if own_ledger:
+                self.ledger = []
+
+        def on_idle(self):
+            self.report(message)
+
+    [violation] = play(scenario(arrive("a", 2), arrive("b", 2)), BACKEND, [Complains]).violations
+    assert violation.request == about
