@@ -97,9 +97,8 @@ class VllmBackend:
     def _setup(self, config: Config, name: NodeName) -> start_up.Setup:
         layout, translator = Layout(config, name), self._translator(config)
         transfer = translator.transfer_config(layout)
-        pinned = pins.merged(
-            pins.parse(new_options.for_vllm(config.settings)).for_vllm, self.pinned
-        )
+        drawn = pins.parse(new_options.for_vllm(config.settings)).for_vllm
+        pinned = pins.merged(drawn, self.pinned)
         vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
         return start_up.start_up(layout, vllm_config)
 

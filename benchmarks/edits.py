@@ -1,4 +1,4 @@
-"""Edits of vLLM 0.35.0 for testing the gate: harmless ones, and subtle faults.
+"""Edits of vLLM 0.35.0 and 0.36.0 that the gate was tuned on: harmless ones, and subtle faults.
 
 Each is a list of regular-expression substitutions in files under `vllm/v1/`.
 """

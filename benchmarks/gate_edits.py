@@ -1,94 +1,99 @@
-"""Runs the default gate on edited copies of vLLM 0.35.0. Exits with 1 if any verdict is wrong.
+"""Runs `pagedcheck gate` on edited copies of vLLM 0.36.0. Exits with 1 if a verdict is wrong.
 
-python benchmarks/gate_edits.py [harmless | faults] [--seeds 0 1 2] [--only NAME] [--known DIR]
+python benchmarks/gate_edits.py KIND [--only TEXT] [--log FILE] [-- OPTIONS OF THE GATE]
+
+A result goes to the log at once, so the same command goes on where a killed one stopped. The
+findings stay beside the log.
 """
 
 import argparse
+import json
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import Future
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from edits import FAULTS, HARMLESS, LOOKALIKES, Edit, edited_copy
+import edits
+import harmless
+import reverts
 
-from pagedcheck.adapters.trees.releases import Tree, find_tree
-from pagedcheck.cli.main import GATE_EPISODES
-from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.gate.verdict import run_gate
-from pagedcheck.properties.search.budget import Search
-from pagedcheck.properties.search.known import read_known
-from pagedcheck.properties.target import Target
-from pagedcheck.spec.trace import Trace, dumps
+from pagedcheck.adapters.trees.releases import cache_dir, find_tree
 
-
-class RememberingPool(Pool):
-    """Base is the same for every edit and its answers repeat, so each is worked out once."""
-
-    def __init__(self, target: Target, jobs: int) -> None:
-        super().__init__(target, jobs)
-        self.answers: dict[object, Future[Any]] = {}
-
-    def submit(self, method: Any, *arguments: Any, **_: Any) -> Future[Any]:
-        key = method, arguments
-        if key not in self.answers:
-            self.answers[key] = super().submit(method, *arguments)
-        return self.answers[key]
+RELEASE = "0.36.0"
+RELEASES = ("0.33.0", "0.34.0", "0.35.0", RELEASE)
+KNOWN = Path(__file__).parent.parent / "counterexamples"
+KINDS: dict[str, tuple[dict[str, edits.Edit], int, list[str]]] = {
+    "harmless": (harmless.HARMLESS, 0, []),
+    "policies": (edits.HARMLESS, 0, []),
+    "faults": (edits.FAULTS, 1, ["--fail-fast"]),
+    "reverts": (reverts.REVERTS, 1, ["--fail-fast", "--known", str(KNOWN)]),
+}
+"""The edits, the status that each should get, and the gate's options."""
 
 
-def judge(base: Pool, name: str, edit: Edit, seeds: list[int], known: Path | None) -> bool:
-    assert base.target.tree is not None
-    is_fault, all_right = name in FAULTS, True
+def timed(*arguments: object) -> dict[str, Any]:
+    command = [Path(sys.executable).with_name("pagedcheck"), *map(str, arguments), "--json"]
+    start = time.monotonic()
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    report = json.loads(done.stdout)
+    own = [each for each in report["findings"] if each["status"] in ("new", "fixed")]
+    return {
+        "status": done.returncode,
+        "seconds": round(time.monotonic() - start),
+        "episodes": report.get("episodes"),
+        "branches": [report.get("reached_branches"), report.get("changed_branches")],
+        "findings": [f"{f['status']} {f['signature']}: {Path(f['trace']).name}" for f in own],
+        "problem": report["problem"] if done.returncode > 1 else None,
+    }
+
+
+def judge(kind: str, name: str, out: Path, options: list[str], with_check: bool) -> dict[str, Any]:
+    if kind == "releases":
+        base, head = name.split(" to ")
+        return timed("gate", "--base", base, "--head", head, "--out", out, *options)
+    table, _, usual = KINDS[kind]
     with tempfile.TemporaryDirectory() as folder:
-        tree = Tree(name, edited_copy(base.target.tree.root, edit, Path(folder)))
-        with Pool(Target(tree, logs_decisions=True), base.jobs) as head:
-            for seed in seeds:
-                start = time.monotonic()
-                # Stopping at the first new finding saves time, but skips the comparison with the
-                # old bugs, which a lookalike has to get past.
-                stops = is_fault and name not in LOOKALIKES
-                search = Search(GATE_EPISODES, seed=seed, fail_fast=stops, known=read_known(known))
-                result = run_gate(base, head, search, lambda *_: None)
-                new = [finding for finding in result.findings if finding.status == "new"]
-                status = 1 if new else 3 if result.problem else 0
-                all_right &= status == is_fault
-                verdict = "ok" if status == is_fault else "WRONG"
-                print(
-                    f"{verdict:5} exit {status}  {name}, seed {seed}:"
-                    f" {result.coverage.total.episodes} episodes, {time.monotonic() - start:.0f} s",
-                    flush=True,
-                )
-                for finding in new:
-                    print("       ", finding.violation.symptom, sorted(finding.cause.preconditions))
-                    if not is_fault:
-                        print(dumps(Trace.of(finding.scenario, note=finding.violation.message)))
-    return all_right
+        head = edits.edited_copy(find_tree(RELEASE).root, table[name], Path(folder))
+        row = timed("gate", "--base", RELEASE, "--head", head, "--out", out, *usual, *options)
+        if with_check:
+            search = "--episodes", 2400, "--fail-fast", "--known", KNOWN
+            row["check"] = timed("check", "--vllm", head, *search)
+    return row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", nargs="?", choices=("harmless", "faults"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--only", action="append")
-    parser.add_argument("--known", type=Path)
-    options = parser.parse_args()
-    edits = {None: HARMLESS | FAULTS, "harmless": HARMLESS, "faults": FAULTS}[options.kind]
-    target = Target(find_tree("0.35.0", print), logs_decisions=True)
-    with RememberingPool(target, default_jobs()) as base:
-        verdicts = [
-            judge(
-                base,
-                name,
-                edit,
-                options.seeds[:1] if name in FAULTS else options.seeds,
-                options.known,
-            )
-            for name, edit in edits.items()
-            if not options.only or name in options.only
-        ]
-    print(f"{sum(verdicts)} of {len(verdicts)} edits judged rightly")
-    sys.exit(not all(verdicts))
+    parser.add_argument("kind", choices=[*KINDS, "releases"])
+    parser.add_argument("--only", action="append", help="Those whose names have this text.")
+    parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by kind.")
+    parser.add_argument("--check", action="store_true", help="Time `check` on each as well.")
+    given, options = parser.parse_known_args()
+    options = [option for option in options if option != "--"]
+    if given.kind == "releases":
+        pairs = [*pairwise(RELEASES), *pairwise(RELEASES[::-1])]
+        names, right = [f"{base} to {head}" for base, head in pairs], (0, 1)
+    else:
+        names, right = list(KINDS[given.kind][0]), (KINDS[given.kind][1],)
+    names = [name for name in names if any(text in name for text in given.only or [""])]
+    log = given.log or cache_dir() / "benchmarks" / f"gate-{given.kind}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    lines = log.read_text().splitlines() if log.exists() else []
+    rows = {row["name"]: row for row in (json.loads(line) for line in lines if line.endswith("}"))}
+    for name in (name for name in names if name not in rows):
+        out = log.with_suffix("") / name.replace(" ", "-").replace("/", "-")
+        rows[name] = {"name": name, **judge(given.kind, name, out, options, given.check)}
+        with log.open("a") as file:
+            print(json.dumps(rows[name]), file=file)
+        print(*rows[name].values(), sep=" | ", flush=True)
+    wrong = [name for name in names if rows[name]["status"] not in right]
+    seconds = [rows[name]["seconds"] for name in names]
+    print(f"{len(names) - len(wrong)} of {len(names)} right. Wrong: {wrong}")
+    print(f"Median {statistics.median(seconds)} s, longest {max(seconds)} s, from {log}")
+    sys.exit(bool(wrong))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,7 @@
 
 python benchmarks/line_coverage.py [--vllm V] [--episodes N] [--missed]
 
-It counts the lines inside functions, since the rest run at import. A line is reached once the
-statement that it belongs to starts.
+It counts the statements and branches inside functions, since the rest run at import.
 """
 
 import argparse
@@ -13,8 +12,8 @@ from collections import deque
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
 from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.gate.changes import as_ranges, function_lines
-from pagedcheck.properties.gate.line_watch import SourceLine, statements
+from pagedcheck.properties.gate.branches import Branch, sites
+from pagedcheck.properties.gate.changes import as_ranges
 from pagedcheck.properties.search.batch import Hints
 from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.campaign import batches, prepare
@@ -34,7 +33,7 @@ FILES = (
 class WatchingHints(deque[Hints]):
     """Each batch watches what is still missed."""
 
-    def __init__(self, hints: deque[Hints], missed: set[SourceLine]) -> None:
+    def __init__(self, hints: deque[Hints], missed: set[Branch]) -> None:
         super().__init__(hints)
         self.missed = missed
 
@@ -44,7 +43,7 @@ class WatchingHints(deque[Hints]):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--vllm", default="0.35.0")
+    parser.add_argument("--vllm", default="0.36.0")
     parser.add_argument("--episodes", type=int, default=CHECK_EPISODES)
     parser.add_argument("--missed", action="store_true", help="List the lines never run.")
     options = parser.parse_args()
@@ -52,9 +51,8 @@ def main() -> None:
     lines = {}
     for name in FILES:
         path = tree.root / "vllm" / "v1" / "core" / name
-        source = path.read_bytes()
-        firsts = {statement.lineno for _, statement, _ in statements(ast.parse(source))}
-        lines[name] = [{(str(path), n) for n in each} for each in (function_lines(source), firsts)]
+        every = {s.branch for s in sites(ast.parse(path.read_bytes()), str(path)) if s.function}
+        lines[name] = every, {branch for branch in every if branch.kind == "statement"}
     missed = set().union(*(every for every, _ in lines.values()))
     with Pool(Target(tree), default_jobs()) as pool:
         _, plan = prepare(pool, search := Search(options.episodes))
@@ -65,8 +63,10 @@ def main() -> None:
             missed -= batch.reached.keys()
     for name, kinds in lines.items():
         shares = [f"{1 - len(own & missed) / len(own):.1%} of {len(own):,}" for own in kinds]
-        print(f"{name}: {shares[0]} lines, {shares[1]} statements")
-    for path, ranges in as_ranges(missed, tree.root).items() if options.missed else ():
+        print(f"{name}: {shares[0]} branches, {shares[1]} statements")
+    for path, ranges in (
+        as_ranges({branch[:2] for branch in missed}).items() if options.missed else ()
+    ):
         print(f"{path}: {', '.join(ranges)}")
 
 

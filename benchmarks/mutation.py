@@ -1,6 +1,6 @@
-"""The mutation score: how many machine-made mutants of vLLM 0.35.0 does the default gate catch?
+"""The mutation score: how many machine-made mutants of vLLM 0.36.0 does the default gate catch?
 
-python benchmarks/mutation.py --seed N [--size 60] [--episodes N] [--log FILE] [--only TEXT]
+python benchmarks/mutation.py --seed N [--size 100] [--episodes N] [--log FILE] [--only TEXT]
 
 Each mutant is written to a scratch copy, and the gate stops at its first new finding. A result goes
 to the log at once, so the same command goes on where a killed one stopped. `survivors.py` says
@@ -8,6 +8,7 @@ which survivors are no fault.
 """
 
 import argparse
+import ast
 import gc
 import json
 import multiprocessing
@@ -28,10 +29,10 @@ from survivors import LABELS
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
 from pagedcheck.execution.pool import default_jobs
-from pagedcheck.properties.gate.changes import changed_lines
-from pagedcheck.properties.gate.comparison import Comparison
-from pagedcheck.properties.gate.labelling import Labeller
-from pagedcheck.properties.gate.line_watch import replace_code
+from pagedcheck.properties.gate.branch_watch import replace_code
+from pagedcheck.properties.gate.changes import Change
+from pagedcheck.properties.gate.reasons import reasons_for
+from pagedcheck.properties.gate.verdict import Gate
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
@@ -56,8 +57,8 @@ def call(method: str, arguments: tuple[Any, ...]) -> Any:
 
 
 class ForkedPool:
-    def __init__(self, changed: Path | None) -> None:
-        self.jobs = default_jobs()
+    def __init__(self, tree: Tree, changed: Path | None) -> None:
+        self.target, self.jobs = Target(tree), default_jobs()
         context = multiprocessing.get_context("fork")
         self.workers = ProcessPoolExecutor(self.jobs, context, load_again, (changed,))
         self.answers: dict[object, Future[Any]] = {}
@@ -73,42 +74,51 @@ class ForkedPool:
         self.workers.shutdown(cancel_futures=True)
 
 
+def function_at(source: str, line: int) -> str:
+    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    return [each.name for each in functions if each.lineno <= line <= (each.end_lineno or 0)][-1]
+
+
 def judge(
-    mutant: Mutant, search: Search, base: ForkedPool, release: Path, scratch: Path
+    mutant: Mutant, search: Search, base: ForkedPool, scratch: Path, cache: Path
 ) -> dict[str, Any]:
+    release = base.target.checkout.root
     path, source = scratch / CORE / mutant.file, (release / CORE / mutant.file).read_text()
     path.unlink()  # It may be a hard link into the release.
     path.write_text(mutant.apply(source))
     try:
-        changed = changed_lines(release, scratch)
-        with closing(ForkedPool(path)) as head:
-            seen = Comparison(base, head, search, changed, lambda *_: None)
-            with closing(Labeller(seen)) as labeller:
-                seen.run(labeller.has_new)
-                labeller.has_new(is_final=True)
-                new = [f for f in labeller.suspects.findings if f.status == "new"]
+        change = Change(release, scratch, str(CORE))
+        with closing(ForkedPool(Tree("head", scratch), path)) as head:
+            gate = Gate(base, head, change, search, cache=cache)
+            result = gate.run(lambda *_: None)
+            new = [each for each in result.labelled if each.finding.status == "new"]
+            reasons = new and reasons_for(new[0], gate.base, gate.head, change, result.watched)
     except CouldNotCheck as error:
         return {"result": "could not check", "why": str(error)[:200]}
     finally:
         path.write_text(source)
-    facts = {"episodes": seen.coverage.total.episodes, "reached": bool(seen.guide.examples)}
+    facts = {"episodes": result.coverage.total.episodes, "reached": round(result.reach.percent)}
     if new:
-        return {"result": "caught", "why": " ".join(new[0].violation.symptom), **facts}
-    if seen.shortfall and search.episodes >= GATE_EPISODES:
-        return {"result": "could not check", "why": seen.shortfall, **facts}
-    return {"result": "survived", "decisions_differ": seen.decisions_differ, **facts}
+        is_named = f" in {function_at(source, mutant.line)}" in " ".join(reasons)
+        why = " ".join(new[0].finding.violation.symptom)
+        return {"result": "caught", "why": why, "named": is_named, **facts}
+    if result.problem and search.episodes >= GATE_EPISODES:
+        return {"result": "could not check", "why": result.problem, **facts}
+    # What the search showed on head alone, and the labelling let through.
+    excused = [each.finding.violation.symptom for each in gate.findings.labelled]
+    return {"result": "survived", "excused": Counter(map(" ".join, excused)), **facts}
 
 
 def run(sample: list[Mutant], search: Search, release: Path, log: Path) -> None:
     global runner
     with tempfile.TemporaryDirectory() as folder, log.open("a") as file:
         scratch = edited_copy(release, [], Path(folder).resolve())
-        runner = Runner(Target(Tree("scratch", scratch), logs_decisions=True))
+        runner = Runner(Target(Tree("scratch", scratch)))
         gc.freeze()
-        with closing(ForkedPool(None)) as base:
+        with closing(ForkedPool(Tree("base", release), None)) as base:
             for mutant in sample:
                 start = time.monotonic()
-                row = {"mutant": mutant.name, **judge(mutant, search, base, release, scratch)}
+                row = {"mutant": mutant.name, **judge(mutant, search, base, scratch, Path(folder))}
                 row["seconds"] = round(time.monotonic() - start)
                 print(json.dumps(row), file=file, flush=True)
                 print(*row.values(), sep=" | ", flush=True)
@@ -122,28 +132,30 @@ def read_log(log: Path) -> dict[str, dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--size", type=int, default=60)
+    parser.add_argument("--size", type=int, default=100)
     parser.add_argument("--episodes", type=int, default=GATE_EPISODES)
     parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by seed.")
     parser.add_argument("--only", action="append", help="Those whose names have this text.")
     options = parser.parse_args()
-    release = find_tree("0.35.0", print).root
+    release = find_tree("0.36.0", print).root
     log = options.log or cache_dir() / f"mutation-{options.seed}-{options.episodes}.log"
     sample = random.Random(options.seed).sample(all_mutants(release / CORE), options.size)
     sample = [m for m in sample if any(text in m.name for text in options.only or [""])]
     if todo := [mutant for mutant in sample if mutant.name not in read_log(log)]:
-        run(todo, Search(options.episodes), release, log)
+        run(todo, Search(options.episodes, fail_fast=True), release, log)
 
     rows, kinds = read_log(log), Counter[str]()
     for mutant in sample:
         kind = rows[mutant.name]["result"]
         if kind == "survived":
             kind = LABELS.get(mutant.place, ("unlabelled",))[0]
-            print(f"{kind:11}{mutant.name}")
+            print(f"{kind:11}{mutant.name}", rows[mutant.name]["excused"] or "")
         kinds[kind] += 1
     faults = len(sample) - kinds["equivalent"] - kinds["policy"]
     print(f"{dict(kinds)}, from {log}")
     print(f"Caught {kinds['caught']} of {len(sample)} mutants, and of the {faults} that are faults")
+    named = sum(rows[mutant.name].get("named", False) for mutant in sample)
+    print(f"The report names the mutated function for {named} of the {kinds['caught']}")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ It resumes after a kill, and exits with 1 if any of this fails.
 
 import argparse
 import json
-import os
 import random
 import re
 import shutil
@@ -19,15 +18,14 @@ import sysconfig
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
-from unittest.mock import patch
 
-import pagedcheck
 from pagedcheck.adapters.drift.losses import HAS, RECORD
 from pagedcheck.adapters.drift.usage import uses
+from pagedcheck.adapters.trees.declarations import FILE, line_for
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
+from pagedcheck.cli.commands.gate import gate_scheduler
 from pagedcheck.execution.archive import digest_of
 from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.gate.verdict import run_gate
 from pagedcheck.properties.generate.swarm import completed
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
@@ -71,23 +69,19 @@ def renamed_copy(root: Path, names: Collection[str], folder: Path) -> Tree:
     return Tree("renamed", folder)
 
 
-def with_lines(names: Collection[str], folder: Path) -> str:
-    """The `PYTHONPATH` of a copy of pagedcheck whose table has a line for each rename."""
-    shutil.copytree(Path(pagedcheck.__file__).parent, folder / "pagedcheck")
-    table = folder / "pagedcheck/adapters/drift/renames.py"
-    lines = "".join(f'    "{name}": "{new_name(name)}",\n' for name in names)
-    table.write_text(table.read_text().replace("= {\n", "= {\n" + lines, 1))
-    return str(folder)
+def declare(names: Collection[str], tree: Tree) -> None:
+    lines = (line_for("renamed", name, new_name(name)) for name in names)
+    (tree.root / FILE).write_text("\n".join(lines))
 
 
 def gate(base: Pool, tree: Tree, search: Search) -> tuple[int, str, list[str]]:
     """Its exit status, its problem, and the features that it checked."""
-    with Pool(Target(tree, logs_decisions=True), base.jobs) as head:
+    with Pool(Target(tree), base.jobs) as head, tempfile.TemporaryDirectory() as folder:
         try:
-            result = run_gate(base, head, search, lambda *_: None)
+            result = gate_scheduler(base, head, search, Path(folder), lambda *_: None)
         except CouldNotCheck as error:
             return 3, str(error), []
-    new = [finding.violation.message for finding in result.findings if finding.status == "new"]
+    new = [item.message for item in result.new]
     problem = " ".join([*new, result.problem or "", *result.coverage.not_checked.values()])
     return 1 if new else 3 if result.problem else 0, problem, result.coverage.checked
 
@@ -101,8 +95,8 @@ def judge(base: Pool, name: str, episodes: int) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as folder:
         tree = renamed_copy(base.target.tree.root, [name], Path(folder, "tree"))
         status, problem, checked = gate(base, tree, search)
-        with patch.dict(os.environ, PYTHONPATH=with_lines([name], Path(folder, "path"))):
-            mended, remaining, _ = gate(base, tree, search)
+        declare([name], tree)
+        mended, remaining, _ = gate(base, tree, search)
     others = [] if None in marks else [f for f in COMMON if lost.isdisjoint(completed([f]))]
     is_named = name in problem and "adapters/" in problem
     is_right = status == 3 and is_named and set(others) <= set(checked) and mended == 0
@@ -124,7 +118,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=default_jobs())
     parser.add_argument("--only", action="append")
     options = parser.parse_args()
-    target = Target(find_tree(RELEASE, print), logs_decisions=True)
+    target = Target(find_tree(RELEASE, print))
     candidates = renamable(target.tree.root)
     names = options.only or random.Random(options.seed).sample(candidates, options.names)
     saved = cache_dir() / "benchmarks" / f"renames-{digest_of(target)}-{options.episodes}"

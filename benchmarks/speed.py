@@ -51,7 +51,7 @@ class Tape:
 
     def __init__(self, backend: Any, layout: Any, connector: Any) -> None:
         self.engine = engine = backend.build(layout, connector)
-        self.build = lambda: type(engine)(layout, engine.setup, type(engine.translator), None)
+        self.build = lambda: type(engine)(engine.setup, type(engine.translator), None)
         self.calls: list[tuple[str, Any]] = []
         self.answers: dict[str, deque[Any]] = {"lookup": deque(), "finished": deque()}
         spy(
@@ -99,7 +99,7 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
         return tapes[-1].engine
 
     try:
-        outcome = play(scenario, SimpleNamespace(build=build))
+        outcome = play(scenario, SimpleNamespace(build=build, worker=backend.worker))
     except Unsupported:
         return []
     if any(

@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.finding import Violation
-from pagedcheck.spec.protocols.state_changes import Frame, StateChange
+from pagedcheck.spec.invariants.progress import Finishes
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, Frame, StateChange
 
 ENDINGS = ("raises", "spins")
 
@@ -24,7 +25,13 @@ class Life(Struct, frozen=True):
 def changes_before(violation: Violation, outcome: Outcome) -> list[tuple[int, StateChange]]:
     """Those on its node. A step that crashed has changes, and no entry in the journal."""
     end = violation.moment + violation.invariant.startswith(("crash.", "progress.call-"))
-    return [(m, c) for m, c in outcome.state_changes if m <= end and c.node == violation.node]
+    is_stall = violation.invariant == Finishes.name
+    return [
+        (moment, change)
+        for moment, change in outcome.state_changes
+        if moment <= end and change.node == violation.node
+        if is_stall or change.what != LAST_CALL
+    ]
 
 
 def guilty(violation: Violation, outcome: Outcome) -> int | str:
@@ -41,7 +48,7 @@ def own_changes(violation: Violation, outcome: Outcome) -> list[tuple[int, State
         (moment, change)
         for moment, change in changes_before(violation, outcome)
         if subject == (change.request if change.block is None else change.block)
-        or change.what in ENDINGS
+        or change.what in (*ENDINGS, LAST_CALL)
     ]
 
 
@@ -60,6 +67,8 @@ def life_of(violation: Violation, outcome: Outcome) -> Life:
 
 
 def _words(change: StateChange) -> str:
+    if change.what == LAST_CALL:
+        return f"gets no further with {change.request!r}"
     if change.block is not None:
         return change.what + (f" for {change.request!r}" if change.request else "")
     if change.count is not None:

@@ -141,7 +141,7 @@ def applied(sections: dict[str, Any], pinned: Mapping[str, Any]) -> dict[str, An
 
 
 def merged(fields: Mapping[str, Any], pinned: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(fields)
+    both = dict(fields)
     for key, value in pinned.items():
-        merged[key] = merged(merged.get(key) or {}, value) if isinstance(value, dict) else value
-    return merged
+        both[key] = merged(both.get(key) or {}, value) if isinstance(value, dict) else value
+    return both

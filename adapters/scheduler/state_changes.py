@@ -13,18 +13,18 @@ from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
+from msgspec.structs import replace
 from vllm.v1.core.kv_cache_utils import KVCacheBlock
 from vllm.v1.request import Request
 
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.spec.protocols.engine import EngineCrash
-from pagedcheck.spec.protocols.state_changes import Frame, StateChange
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, Frame, StateChange
 
 NEEDED_BY = ()
 """A name that is lost here costs some rows of a report, and no check."""
 _NOT_UNDER_TEST = frozenset({"pagedcheck", "pagedcopy", *sys.stdlib_module_names})
-_UNSET = object()
 Described = tuple[str, int | None]
 
 
@@ -46,7 +46,8 @@ _OF_REQUESTS: dict[str, Callable[[Any, Any, Any], Described]] = {
 
 @contextmanager
 def watching(tell: Callable[[StateChange], None]) -> Iterator[None]:
-    with _hooked(KVCacheBlock, _OF_BLOCKS, tell), _hooked(Request, _OF_REQUESTS, tell):
+    blocks, requests = _hooked(KVCacheBlock, _OF_BLOCKS, tell), _hooked(Request, _OF_REQUESTS, tell)
+    with blocks, requests, _last_calls(tell):
         try:
             yield
         except BaseException as end:  # A hang is no `Exception`.
@@ -59,6 +60,36 @@ def watching(tell: Callable[[StateChange], None]) -> Iterator[None]:
             raise
 
 
+@contextmanager
+def _last_calls(tell: Callable[[StateChange], None]) -> Iterator[None]:
+    """What each engine's last step did last about each request. In a stall, nothing changes."""
+    calls: dict[str, dict[str, StateChange]] = {}
+
+    def profile(frame: FrameType, event: str, _: object) -> None:
+        if event != "call":
+            return
+        code, caller = frame.f_code, frame.f_back
+        if code is VllmEngine.schedule.__code__:
+            calls[frame.f_locals["self"].layout.name] = {}
+        elif caller and caller.f_code.co_name == "schedule" and code.co_name[0] != "<":
+            request = _request_in(frame)
+            if request is not None and frame.f_locals.get("self") is not request:
+                frames = [(frame, code.co_firstlineno), *traceback.walk_stack(caller)]
+                if (call := _change(request, (LAST_CALL, None), frames)) and call.stack:
+                    of_step = calls.setdefault(call.node, {})
+                    of_step.pop(call.request, None)  # So that the latest comes last.
+                    of_step[call.request] = replace(call, in_schedule=False)
+
+    previous = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)
+        for call in (call for of_node in calls.values() for call in of_node.values()):
+            tell(call)
+
+
 def _hooked(
     kind: type, watched: dict[str, Callable[..., Described]], tell: Callable[[StateChange], None]
 ) -> Any:
@@ -67,11 +98,11 @@ def _hooked(
     def hook(subject: Any, name: str, new: Any) -> None:
         # Some releases keep the value in a private attribute, behind a property.
         describe = watched.get(name.lstrip("_"))
-        if describe and not isinstance(getattr(kind, name, None), property):
-            if (old := getattr(subject, name, _UNSET)) is not _UNSET and old != new:
-                frames = traceback.walk_stack(sys._getframe(1))
-                if change := _change(subject, describe(subject, old, new), frames):
-                    tell(change)
+        is_stored = not isinstance(getattr(kind, name, None), property)
+        if describe and is_stored and (old := getattr(subject, name, new)) != new:
+            frames = traceback.walk_stack(sys._getframe(1))
+            if change := _change(subject, describe(subject, old, new), frames):
+                tell(change)
         write(subject, name, new)
 
     return patch.object(kind, "__setattr__", hook)

@@ -18,8 +18,13 @@ def _some(texts: list[str], most: int) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def change_notes(reach: Reach) -> Notes:
-    notes = [("Changed", f"{reach.num_lines:,} lines of code in {len(reach.files):,} Python files")]
+    lines, files = _count(reach.num_lines, "line"), _count(len(reach.files), "Python file")
+    notes = [("Changed", f"{lines} of code in {files}")]
     unreached = reach.unreached_lines.items()
     return notes + [("Did not run", f"{path}: {_some(r, MAX_RANGES)}") for path, r in unreached]
 

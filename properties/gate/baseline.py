@@ -31,8 +31,9 @@ def path_of(folder: Path | None, search: Search) -> Path | None:
 
 
 def cached(path: Path | None) -> Baseline | None:
-    with suppress(OSError, msgspec.MsgspecError):  # It can always be made again.
-        return path and msgspec.json.decode(path.read_bytes(), type=Baseline)
+    if path is not None:
+        with suppress(OSError, msgspec.MsgspecError):  # It can always be made again.
+            return msgspec.json.decode(path.read_bytes(), type=Baseline)
     return None
 
 

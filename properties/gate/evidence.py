@@ -8,7 +8,7 @@ from pagedcheck.simulator.life import changes_before, guilty, own_changes
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.finding import Finding, Symptom, Violation
 from pagedcheck.spec.invariants.progress import Finishes
-from pagedcheck.spec.protocols.state_changes import StateChange
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, StateChange
 from pagedcheck.spec.scenario import Scenario
 
 LAST_CHANGES = 2
@@ -40,9 +40,9 @@ def failure_in(
         return None
     life: list[str] = []
     for _, change in own_changes(violation, outcome):
-        if (words := _words(change, unshared)) not in life[-1:]:
+        if change.what != LAST_CALL and (words := _words(change, unshared)) not in life[-1:]:
             life.append(words)
-    state = _state(violation, outcome)
+    state = _state(violation, outcome, unshared)
     return Failure(Finding(scenario, violation), state, tuple(life[-LAST_CHANGES:]))
 
 
@@ -54,28 +54,31 @@ def _words(change: StateChange, unshared: Collection[str]) -> str:
     return f"{change.what} in {' < '.join(shared)}"
 
 
-def _state(violation: Violation, outcome: Outcome) -> tuple[str, ...]:
+def _state(violation: Violation, outcome: Outcome, unshared: Collection[str]) -> tuple[str, ...]:
     entries = [e for e in outcome.journal[: violation.moment] if e.node == violation.node]
     if not entries or not outcome.state_changes:
         return ()
-    arrivals = (
-        line.request for entry in entries if entry.title == "arrive" for line in entry.lines
-    )
+    arrivals = (entry.lines[0].request for entry in entries if entry.title == "arrive")
     statuses = dict.fromkeys(arrivals, "WAITING")
+    calls: dict[str, str] = {}
     for _, change in changes_before(violation, outcome):
-        if change.block is None and change.what.isupper():
+        if change.what == LAST_CALL:
+            calls[change.request] = change.stack[0].function
+        elif change.block is None and change.what.isupper():
             statuses[change.request] = change.what
     if violation.invariant != Finishes.name:
         subject = guilty(violation, outcome)
         return (statuses[subject],) if isinstance(subject, str) and subject in statuses else ()
     holders = {name for names in entries[-1].holders.values() for name in names}
-    stuck = (
+    stuck = {
         f"{status} {'with' if name in holders else 'without'} blocks"
         for name, status in statuses.items()
         if not status.startswith("FINISHED")
-    )
+    }
     # Any number of requests may wait behind the ones that are stuck.
-    return tuple(sorted(set(stuck) - {"WAITING without blocks"}))
+    stuck.discard("WAITING without blocks")
+    last = [function for function in calls.values() if function not in unshared][-1:]
+    return (*sorted(stuck), *(f"the step stops at {function}" for function in last))
 
 
 def departure(failing: Outcome, passing: Outcome, violation: Violation) -> int | None:

@@ -61,16 +61,14 @@ class Findings:
         self.base.ask_ahead(trace.scenario for _, trace, _ in failing)
         old = [f for _, _, f in failing if self.base.breaks(f.scenario, f.violation.invariant)]
         self.labeller = Labeller(self.head, self.base, old)
-        gained = [
-            each for each in failing if each[2] not in old and self._is_judged(each[2].scenario)
-        ]
-        listed = [each for each in gained if each[1].is_listed]
-        self.accepted += [each[2].cause for each in gained if each not in listed]
-        for path, trace, finding in listed:
+        gained = [(p, t, f) for p, t, f in failing if f not in old and self._is_judged(f.scenario)]
+        self.accepted += [finding.cause for _, trace, finding in gained if not trace.is_listed]
+        for path, trace, finding in gained:
             if not (stop_at_first and self.new):
-                # A policy may bring back the trace of an open defect, but not a fixed defect.
-                neighbours = range(0 if trace.passes_on else REMOTE.stop)
-                self._judge(finding.scenario, finding.cause, neighbours, path)
+                # A policy may move an open defect back onto its trace, but not a fixed one.
+                may_have_moved = trace.is_listed and not trace.passes_on
+                neighbours = range(REMOTE.stop if may_have_moved else 0)
+                self._judge(finding, neighbours, path if trace.is_listed else None)
 
     def add(self, witnesses: Sequence[Witness], num_episodes: int, stop_at_first: bool) -> None:
         """Head's, in the order of their episodes. So timing changes no label."""
@@ -79,29 +77,26 @@ class Findings:
         for witness in witnesses:
             symptom, scenario = witness.cause.symptom, witness.scenario
             if self.base.breaks(scenario, symptom[0]):
-                self._shared[symptom] = min(
-                    self._shared.get(symptom, scenario), scenario, key=_size
-                )
+                smallest = self._shared.get(symptom, scenario)
+                self._shared[symptom] = min(smallest, scenario, key=_size)
             elif self._is_judged(scenario):
                 gained.append(witness)
         self._gained.update(witness.cause.symptom for witness in gained)
-        for witness in sorted(
-            gained, key=lambda w: (-self._gained[w.cause.symptom], _size(w.scenario))
-        ):
+        gained.sort(key=lambda each: (-self._gained[each.cause.symptom], _size(each.scenario)))
+        for witness in gained:
             if stop_at_first and self.new:
                 return
             count = self._gained[witness.cause.symptom]
             is_common = count >= max(COMMON_COUNT, COMMON_SHARE * num_episodes)
-            self._judge(witness.scenario, witness.cause, NEAR if is_common else range(REMOTE.stop))
+            self._judge(witness, NEAR if is_common else range(REMOTE.stop))
 
     def _is_judged(self, scenario: Scenario) -> bool:
         """An episode in which the adapter lost track of base says nothing of the change."""
         outcome = self.base.outcome(scenario)
         return not (isinstance(outcome, Unsupported) and str(outcome).startswith(MOVED))
 
-    def _judge(
-        self, scenario: Scenario, cause: Cause, neighbours: range, path: Path | None = None
-    ) -> None:
+    def _judge(self, shown: Witness | Finding, neighbours: range, path: Path | None = None) -> None:
+        scenario, cause = shown.scenario, shown.cause
         if any(finding.violation.symptom == cause.symptom for finding in self.new):
             return
         if any(f.status == "known" and f.cause.explains(cause) for f, _, _ in self.labelled):

@@ -22,7 +22,7 @@ def reasons_for(
         return ["Head passes this trace, and does not fail in this way near it."]
     ours, theirs = head.recorded(finding.scenario), base.recorded(finding.scenario)
     violation = next((v for v in ours.violations if v.symptom == finding.cause.symptom), None)
-    moment = violation and departure(ours, theirs, violation)
+    moment = departure(ours, theirs, violation) if violation else None
     if not theirs.journal:
         reasons = ["Base does not run this trace."]
     elif moment is None:

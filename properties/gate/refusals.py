@@ -21,11 +21,13 @@ class Refusals:
             if not scenario.config.settings:
                 self._refused.setdefault(reason, []).append(scenario)
 
-    def try_on(self, base: Side) -> None:
+    def try_on(self, base: Side) -> list[str]:
+        """Head's reasons for refusing what base runs."""
         tries = [(why, s) for why, each in self._refused.items() for s in each[:TRIED_ON_BASE]]
         base.ask_ahead(scenario for _, scenario in tries)
         runs = {why for why, s in tries if not isinstance(base.outcome(s), Unsupported)}
         self.only_by_head = sorted(runs)
+        return self.only_by_head
 
     def shortfall(self, head: Coverage, base: Coverage) -> str | None:
         """Why this is not a pass, even if nothing is new."""

@@ -125,10 +125,8 @@ class Gate:
         )
         self.base_coverage.total.add(known.total)
         findings.add_fixed(known.witnesses)
-        self.refusals.try_on(self.base)
-        self.remarks += [
-            ("Not checked", f"only head refuses: {r}") for r in self.refusals.only_by_head
-        ]
+        for reason in self.refusals.try_on(self.base):
+            self.remarks.append(("Not checked", f"only head refuses: {reason}"))
         return findings.problem or self.refusals.shortfall(self.coverage, self.base_coverage)
 
     def _search_head(self, search: Search, watched: frozenset[Branch], progress: Progress) -> bool:

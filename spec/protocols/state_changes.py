@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+LAST_CALL = "last call"
+"""No change, but the last call that was made about a request in the last step."""
+
 
 class Frame(NamedTuple):
     file: str

@@ -192,7 +192,7 @@ def test_a_pull_request_keeps_its_results_and_no_other_sees_them(fork):
 @only("github-actions")
 def test_a_push_to_main_fills_the_caches_of_every_pull_request(fork):
     fork.run(status=1, mark="own")
-    assert fork.run(status=1, mark="main", event="push").status == 0
+    assert fork.run(mark="main", event="push").status == 0
     assert fork.calls("base") == [fork.git(fork.checkout, "rev-parse", "HEAD")]
     fork.run()
     assert set(fork.calls("had")) >= {"results/own", "results/main"}
@@ -203,7 +203,7 @@ def test_a_push_to_main_fills_the_caches_of_every_pull_request(fork):
 @only("github-actions")
 def test_the_real_gate_takes_the_line_for_a_push(fork):
     assert fork.run(status=None, event="push").status == 3
-    assert fork.calls("pagedcheck") == ["gate --base HEAD --head HEAD^1"]
+    assert fork.calls("pagedcheck") == ["gate --base HEAD --head HEAD"]
 
 
 @only("github-actions")
