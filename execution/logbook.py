@@ -4,15 +4,15 @@ It is JSON, and data only. Its suffix keeps it apart from the traces beside it.
 """
 
 import hashlib
-from collections import Counter
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.adapters.trees.releases import Tree
+from pagedcheck.properties.search.batch import decode_counter
 from pagedcheck.properties.search.budget import Search, Shard
 from pagedcheck.properties.search.campaign import Checkpoint
 from pagedcheck.properties.target import Target
@@ -113,7 +113,7 @@ def read_logbook(path: Path) -> Logbook:
             raise UsageError(
                 f"{path} has format {version}, and this pagedcheck reads {FORMAT}. Upgrade it."
             )
-        logbook = msgspec.json.decode(data, type=Logbook, dec_hook=_counter)
+        logbook = msgspec.json.decode(data, type=Logbook, dec_hook=decode_counter)
         _validate(logbook)
     except OSError as error:
         raise UsageError(f"Could not read {path}: {error.strerror}.") from error
@@ -122,11 +122,6 @@ def read_logbook(path: Path) -> Logbook:
             f"{path} is not a whole logbook ({str(error)[:200]}). Move it away to start afresh."
         ) from error
     return logbook
-
-
-def _counter(kind: type, value: Any) -> Counter[str]:
-    assert get_origin(kind) is Counter
-    return Counter(msgspec.convert(value, dict[str, int]))
 
 
 def _validate(logbook: Logbook) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from pagedcheck.properties.runner import count_hangs
-from pagedcheck.properties.search.batch import Tally, Witness
+from pagedcheck.properties.search.batch import Tally, Witness, decode_counter
 from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.campaign import MAX_HANGS, batches, prepare
 from pagedcheck.properties.search.guide import Guide
@@ -33,7 +33,7 @@ def path_of(folder: Path | None, search: Search) -> Path | None:
 def cached(path: Path | None) -> Baseline | None:
     if path is not None:
         with suppress(OSError, msgspec.MsgspecError):  # It can always be made again.
-            return msgspec.json.decode(path.read_bytes(), type=Baseline)
+            return msgspec.json.decode(path.read_bytes(), type=Baseline, dec_hook=decode_counter)
     return None
 
 

@@ -1,8 +1,9 @@
 """What a worker process is asked to search, and what it sends back."""
 
 from collections import Counter
+from typing import get_origin
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.generate.pairs import Pair
@@ -58,6 +59,12 @@ class Tally(Struct):
         for ours, theirs in ((self.met, other.met), (self.met_if_run, other.met_if_run)):
             for option, others in theirs.items():
                 ours.setdefault(option, set()).update(others)
+
+
+def decode_counter(kind: type, value: object) -> Counter[str]:
+    """msgspec's hook, for whatever holds a `Tally`."""
+    assert get_origin(kind) is Counter
+    return Counter(convert(value, dict[str, int]))
 
 
 class Run(Struct, frozen=True):

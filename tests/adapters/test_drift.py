@@ -10,7 +10,7 @@ from pagedcheck.adapters.drift.losses import HAS, RECORD, lost_features, lost_na
 from pagedcheck.adapters.drift.vocabulary import Vocabulary
 from pagedcheck.adapters.planner import runner_order
 from pagedcheck.adapters.trees.releases import Tree, find_tree
-from pagedcheck.cli.commands import actions
+from pagedcheck.cli.commands.gate import gate_scheduler
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
@@ -87,7 +87,7 @@ def test_the_gate_names_what_moved_and_checks_the_rest(vllm, renamed, edits, tmp
     features = ("prefix-cache", "lora", "pooling", "pause", "stats", "request-options")
     with Pool(Target(tree, logs_decisions=True)) as head:
         search = Search(120, features=features)
-        report = actions.gate_scheduler(vllm(NEWEST), head, search, tmp_path, print).as_json()
+        report = gate_scheduler(vllm(NEWEST), head, search, tmp_path, print).as_json()
     assert report["verdict"] == "could-not-check"
     assert "new" not in {finding["status"] for finding in report["findings"]}
     assert report["checked"] == ["prefix-cache", "lora"]
@@ -98,15 +98,20 @@ def test_the_gate_names_what_moved_and_checks_the_rest(vllm, renamed, edits, tmp
         "SchedulerOutput.wipes": "adapters/scheduler/steps.py",
     }.items():
         assert said in report["not_checked"][name]
+    assert (
+        'renamed."num_preempted_reqs" = "num_preempted_reqs_v2"' in report["not_checked"]["stats"]
+    )
+    assert 'irrelevant."SchedulerOutput.wipes"' in report["not_checked"]["SchedulerOutput.wipes"]
 
 
-def test_one_line_for_each_rename_restores_the_pass(vllm, renamed, renames, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", renames.with_lines(RENAMES, tmp_path / "path"))
+def test_one_line_for_each_rename_restores_the_pass(vllm, renamed, renames, edits, tmp_path):
+    renamed = Tree("declared", edits.edited_copy(renamed.root, [], tmp_path / "declared"))
+    renames.declare(RENAMES, renamed)
     features = ("prefix-cache", "chunked-prefill", "pd", "mamba", "partial-hits", "stats")
     with Pool(Target(renamed, logs_decisions=True)) as head:
         ours, theirs = (search_of(pool, features) for pool in (head, vllm(NEWEST)))
         assert ours == theirs
-        report = actions.gate_scheduler(
+        report = gate_scheduler(
             vllm(NEWEST), head, Search(40, features=("prefix-cache", "stats")), tmp_path, print
         )
     assert (report.verdict, report.coverage.not_checked) == ("holds", {})

@@ -13,9 +13,10 @@ from scenarios import arrive, node, scenario
 from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.commands import actions
+from pagedcheck.cli.commands.gate import gate_scheduler
 from pagedcheck.cli.commands.replays import read_traces
 from pagedcheck.execution.pool import Pool
-from pagedcheck.properties.gate import labelling
+from pagedcheck.properties.generate.neighbours import NEAR
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
@@ -53,10 +54,10 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
 
 def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, monkeypatch):
     # So few episodes make two of the faults look rare, and each would cost a minute on base.
-    monkeypatch.setattr(labelling, "REMOTE", labelling.NEAR)
+    monkeypatch.setattr("pagedcheck.properties.gate.findings.REMOTE", NEAR)
 
     def statuses(base, head):
-        report = actions.gate_scheduler(
+        report = gate_scheduler(
             vllm(base), vllm(head), Search(200, features=PD.features), tmp_path, print
         )
         findings = [item.finding for item in report.items]

@@ -82,6 +82,8 @@ def test_invariants_lists_the_catalogue(cli):
         (["replay", "rules.py"], "Not valid JSON"),
         (["replay", "missing.json"], "Could not read"),
         (["gate", "--base", "main", "--head", "."], "git revision"),
+        (["gate", "--base", "", "--head", "."], "--base is empty"),
+        (["gate", "--base", ".", "--head", ".", "--vllm", "0.36.0"], "--scheduler-cls"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(cli, trace, arguments, complaint):

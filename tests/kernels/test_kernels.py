@@ -10,7 +10,7 @@ import pytest
 from released import json_keys
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
-from pagedcheck.cli.commands import actions, kernel_actions
+from pagedcheck.cli.commands import actions, gate, kernel_actions
 from pagedcheck.cli.commands.replays import read_traces
 from pagedcheck.cli.reports.report import Report
 from pagedcheck.execution.pool import Pool
@@ -128,10 +128,10 @@ def test_the_gate_runs_the_kernels_that_a_change_touches(edited, faults, tmp_pat
     )
     renamed = ("worker/utils.py", r"\bkernel_block_sizes\b", "block_sizes")
     base, head = edited("base", [old, fixed]), edited("head", [old, race, stray, wrong, renamed])
-    monkeypatch.setattr(actions, "gate_scheduler", lambda *_: Report("gate"))
+    monkeypatch.setattr(gate, "gate_scheduler", lambda *_: Report("gate"))
     monkeypatch.setattr("pagedcheck.properties.gate.kernels.FULL_EFFORT_TESTS", 0)
     with kernels_of(base) as before, kernels_of(head) as after:
-        report = actions.gate(before, after, Search(1, features=()), tmp_path, quiet)
+        report = gate.gate(before, after, Search(1, features=()), tmp_path, quiet)
         padded = run_kernel_tests(after, [TESTS["expand-mapping"]], EFFORT["quick"]).findings
 
     statuses = {(item.finding.test, item.invariant, item.finding.status) for item in report.items}

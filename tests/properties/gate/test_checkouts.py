@@ -1,23 +1,14 @@
 """The gate as a user meets it: a git checkout of vLLM with an edit that is not committed."""
 
-import importlib.util
 import shutil
 import subprocess
 import sys
-from concurrent.futures import Future
 
 import pytest
 from released import json_keys
 
+from pagedcheck.adapters.trees.declarations import FILE
 from pagedcheck.adapters.trees.releases import find_tree
-from pagedcheck.properties.gate.changes import as_ranges, changed_lines
-from pagedcheck.properties.gate.comparison import Comparison
-from pagedcheck.properties.gate.line_watch import LineWatch
-from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.search.budget import Search
-from pagedcheck.properties.target import Target
-from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.spec.errors import ASSERTS, Unsupported
 
 SCHEDULER = "vllm/v1/core/sched/scheduler.py"
 GATE = ("gate", "--base", "main", "--head", ".", "--jobs", 1, "--json")
@@ -30,10 +21,7 @@ def git(folder, *arguments):
     return subprocess.run(line, cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.fixture
-def checkout(tmp_path):
-    folder = tmp_path / "checkout"
-    shutil.copytree(find_tree("0.35.0").root, folder, ignore=shutil.ignore_patterns("__pycache__"))
+def commit(folder):
     git(folder, "init", "--initial-branch=main")
     git(folder, "add", ".")
     # A fixed date gives a fixed commit, so that the cache keeps one export and not one a run.
@@ -42,6 +30,13 @@ def checkout(tmp_path):
             patch.setenv(name, "2000-01-01T00:00:00Z")
         git(folder, "commit", "--quiet", "--no-gpg-sign", "--message=release")
     return folder
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    folder = tmp_path / "checkout"
+    shutil.copytree(find_tree("0.35.0").root, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    return commit(folder)
 
 
 def edit(checkout, old, new, file=SCHEDULER):
@@ -74,6 +69,10 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environ
     existing = {f["invariant"] for f in ran.json["findings"] if f["status"] == "existing"}
     assert new["invariant"] == "progress.finishes" and new["invariant"] in existing
     assert (ran.json["changed_lines"], ran.json["unreached_lines"]) == (2, {})
+    assert "100% of the change ran" in ran.json["headline"]
+    assert " in skip_request" in " ".join(new["evidence"])
+    assert new["guilty"].startswith("request ")
+    assert SCHEDULER in {frame["file"] for event in new["life"] for frame in event["stack"]}
     assert "New: `progress.finishes" in (tmp_path / "out" / "report.md").read_text()
     assert git(checkout, "status", "--porcelain", "--ignored") == f" M {SCHEDULER}\n"
 
@@ -94,61 +93,49 @@ def test_an_api_that_the_adapter_cannot_follow_is_named(cli, checkout):
     assert "update_from_output" in ran.json["problem"]
 
 
-def test_changed_lines_are_those_that_a_call_can_run(tmp_path):
-    old = "import a\n\ndef f():\n    one()\n    two()\n    three()\n\ndef g():\n    four()\n"
-    new = "import b\n\ndef f():\n    one()\n    three()\n\ndef g():\n    # why\n    five()\n"
-    for name, text in (("base", old), ("head", new)):
-        (tmp_path / name / SCHEDULER).parent.mkdir(parents=True)
-        (tmp_path / name / SCHEDULER).write_text(text)
-    lines = changed_lines(tmp_path / "base", tmp_path / "head")
-    assert as_ranges(lines, tmp_path / "head") == {SCHEDULER: ["4-5", "9"]}
+def test_a_change_that_is_never_loaded_is_not_said_to_hold(cli, checkout):
+    with (checkout / "vllm/entrypoints/llm.py").open("a") as file:
+        file.write("def unused():\n    return 1\n")
+    ran = cli(*GATE, "--features", "spec", "--min-reached", 50, cwd=checkout)
+    assert (ran.status, ran.json["episodes"]) == (3, 0)
+    assert "touches nothing we load" in ran.json["headline"]
+    assert list(ran.json["unreached_lines"]) == ["vllm/entrypoints/llm.py"]
+    assert "--min-reached" in ran.json["problem"]
 
 
-def test_a_start_up_that_only_head_fails_is_no_pass():
-    class Picky(ReferenceBackend):
-        def build(self, layout, connector):
-            if layout.config.drafter == "eagle":
-                raise Unsupported(self.reason)
-            return super().build(layout, connector)
-
-    class InProcess:
-        jobs = 1
-
-        def __init__(self, backend):
-            self.runner = Runner(Target())
-            self.runner.backend = backend
-
-        def submit(self, method, *arguments):
-            (future := Future()).set_result(method(self.runner, *arguments))
-            return future
-
-    def compare(reason):
-        Picky.reason = reason
-        pools = InProcess(ReferenceBackend()), InProcess(Picky())
-        seen = Comparison(*pools, Search(80, features=("spec",)), (), print)
-        seen.run(lambda: False)
-        return seen.newly_refused, seen.shortfall
-
-    assert compare("on purpose") == (["on purpose"], None)
-    assert "does not start" in compare(f"{ASSERTS}: k > 0")[1]
+def test_a_fault_behind_a_new_option_is_found_and_told_on_one_screen(cli, checkout):
+    field = "    max_num_seqs: int ="
+    edit(checkout, field, f"    eager: bool = False\n{field}", "vllm/config/scheduler.py")
+    stop = "stopped = check_stop(request, self.max_model_len)"
+    edit(checkout, stop, f"{stop} or self.scheduler_config.eager")
+    ran = cli(*GATE[:-1], "--features", "chunked-prefill", "--fail-fast", cwd=checkout)
+    assert ran.status == 1, ran.out
+    assert "output.stops-on-time" in ran.out and "scheduler_config.eager" in ran.out
+    assert "in _update_request_with_output" in " ".join(ran.out.split())
+    assert len(ran.out.splitlines()) <= 50
 
 
-def test_watched_lines_are_seen_behind_decorators_and_in_late_imports(tmp_path, monkeypatch):
-    source = (
-        "import functools\n"
-        "class A:\n"
-        "    @staticmethod\n"
-        "    @functools.cache\n"
-        "    def f(x):\n"
-        "        if x:\n"
-        "            return 1\n"
-        "        return 2\n"
-    )
-    (path := tmp_path / "late.py").write_text(source)
-    watch = LineWatch()
-    watch.watch({(str(path), number) for number in (7, 8)})
-    spec = importlib.util.spec_from_file_location("vllm.late", path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    monkeypatch.setitem(sys.modules, spec.name, module)
-    assert watch.catch_up()
-    assert (module.A.f(0), watch.take(), watch.take()) == (2, {(str(path), 8)}, set())
+PLUGIN = """
+from vllm.v1.core.sched.scheduler import Scheduler
+
+class Mine(Scheduler):
+    def add_request(self, request):
+        request.max_tokens += 0
+        super().add_request(request)
+"""
+
+
+def test_the_author_of_a_plugin_accepts_a_finding_with_the_suggested_line(cli, tmp_path):
+    (folder := tmp_path / "plugin").mkdir()
+    (folder / "mine.py").write_text(PLUGIN)
+    edit(commit(folder), "+= 0", "+= 1", "mine.py")
+    own = "--vllm 0.36.0 --scheduler-cls mine.Mine --features chunked-prefill --episodes 40"
+    ran = cli(*GATE, *own.split(), cwd=folder)
+    assert ran.status == 1, ran.out
+    assert "mine.py:6 in add_request" in " ".join(ran.json["findings"][0]["evidence"])
+
+    (folder / FILE).write_text("\n".join(lines := ran.json["accept"]))
+    ran = cli(*GATE, *own.split(), cwd=folder)
+    assert ran.status == 0, ran.out
+    assert "known" in {finding["status"] for finding in ran.json["findings"]}
+    assert ran.json["declared"] == [f"+ {line}" for line in lines]

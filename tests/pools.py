@@ -1,0 +1,21 @@
+"""A pool that does its work at once, in the test's own process."""
+
+from collections import Counter
+from concurrent.futures import Future
+
+from pagedcheck.adapters.trees.releases import Tree
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.target import Target
+
+
+class InProcess:
+    def __init__(self, runner=None, root=None, jobs=1):
+        """`root` stands for the checkout that a gate compares."""
+        self.runner, self.jobs = runner or Runner(Target()), jobs
+        self.target = Target(plugin_tree=root and Tree(root.name, root))
+        self.calls = Counter()
+
+    def submit(self, method, *arguments):
+        self.calls[method.__name__] += 1
+        (future := Future()).set_result(getattr(self.runner, method.__name__)(*arguments))
+        return future

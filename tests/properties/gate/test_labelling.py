@@ -1,0 +1,142 @@
+"""The labels, on two scripted trees. Each breaks one invariant if certain requests arrive."""
+
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from pools import InProcess
+from scenarios import arrive, node, scenario
+
+from pagedcheck.properties.gate.findings import Findings
+from pagedcheck.properties.gate.labelling import Labeller
+from pagedcheck.properties.gate.side import Side
+from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.batch import Witness
+from pagedcheck.properties.target import Target
+from pagedcheck.simulator.journal import Entry, Line
+from pagedcheck.simulator.world import Outcome
+from pagedcheck.spec.finding import Finding, Violation
+from pagedcheck.spec.protocols.state_changes import Frame, StateChange
+from pagedcheck.spec.scenario import Arrive
+from pagedcheck.spec.trace import Trace
+
+VIOLATION = Violation("content.cached", "attention", "Wrong.", blocks=(3,), moment=1)
+SYMPTOM = VIOLATION.symptom
+NEIGHBOURS = range(200)
+TWO = scenario(arrive("a", 9), arrive("b", 9))
+
+
+class Scripted(Runner):
+    def __init__(self, fails, function, policy):
+        super().__init__(Target())
+        self.fails, self.function, self.policy = fails, function, policy
+
+    def play(self, scenario, record=False, hasty=False):
+        arrivals = sum(isinstance(event, Arrive) for event in scenario.events)
+        stack = tuple(Frame("scheduler.py", 1, name) for name in self.function.split())
+        return Outcome(
+            [VIOLATION] if self.fails(arrivals, scenario.config.main) else [],
+            journal=[Entry("main", "step 1", [Line("a", self.policy)])],
+            state_changes=[(1, StateChange("main", "freed", "a", 3, stack))],
+        )
+
+
+def side(fails, function="preempt", policy="first come", unshared=()):
+    return Side(InProcess(Scripted(fails, function, policy)), unshared)
+
+
+def with_two(arrivals, _):
+    return arrivals >= 2
+
+
+def with_three(arrivals, _):
+    return arrivals >= 3
+
+
+def never(*_):
+    return False
+
+
+def label(head, base, trace=TWO):
+    return Labeller(head, base).label(trace, SYMPTOM, NEIGHBOURS)
+
+
+def test_a_defect_that_a_policy_has_moved_is_found_on_base():
+    found = label(side(with_two, policy="last come"), side(with_three))
+    assert found.elsewhere.life == found.failure.life == ("freed in preempt",)
+    assert len(found.elsewhere.finding.scenario.events) >= 3
+
+
+def test_a_like_symptom_is_no_evidence():
+    found = label(side(with_two, "abort", policy="last come"), side(with_three))
+    assert (found.elsewhere, found.num_searched) == (None, len(NEIGHBOURS))
+
+
+def test_a_function_that_only_one_tree_has_is_no_other_cause():
+    head = side(with_two, "helper preempt", policy="last come", unshared={"helper"})
+    assert label(head, side(with_three)).elsewhere is not None
+
+
+def test_where_the_trees_decide_alike_the_change_is_to_blame():
+    base = side(with_three)
+    found = label(side(with_two), base)
+    assert (found.elsewhere, found.num_searched, base.pool.calls["failure_near"]) == (None, 0, 0)
+
+
+def test_a_defect_that_needs_more_does_not_excuse_one_that_needs_less():
+    base = side(lambda arrivals, node: arrivals >= 2 and node.prefix_cache)
+    old = Finding(scenario(*TWO.events, main=node(prefix_cache=True)), VIOLATION)
+    labeller = Labeller(side(with_two, policy="last come"), base, [old])
+    assert labeller.label(TWO, SYMPTOM, NEIGHBOURS).elsewhere is None
+
+
+def test_a_trace_is_shrunk_only_for_as_long_as_base_passes_it():
+    head = side(lambda arrivals, _: arrivals >= 1)
+    base = side(lambda arrivals, _: arrivals == 1)
+    found = label(head, base, scenario(*(arrive(name, 9) for name in "abcd")))
+    assert len(found.failure.finding.scenario.events) == 2
+
+
+def statuses(findings):
+    return [each.finding.status for each in findings.reported()]
+
+
+WITNESS = Witness(0, Finding(TWO, VIOLATION).cause, TWO)
+
+
+def test_what_both_trees_fail_exists_and_is_not_shrunk():
+    findings = Findings(side(with_two), side(with_two))
+    findings.add([WITNESS], 20, stop_at_first=False)
+    assert [(f.status, f.scenario) for f, _, _ in findings.reported()] == [("existing", TWO)]
+
+
+def test_a_failure_that_does_not_repeat_is_no_pass():
+    findings = Findings(side(never), side(never))
+    findings.add([WITNESS], 20, stop_at_first=False)
+    assert statuses(findings) == [] and "not deterministic" in findings.problem
+
+
+@pytest.mark.parametrize(
+    ("record", "base_fails", "status"),
+    [
+        ({}, never, "known"),
+        ({"fails_on": ("1",), "passes_on": ("2",)}, never, "new"),
+        ({"fails_on": ("1",), "passes_on": ("2",)}, with_three, "new"),
+        ({"fails_on": ("1",)}, never, "new"),
+        ({"fails_on": ("1",)}, with_three, "existing"),
+    ],
+)
+def test_only_a_users_own_trace_accepts_its_finding(record, base_fails, status, monkeypatch):
+    monkeypatch.setattr("pagedcheck.properties.gate.findings.REMOTE", NEIGHBOURS)
+    findings = Findings(side(base_fails), side(with_two, policy="last come"))
+    trace = replace(Trace.of(TWO, VIOLATION.invariant), **record)
+    findings.add_known({Path("trace.json"): trace}, stop_at_first=False)
+    assert statuses(findings) == [status]
+    findings.add([WITNESS], 20, stop_at_first=False)
+    assert statuses(findings) == [status]
+
+
+def test_what_only_base_fails_is_fixed():
+    findings = Findings(side(with_two), side(never))
+    findings.add_fixed([WITNESS])
+    assert statuses(findings) == ["fixed"]
