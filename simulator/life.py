@@ -5,9 +5,10 @@ from msgspec import Struct
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.invariants.progress import Finishes
-from pagedcheck.spec.protocols.state_changes import LAST_CALL, Frame, StateChange
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, LAST_SEEN, Frame, StateChange
 
 ENDINGS = ("raises", "spins")
+_SEEN = "is looked at for the last time"
 
 
 class LifeEvent(Struct, frozen=True):
@@ -17,7 +18,7 @@ class LifeEvent(Struct, frozen=True):
     """The code that did it. For what a worker did, the code that scheduled that."""
 
 
-class Life(Struct, frozen=True):
+class Lifetime(Struct, frozen=True):
     subject: str = ""
     events: tuple[LifeEvent, ...] = ()
 
@@ -30,7 +31,7 @@ def changes_before(violation: Violation, outcome: Outcome) -> list[tuple[int, St
         (moment, change)
         for moment, change in outcome.state_changes
         if moment <= end and change.node == violation.node
-        if is_stall or change.what != LAST_CALL
+        if is_stall or change.what not in (LAST_CALL, LAST_SEEN)
     ]
 
 
@@ -52,23 +53,25 @@ def own_changes(violation: Violation, outcome: Outcome) -> list[tuple[int, State
     ]
 
 
-def life_of(violation: Violation, outcome: Outcome) -> Life:
+def life_of(violation: Violation, outcome: Outcome) -> Lifetime:
     """Empty for the reference, whose code is not under test."""
     if not outcome.state_changes:
-        return Life()
+        return Lifetime()
     subject = guilty(violation, outcome)
     events = [(m, _words(change), change.stack) for m, change in own_changes(violation, outcome)]
     if isinstance(subject, int):
         events = _with_uses(events, subject, violation, outcome)
     titles = ["start-up", *(entry.title for entry in outcome.journal), "last step"]
-    told = [LifeEvent(titles[moment], what, stack) for moment, what, stack in events]
+    told = [LifeEvent("earlier" if w == _SEEN else titles[m], w, stack) for m, w, stack in events]
     name = f"request {subject!r}" if subject else "the failing call"
-    return Life(f"block {subject}" if isinstance(subject, int) else name, tuple(told))
+    return Lifetime(f"block {subject}" if isinstance(subject, int) else name, tuple(told))
 
 
 def _words(change: StateChange) -> str:
     if change.what == LAST_CALL:
         return f"gets no further with {change.request!r}"
+    if change.what == LAST_SEEN:
+        return _SEEN
     if change.block is not None:
         return change.what + (f" for {change.request!r}" if change.request else "")
     if change.count is not None:

@@ -20,7 +20,7 @@ from vllm.v1.request import Request
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.spec.protocols.engine import EngineCrash
-from pagedcheck.spec.protocols.state_changes import LAST_CALL, Frame, StateChange
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, LAST_SEEN, Frame, StateChange
 
 NEEDED_BY = ()
 """A name that is lost here costs some rows of a report, and no check."""
@@ -62,7 +62,7 @@ def watching(tell: Callable[[StateChange], None]) -> Iterator[None]:
 
 @contextmanager
 def _last_calls(tell: Callable[[StateChange], None]) -> Iterator[None]:
-    """What each engine's last step did last about each request. In a stall, nothing changes."""
+    """What each engine's steps did last about each request. In a stall, nothing changes."""
     calls: dict[str, dict[str, StateChange]] = {}
 
     def profile(frame: FrameType, event: str, _: object) -> None:
@@ -70,15 +70,16 @@ def _last_calls(tell: Callable[[StateChange], None]) -> Iterator[None]:
             return
         code, caller = frame.f_code, frame.f_back
         if code is VllmEngine.schedule.__code__:
-            calls[frame.f_locals["self"].layout.name] = {}
+            node = frame.f_locals["self"].layout.name
+            calls[node] = {r: replace(c, what=LAST_SEEN) for r, c in calls.get(node, {}).items()}
         elif caller and caller.f_code.co_name == "schedule" and code.co_name[0] != "<":
             request = _request_in(frame)
             if request is not None and frame.f_locals.get("self") is not request:
                 frames = [(frame, code.co_firstlineno), *traceback.walk_stack(caller)]
                 if (call := _change(request, (LAST_CALL, None), frames)) and call.stack:
-                    of_step = calls.setdefault(call.node, {})
-                    of_step.pop(call.request, None)  # So that the latest comes last.
-                    of_step[call.request] = replace(call, in_schedule=False)
+                    latest = calls.setdefault(call.node, {})
+                    latest.pop(call.request, None)  # So that it comes last.
+                    latest[call.request] = replace(call, in_schedule=False)
 
     previous = sys.getprofile()
     sys.setprofile(profile)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from pagedcheck.adapters.trees.declarations import FILE, line_for
 from pagedcheck.cli.reports.notes import change_notes, search_notes
 from pagedcheck.cli.reports.serve_flags import serve_commands
-from pagedcheck.simulator.life import Life, LifeEvent
+from pagedcheck.simulator.life import LifeEvent, Lifetime
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import plain
@@ -123,7 +123,7 @@ class KernelItem(_Explained[KernelFinding]):
 @dataclass
 class Item(_Explained[Finding]):
     journal: list[Entry] = field(default_factory=list)
-    life: Life = field(default_factory=Life)
+    life: Lifetime = field(default_factory=Lifetime)
     evidence: list[str] = field(default_factory=list)
     """`gate`: why it has its status."""
     changed: set[Frame] = field(default_factory=set)

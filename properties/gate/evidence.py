@@ -8,7 +8,7 @@ from pagedcheck.simulator.life import changes_before, guilty, own_changes
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.finding import Finding, Symptom, Violation
 from pagedcheck.spec.invariants.progress import Finishes
-from pagedcheck.spec.protocols.state_changes import LAST_CALL, StateChange
+from pagedcheck.spec.protocols.state_changes import LAST_CALL, LAST_SEEN, StateChange
 from pagedcheck.spec.scenario import Scenario
 
 LAST_CHANGES = 2
@@ -40,7 +40,8 @@ def failure_in(
         return None
     life: list[str] = []
     for _, change in own_changes(violation, outcome):
-        if change.what != LAST_CALL and (words := _words(change, unshared)) not in life[-1:]:
+        words = _words(change, unshared)
+        if change.what not in (LAST_CALL, LAST_SEEN) and words not in life[-1:]:
             life.append(words)
     state = _state(violation, outcome, unshared)
     return Failure(Finding(scenario, violation), state, tuple(life[-LAST_CHANGES:]))

@@ -165,7 +165,7 @@ def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path
 
     report = Report("gate")
     kernel_actions.gate(
-        report, NeverStarted(base), NeverStarted(elsewhere), Search(1), {}, tmp_path, print
+        report, NeverStarted(base), NeverStarted(elsewhere), Search(1), {}, [], tmp_path, print
     )
     assert report == Report("gate")
 
