@@ -17,7 +17,7 @@ from pagedcheck.properties.search.budget import Search, Shard
 from pagedcheck.properties.search.campaign import Checkpoint
 from pagedcheck.properties.target import Target
 from pagedcheck.simulator.journal import Entry
-from pagedcheck.simulator.life import Life
+from pagedcheck.simulator.life import Lifetime
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import features_of
 from pagedcheck.spec.finding import Finding
@@ -47,7 +47,7 @@ class ReportedFinding(Struct):
     finding: Finding
     path: str
     journal: list[Entry] = []
-    life: Life = Life()
+    life: Lifetime = Lifetime()
 
 
 class Logbook(Struct, rename={"key": "brief", "reported": "told"}):  # As format 1 spells them.
