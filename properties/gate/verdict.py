@@ -78,6 +78,9 @@ class Gate:
         clock = Budget(self.search)
         try:
             result.problem = self._search_both(watched, progress)
+            for finding in self.findings.new:  # A known trace is no episode, and may end the gate.
+                ran = self.head.pool.submit(Runner.branches_run, finding.scenario, watched)
+                self.reached.update(*ran.result().values())
         except KeyboardInterrupt:
             result.problem, result.was_interrupted = "The gate was interrupted.", True
         result.labelled, result.watched = self.findings.reported(), watched
