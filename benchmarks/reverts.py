@@ -135,10 +135,8 @@ REVERTS: dict[str, Edit] = {
 CANNOT: dict[str, str] = {}
 """Fixed defects that no edit puts back, and why."""
 
-NOT_REPLAYED = {
+NOT_CAUGHT = {
     "readmitted-with-a-store-pending": "0.36.0 refuses the trace's budget, and no other trace is known.",
-    "mid-block-state-published": "On 0.36.0 the trace needs a token budget of 4.",
-    "stale-output-corrupts-resumed-request": "The fix of preemption-frees-nothing hides it. Drop the connector, and use 6 blocks.",
-    "prefill-sends-guessed-draft-kv": "The trace stalls on 0.36.0. It needs 8 blocks, a budget of 8 and a context of 6.",
+    "prefill-sends-guessed-draft-kv": "0.36.0 fails the same scenarios, by prefill-cut-hides-draft-lookahead.",
 }
-"""Reverts that their folder's traces don't show as they stand, and why."""
+"""Reverts that pass the gate, and why."""

@@ -163,23 +163,32 @@ def gate(
     old, new = base.target.tree, head.target.tree
     if not (old and new and (tests := touched_tests(old.root, new.root, search.features))):
         return
-    base, head = base.kernels(), head.kernels()
+    base, head, names = base.kernels(), head.kernels(), [test.name for test in tests]
     try:
-        result, findings = run_kernel_gate(base, head, tests, search.seed, progress)
+        # As for scenarios: of the traces that only head fails, that of a listed defect is a
+        # regression, and a user's own accepts its finding.
+        gained = {
+            path: finding
+            for path, trace in known.items()
+            for finding, _ in _still_open(head, {path: trace}, names).values()
+            if not _still_open(base, {path: trace}, names)
+        }
+        accepted = {cause.symptom for cause in declared}
+        accepted |= {f.violation.symptom for path, f in gained.items() if not known[path].is_listed}
+        regressions = {
+            finding.violation.symptom: replace(finding, status="new")
+            for path, finding in gained.items()
+            if known[path].is_listed
+        }
+        if search.fail_fast and regressions.keys() - accepted:
+            result, findings = KernelResult(head.submit(KernelRunner.where).result()), []
+        else:
+            result, findings = run_kernel_gate(base, head, tests, search.seed, progress)
     except CouldNotCheck as error:  # What the scheduler's search found still stands.
         report.add_problem(f"The change touches kernels, which could not be run. {error}")
         return
-    # As for scenarios: of the traces that only head fails, a user's own accepts its finding, and
-    # that of a listed defect is a regression.
-    listed = {path: trace for path, trace in known.items() if trace.is_listed}
-    own = {path: trace for path, trace in known.items() if not trace.is_listed}
-    names = [test.name for test in tests]
-    accepted = _still_open(head, own, names).keys() - _still_open(base, own, names).keys()
-    accepted |= {cause.symptom for cause in declared}
     shown = {finding.violation.symptom for finding in findings if finding.status == "new"}
-    for symptom, (finding, path) in _still_open(head, listed, names).items():
-        if symptom not in shown and not _still_open(base, {path: listed[path]}, names):
-            findings.append(replace(finding, status="new"))
+    findings += [finding for symptom, finding in regressions.items() if symptom not in shown]
     for finding in findings:
         if finding.status == "new" and finding.violation.symptom in accepted:
             finding = replace(finding, status="known")

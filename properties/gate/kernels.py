@@ -13,7 +13,7 @@ from pagedcheck.properties.kernel_runner import KernelRunner
 from pagedcheck.properties.search.campaign import Progress
 from pagedcheck.properties.search.kernels import EFFORT, KernelResult, run_kernel_tests
 from pagedcheck.properties.workers import Workers
-from pagedcheck.spec.finding import KernelFinding, Status
+from pagedcheck.spec.finding import KernelFinding
 
 FULL_EFFORT_TESTS = 10
 """A change that touches more tests than this shares the same effort between them."""
@@ -61,18 +61,14 @@ def run_kernel_gate(
         if symptom in old:
             failures = [f for f in failures if f.case not in failed_before]
         if not failures:
-            findings.append(_shrunk(head, found, "existing"))
+            findings.append(replace(found, status="existing"))
             continue
-        small = _shrunk(head, failures[0], "new")
+        small = replace(head.submit(KernelRunner.shrink, failures[0]).result(), status="new")
         # Shrinking may have slid into the old fault.
         slid = base.submit(KernelRunner.finding, small.test, small.case).result()
         findings.append(failures[0] if slid and slid.violation.symptom == symptom else small)
     for found in before.findings:
         now = after.tallies[found.test]
         if found.violation.symptom not in now.failing and now.cases and not now.problem:
-            findings.append(_shrunk(base, found, "fixed"))
+            findings.append(replace(found, status="fixed"))
     return after, findings
-
-
-def _shrunk(pool: Workers, finding: KernelFinding, status: Status) -> KernelFinding:
-    return replace(pool.submit(KernelRunner.shrink, finding).result(), status=status)

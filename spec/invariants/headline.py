@@ -35,6 +35,8 @@ class ClippedCoversComputed(Invariant):
     silent = "The list is too long but is not kept, or a failed load touched the request."
 
     def on_connector_call(self, request: RequestRecord, call: ConnectorCall) -> None:
+        if isinstance(call, HandedOver) and len(call.tables) != len(self.layout.groups):
+            self.fail(f"The connector is handed {len(call.tables)} block lists.", "not one a group")
         if isinstance(call, Allocated) and call.external and request.loading:
             # No forward pass runs during a load, so the drafter needs no slots yet.
             when, low, high, is_used = "to load into", request.end, request.end, True

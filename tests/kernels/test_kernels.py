@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 from released import json_keys
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
@@ -20,6 +21,7 @@ from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.kernels import EFFORT, run_kernel_tests
 from pagedcheck.properties.search.known import read_known_kernels
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.trace import load
 
 needs_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]
@@ -132,6 +134,10 @@ def test_the_gate_runs_the_kernels_that_a_change_touches(edited, faults, tmp_pat
     monkeypatch.setattr("pagedcheck.properties.gate.kernels.FULL_EFFORT_TESTS", 0)
     with kernels_of(base) as before, kernels_of(head) as after:
         report = gate.gate(before, after, Search(1, features=()), tmp_path, quiet)
+        regression = next(item for item in report.new if item.finding.test == "copy-blocks")
+        fixed_once = {regression.path: replace(load(regression.path), passes_on=("0.35.0",))}
+        search = Search(1, features=(), fail_fast=True)
+        fast = gate.gate(before, after, search, tmp_path, quiet, fixed_once)
         padded = run_kernel_tests(after, [TESTS["expand-mapping"]], EFFORT["quick"]).findings
 
     statuses = {(item.finding.test, item.invariant, item.finding.status) for item in report.items}
@@ -142,6 +148,7 @@ def test_the_gate_runs_the_kernels_that_a_change_touches(edited, faults, tmp_pat
         ("copy-blocks", "kernel.equals-reference", "new"),
     }
     assert report.verdict == "violated"
+    assert ([item.path for item in fast.new], fast.extra["cases"]) == ([regression.path], 0)
     assert not any("attention" in entry.name for entry in report.checked)
     # A signature that we can't follow is not checked, and that is no pass.
     [skipped] = report.listed["kernels_not_checked"]

@@ -16,7 +16,7 @@ from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.worker import Feed
 from pagedcheck.spec.oracle import CORRUPT_TOKEN, Oracle, TokenSequence
 from pagedcheck.spec.protocols.engine import Step, Work
-from pagedcheck.spec.protocols.transfers import Fetch
+from pagedcheck.spec.protocols.transfers import Fetch, HandedOver
 from pagedcheck.spec.scenario import Tick
 
 BACKEND = ReferenceBackend()
@@ -133,3 +133,19 @@ def test_a_violation_is_about_the_first_request_that_it_names(message, own_ledge
 
     [violation] = play(scenario(arrive("a", 2), arrive("b", 2)), BACKEND, [Complains]).violations
     assert violation.request == about
+
+
+def test_a_connector_that_is_handed_no_list_for_a_group_is_a_finding():
+    class Forgetful(ReferenceBackend):
+        def build(self, layout, connector):
+            engine = super().build(layout, connector)
+            take = engine.take_connector_calls
+            engine.take_connector_calls = lambda: [
+                HandedOver(call.request, [], call.kept) if isinstance(call, HandedOver) else call
+                for call in take()
+            ]
+            return engine
+
+    episode = scenario(arrive("a", 5), connector=ConnectorConfig("simulated"))
+    [violation] = play(episode, Forgetful()).violations
+    assert violation.symptom == ("transfer.clipped-covers-computed", "not one a group")
