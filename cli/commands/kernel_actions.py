@@ -180,6 +180,7 @@ def gate(
             for path, finding in gained.items()
             if known[path].is_listed
         }
+        findings: list[KernelFinding]
         if search.fail_fast and regressions.keys() - accepted:
             result, findings = KernelResult(head.submit(KernelRunner.where).result()), []
         else:

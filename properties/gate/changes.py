@@ -80,12 +80,20 @@ class Change:
 
     def places(self, branches: Iterable[Branch]) -> list[tuple[str, int, str]]:
         """The file, first changed line and function of each, once for a function."""
-        chosen, firsts = set(branches), dict[tuple[str, str], int]()
-        for name, file in self.files.items():
-            for site in (site for site in file.sites if site.branch in chosen and site.function):
-                line = min(file.lines.intersection(site.lines))
-                firsts[name, site.function] = min(firsts.get((name, site.function), line), line)
+        firsts: dict[tuple[str, str], int] = {}
+        for name, line, function in sorted(filter(None, map(self._places.get, branches))):
+            firsts.setdefault((name, function), line)
         return [(name, line, function) for (name, function), line in firsts.items()]
+
+    @cached_property
+    def _places(self) -> dict[Branch, tuple[str, int, str]]:
+        """Two releases differ in 100,000 branches, and a report asks about each of its steps."""
+        return {
+            site.branch: (name, min(file.lines.intersection(site.lines)), site.function)
+            for name, file in self.files.items()
+            for site in file.sites
+            if site.function
+        }
 
     def new_name(self, word: str) -> str | None:
         """What head has where base had this word, in lines that are otherwise alike."""
