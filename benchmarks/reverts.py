@@ -132,9 +132,6 @@ REVERTS: dict[str, Edit] = {
     ],
 }  # fmt: skip
 
-CANNOT: dict[str, str] = {}
-"""Fixed defects that no edit puts back, and why."""
-
 NOT_CAUGHT = {
     "readmitted-with-a-store-pending": "0.36.0 refuses the trace's budget, and no other trace is known.",
     "prefill-sends-guessed-draft-kv": "0.36.0 fails the same scenarios, by prefill-cut-hides-draft-lookahead.",

@@ -8,7 +8,6 @@ from pagedcheck.spec.invariants.progress import Finishes
 from pagedcheck.spec.protocols.state_changes import LAST_CALL, LAST_SEEN, Frame, StateChange
 
 ENDINGS = ("raises", "spins")
-_SEEN = "is looked at for the last time"
 
 
 class LifeEvent(Struct, frozen=True):
@@ -62,7 +61,9 @@ def life_of(violation: Violation, outcome: Outcome) -> Lifetime:
     if isinstance(subject, int):
         events = _with_uses(events, subject, violation, outcome)
     titles = ["start-up", *(entry.title for entry in outcome.journal), "last step"]
-    told = [LifeEvent("earlier" if w == _SEEN else titles[m], w, stack) for m, w, stack in events]
+    told = [
+        LifeEvent("earlier" if w == LAST_SEEN else titles[m], w, stack) for m, w, stack in events
+    ]
     name = f"request {subject!r}" if subject else "the failing call"
     return Lifetime(f"block {subject}" if isinstance(subject, int) else name, tuple(told))
 
@@ -70,13 +71,11 @@ def life_of(violation: Violation, outcome: Outcome) -> Lifetime:
 def _words(change: StateChange) -> str:
     if change.what == LAST_CALL:
         return f"gets no further with {change.request!r}"
-    if change.what == LAST_SEEN:
-        return _SEEN
     if change.block is not None:
         return change.what + (f" for {change.request!r}" if change.request else "")
     if change.count is not None:
         return f"{change.what} to {change.count} tokens"
-    return change.what if change.what in ENDINGS else f"becomes {change.what}"
+    return change.what if change.what in (*ENDINGS, LAST_SEEN) else f"becomes {change.what}"
 
 
 _Event = tuple[int, str, tuple[Frame, ...]]

@@ -92,11 +92,15 @@ def _still_open(
     """Each trace is replayed, so one that is fixed hides nothing."""
     still_open = {}
     for path, trace in known.items():
-        if trace.test in tests:
-            found = pool.submit(KernelRunner.finding, trace.test, trace.case).result()
-            if found is not None and trace.invariant in (None, found.violation.invariant):
-                still_open[found.violation.symptom] = replace(found, status="known"), path
+        if trace.test in tests and (found := _failure(pool, trace)):
+            still_open[found.violation.symptom] = replace(found, status="known"), path
     return still_open
+
+
+def _failure(pool: Pool, trace: KernelTrace) -> KernelFinding | None:
+    """None unless the trace breaks the invariant that it was saved for."""
+    found = pool.submit(KernelRunner.finding, trace.test, trace.case).result()
+    return found if found and trace.invariant in (None, found.violation.invariant) else None
 
 
 def _say_where(report: Report, where: str) -> None:
@@ -168,10 +172,10 @@ def gate(
         # As for scenarios: of the traces that only head fails, that of a listed defect is a
         # regression, and a user's own accepts its finding.
         gained = {
-            path: finding
+            path: found
             for path, trace in known.items()
-            for finding, _ in _still_open(head, {path: trace}, names).values()
-            if not _still_open(base, {path: trace}, names)
+            if trace.test in names and (found := _failure(head, trace))
+            if not _failure(base, trace)
         }
         accepted = {cause.symptom for cause in declared}
         accepted |= {f.violation.symptom for path, f in gained.items() if not known[path].is_listed}

@@ -110,7 +110,7 @@ def test_a_fault_behind_a_new_option_is_found_and_told_on_one_screen(cli, checko
     edit(checkout, stop, f"{stop} or self.scheduler_config.eager")
     ran = cli(*GATE[:-1], "--features", "chunked-prefill", "--fail-fast", cwd=checkout)
     assert ran.status == 1, ran.out
-    assert "scheduler_config.eager" in ran.out
+    assert "crash.no-exception" in ran.out and "scheduler_config.eager" in ran.out
     assert "in _update_request_with_output" in " ".join(ran.out.split())
     assert len(ran.out.splitlines()) <= 50
 
