@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: venv check test nightly lint format docs
+.PHONY: venv check gpu test nightly lint format docs
 
 venv: .venv/.installed
 
@@ -13,6 +13,12 @@ venv: .venv/.installed
 
 check: venv
 	$(BIN)/pagedcheck check --vllm 0.36.0 --known counterexamples
+
+# One job, since each would hold a context of its own on the GPU.
+gpu: venv
+	$(BIN)/pagedcheck kernels --vllm 0.36.0 --device cuda --known counterexamples
+	$(BIN)/pagedcheck check --vllm 0.36.0 --device cuda --jobs 1 --episodes 600 --known counterexamples \
+		--features runner,prefix-cache,chunked-prefill,priority,async,spec,sliding-window,mamba,partial-hits,multimodal,lora,structured-output
 
 test: venv
 	$(BIN)/pytest -n auto

@@ -17,7 +17,7 @@ from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
 from pagedcheck.adapters.scheduler import state_changes, step_fields
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.adapters.trees.plugins import Plugins, resolve
-from pagedcheck.reference.worker.runner import NO_WARM_UP, ReferenceWorker
+from pagedcheck.reference.worker.runner import NO_WARM_UP
 from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig, NodeName
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
@@ -26,12 +26,13 @@ from pagedcheck.spec.protocols.engine import Engine
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
+from pagedcheck.spec.timers import timers_paused
 
 PLAINEST = Config(8, (CacheGroup("full", 4),), NodeConfig(8, 16, 1))
 
 
 class VllmBackend:
-    def __init__(self, lost: Mapping[str, str] = {}) -> None:
+    def __init__(self, lost: Mapping[str, str] = {}, device: str = "cpu") -> None:
         """`lost` has the features that need a name which the tree has lost."""
         self.lacks = {
             **layers.LACKS,
@@ -40,6 +41,8 @@ class VllmBackend:
             **runner_order.lost_features(vocabulary.current()),
             **lost,
         }
+        self.device = device
+        self.switch_device_off: Callable[[], None] = lambda: None
         self.scheduler_cls: type | None = None
         self.custom_connector: type[NoConnector] | None = None
         self.pinned: dict[str, Any] = {}
@@ -81,11 +84,27 @@ class VllmBackend:
         if layout.encoder_len and config.drafter not in (None, "ngram", "suffix"):
             raise Unsupported("vLLM has no drafter with weights for encoder-decoder models")
         try:
+            if config.runner:
+                return self._whole_engine(layout)
+            self.switch_device_off()
             return VllmEngine(self.setup(config, layout.name), self._translator(config), connector)
         except Unsupported:
             raise
         except Exception as error:
             raise at_start_up(error) from error
+
+    def _whole_engine(self, layout: Layout) -> VllmEngine:
+        if "runner" in self.lacks:
+            raise Unsupported(self.lacks["runner"])
+        with timers_paused():  # The model runner takes seconds to import.
+            from pagedcheck.adapters.engine import start
+
+        self.switch_device_off = start.switch_device_off
+        return start.start(layout, self.scheduler_cls, self._pinned(layout.config), self.device)
+
+    def _pinned(self, config: Config) -> dict[str, Any]:
+        drawn = pins.parse(new_options.for_vllm(config.settings)).for_vllm
+        return pins.merged(drawn, self.pinned)
 
     def _translator(self, config: Config) -> type[NoConnector]:
         if config.connector is None:
@@ -97,9 +116,9 @@ class VllmBackend:
     def _setup(self, config: Config, name: NodeName) -> start_up.Setup:
         layout, translator = Layout(config, name), self._translator(config)
         transfer = translator.transfer_config(layout)
-        drawn = pins.parse(new_options.for_vllm(config.settings)).for_vllm
-        pinned = pins.merged(drawn, self.pinned)
-        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
+        vllm_config = configs.vllm_config(
+            layout, transfer, self.scheduler_cls, self._pinned(config)
+        )
         return start_up.start_up(layout, vllm_config)
 
     def forget_configurations(self) -> None:
@@ -112,4 +131,5 @@ class VllmBackend:
         return state_changes.watching(tell)
 
     def worker(self, engine: Engine, host: Host) -> Worker:
-        return ReferenceWorker(engine, host, guards={})
+        assert isinstance(engine, VllmEngine)
+        return engine.worker(host)

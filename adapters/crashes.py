@@ -4,13 +4,15 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from traceback import StackSummary
 from typing import Any, TypeVar
 
-from pagedcheck.spec.protocols.engine import EngineCrash
+from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash
 
 T = TypeVar("T")
 
-_ADAPTERS = str(Path(__file__).parent)
+_OURS = tuple(str(Path(__file__).parent.with_name(name)) for name in ("adapters", "kernels"))
+_HARDWARE = ("/torch/cuda/", "/torch/accelerator/", "/torch/_ops.py", "/triton/runtime/")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 
 
@@ -18,14 +20,49 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
     """Call into vLLM. What it raises is its crash; what we raise on the way is our own fault."""
     try:
         return function(*arguments)
+    except _PassedThrough as ours:
+        raise ours.args[0] from ours.args[0].__cause__
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         # vLLM may also ask one of our stand-ins for something that it has only now begun to need.
         owner = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
-        if frames[-1].filename.startswith(_ADAPTERS) or owner.startswith("pagedcheck.adapters"):
+        last = frames[-1].filename
+        is_ours = last.startswith(_OURS) or owner.startswith("pagedcheck.adapters")
+        if isinstance(error, DeviceFault):
+            frames = StackSummary.from_list([f for f in frames if "/vllm/" in f.filename])
+        elif is_ours or _wants_hardware(error, last):
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]
         in_connector = any(f.name.startswith("tapped_") for f in frames) or "kv_connector" in path
         place = f"{path}:{own[-1].lineno}"
-        raise EngineCrash(name, error, place, own[-1].line or "", in_connector) from error
+        culprit: Any = "connector" if in_connector else "scheduler"
+        if any("/v1/worker/" in frame.filename for frame in frames):
+            culprit = "worker"
+        raise EngineCrash(name, error, place, own[-1].line or "", culprit) from error
+
+
+def _wants_hardware(error: Exception, file: str) -> bool:
+    """A GPU server has what vLLM asked for, and the stand-in for its device does not."""
+    is_compiled = isinstance(error, ModuleNotFoundError) and not _is_vllms_python(error.name or "")
+    return is_compiled or any(part in file for part in _HARDWARE)
+
+
+def _is_vllms_python(module: str) -> bool:
+    return module.startswith("vllm.") and not module.startswith("vllm._")
+
+
+class _PassedThrough(BaseException):
+    """Not an `Exception`, so that vLLM neither handles it nor gets the blame."""
+
+
+def calling_back(function: Callable[..., T]) -> Callable[..., T]:
+    """For our own code that vLLM calls from within `under_test`."""
+
+    def call(*arguments: Any, **options: Any) -> T:
+        try:
+            return function(*arguments, **options)
+        except Exception as error:
+            raise _PassedThrough(error) from None
+
+    return call

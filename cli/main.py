@@ -31,6 +31,7 @@ from pagedcheck.cli.commands.common import (
     reporting,
 )
 from pagedcheck.properties.exhaustive.limits import MAX_REQUESTS, MAX_STATES
+from pagedcheck.spec.errors import UsageError
 
 if TYPE_CHECKING:
     from pagedcheck.cli.reports.report import Report
@@ -72,6 +73,7 @@ def check(
     vllm: Vllm = None,
     options: SearchOptions,
     own: PluginOptions,
+    device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
     shard: Annotated[
         str | None,
@@ -88,7 +90,9 @@ def check(
 
     search = options.search(CHECK_EPISODES)
     search = search if shard is None else sharded(search, shard)
-    target = actions.choose_target(vllm, own.plugins, progress)
+    if vllm is None and device != "cpu":
+        raise UsageError("--device is where a vLLM's `runner` episodes run. Name one with --vllm.")
+    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
     folder = actions.findings_folder(output.out)
     with actions.open_pool(target, options.jobs, ray, progress) as pool:
         run_check = actions.check if output.out is None else logged_check.check

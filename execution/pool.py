@@ -44,7 +44,6 @@ class Pool(AbstractContextManager["Pool"]):
         self.failure: CouldNotCheck | None = None
         """Set once the server is gone."""
         request = self._request()
-        self._kernels: Pool | None = self if target.kernels else None
         self._connection, theirs = Pipe()
         self._process = subprocess.Popen(
             python_command(self._SERVER, str(theirs.fileno())),
@@ -75,20 +74,14 @@ class Pool(AbstractContextManager["Pool"]):
             require_extra()
         return self.target, self.jobs
 
-    def kernels(self) -> "Pool":
-        """A server for the same tree's kernels. It starts on first use, and ends with this one."""
-        if self._kernels is None:
-            target = Target(self.target.tree, kernels=True, device=self.target.device)
-            self._kernels = Pool(target, self.jobs)
-        return self._kernels
-
     def submit(
         self, method: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
     ) -> "Future[T]":
-        return self.call(method.__name__, arguments)
+        of_kernels = method.__qualname__.startswith("KernelRunner.")
+        return self.call("kernels." * of_kernels + method.__name__, arguments)
 
     def call(self, method: str, arguments: tuple[Any, ...]) -> "Future[Any]":
-        """`submit`, by the method's name."""
+        """`submit`, by the method's path from the runner."""
         self.wait_until_loaded()
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # A task that has been sent can't be cancelled.
@@ -133,8 +126,6 @@ class Pool(AbstractContextManager["Pool"]):
                 future.set_exception(self.failure)
 
     def close(self) -> None:
-        if self._kernels is not None and self._kernels is not self:
-            self._kernels.close()
         # The group is the server's own session: the server, its workers and their children.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -14,6 +14,7 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagedcheck.properties.runner import Runner
@@ -89,7 +90,7 @@ def _work(runner: "Runner | KernelRunner", connection: Connection) -> None:
         task: Task = connection.recv()
         runner.isolated = task.deaths > 0
         try:
-            reply = Reply(task.number, getattr(runner, task.method)(*task.arguments))
+            reply = Reply(task.number, attrgetter(task.method)(runner)(*task.arguments))
         except Exception as error:
             reply = Reply(task.number, error=_portable(error))
         connection.send(reply)

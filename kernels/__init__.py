@@ -1,5 +1,5 @@
 """vLLM's real Triton kernels, compared with NumPy references.
 
-A module that imports vllm, torch or triton at its top can be imported only after
-`loading.load_kernels` has chosen a tree and a mode.
+A module that imports vllm, torch or triton at its top can be imported only in a process
+that has imported a tree.
 """

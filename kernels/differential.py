@@ -48,6 +48,8 @@ class Judgement(NamedTuple):
     """What one case came to."""
 
     launched: list[str]
+    interpreted: dict[str, str]
+    """Those that could not run as native code, each with what the translator lacks."""
     violation: Violation | None = None
     suspects: tuple[str, ...] = ()
     """The kernels of which one is at fault."""

@@ -2,13 +2,15 @@
 
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from pagedcheck.kernels import bounds, interpreter
+from pagedcheck.kernels import cpu
 from pagedcheck.kernels.differential import Judgement, KernelTest, Mismatch
-from pagedcheck.kernels.launches import KernelLaunch, watching
+from pagedcheck.kernels.launches import watching
+from pagedcheck.kernels.regions import Region, Stray
 from pagedcheck.kernels.rig import Rig
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.kernel_cases import AnyCase, Sampling
@@ -44,63 +46,52 @@ def judge(test: KernelTest, case: AnyCase, device: str) -> Judgement:
         " is right."
     )
     violation = Violation("kernel.any-order", test.name, message, "kernel")
-    return Judgement(forwards.launched, violation, suspects)
+    return forwards._replace(violation=violation, suspects=suspects)
 
 
-def kernel_name(launch: KernelLaunch) -> str:
+def kernel_name(kernel: Callable[..., Any]) -> str:
     """With its module, since vLLM has kernels of the same name."""
-    return f"{launch.function.__module__.removeprefix('vllm.v1.')}.{launch.function.__qualname__}"
+    return f"{kernel.__module__.removeprefix('vllm.v1.')}.{kernel.__qualname__}"
 
 
 def _attempt(
     test: KernelTest, case: AnyCase, device: str, is_reversed: Callable[[str], bool]
 ) -> Judgement:
     rig = Rig(device)
-    strays: list[tuple[str, bounds.Stray]] = []
-
-    @contextmanager
-    def around(launch: KernelLaunch) -> Iterator[None]:
-        rig.launches.append(launch)
-        name = kernel_name(launch)
-        with ExitStack() as stack:
-            if device == "cpu":
-                tensors = {k: v for k, v in launch.arguments.items() if torch.is_tensor(v)}
-                report = lambda stray: strays.append((name, stray))  # noqa: E731
-                stack.enter_context(bounds.checking(tensors | rig.reachable, report))
-                if is_reversed(name):
-                    stack.enter_context(interpreter.in_reverse())
-            yield
-
+    strays: list[tuple[str, Stray]] = []
+    on_cpu = cpu.Device(
+        reachable=lambda: [Region.of(*each) for each in rig.reachable.items()],
+        report=lambda kernel, stray: strays.append((kernel_name(kernel), stray)),
+        in_reverse=lambda kernel: is_reversed(kernel_name(kernel)),
+    )
     mismatch = None
     torch.manual_seed(case.seed)
     # This fills `torch.empty` with NaN or the largest integer, so that reading it fails alike.
     # The public function would also import the compiler, which takes seconds.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
-        with watching(around), _time_limit():
+        with watching(rig.launches.append), cpu.using(on_cpu), _time_limit():
             test.run(case, rig)
     except Mismatch as error:
         mismatch = error
     except Exception:
         if not strays:  # Otherwise it is an echo of the lanes that were masked out.
             raise
-    launched = list(dict.fromkeys(map(kernel_name, rig.launches)))
+    launched = list(dict.fromkeys(kernel_name(launch.function) for launch in rig.launches))
+    interpreted = {kernel_name(kernel): lack for kernel, lack in on_cpu.interpreted.items()}
     if strays:
         kernel, stray = strays[0]
-        return Judgement(launched, _out_of_bounds(test, kernel, stray), (kernel,))
+        return Judgement(launched, interpreted, _out_of_bounds(test, kernel, stray), (kernel,))
     if mismatch is None:
-        return Judgement(launched)
+        return Judgement(launched, interpreted)
     signature = f"{test.name}: {mismatch.what}"
     violation = Violation(mismatch.invariant, signature, str(mismatch), "kernel")
-    return Judgement(launched, violation, tuple(launched))
+    return Judgement(launched, interpreted, violation, tuple(launched))
 
 
-def _out_of_bounds(test: KernelTest, kernel: str, stray: bounds.Stray) -> Violation:
+def _out_of_bounds(test: KernelTest, kernel: str, stray: Stray) -> Violation:
     side = "before" if stray.element < 0 else "past"
-    message = (
-        f"{kernel.rpartition('.')[2]} {stray.access}s at index {stray.element} of {stray.argument},"
-        f" which has {stray.length} elements ({stray.file}, line {stray.line})."
-    )
+    message = f"{kernel.rpartition('.')[2]} {stray}."
     signature = f"{test.name}: {stray.access} {side} a tensor"
     return Violation("kernel.in-bounds", signature, message, "kernel")
 

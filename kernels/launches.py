@@ -1,13 +1,14 @@
-"""Sees every kernel launch in this process, interpreted or compiled."""
+"""Every kernel launch of this process passes through here."""
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
+
+from pagedcheck.kernels import cpu
 
 
 class KernelLaunch(NamedTuple):
@@ -22,15 +23,14 @@ class KernelLaunch(NamedTuple):
         return self.function.__name__
 
 
-Watcher = Callable[[KernelLaunch], AbstractContextManager[object] | None]
-"""Called before a launch. If it returns a context manager, the launch runs inside that."""
-
-_watchers: list[Watcher] = []
+_watchers: list[Callable[[KernelLaunch], object]] = []
+_queues: list[Callable[[Callable[[], Any]], Any]] = []
+_signature = cache(inspect.signature)
 
 
 @contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    _hook()
+def watching(watcher: Callable[[KernelLaunch], object]) -> Iterator[None]:
+    """It is called before each launch."""
     _watchers.append(watcher)
     try:
         yield
@@ -38,29 +38,36 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watchers.remove(watcher)
 
 
+@contextmanager
+def launching_through(queue: Callable[[Callable[[], Any]], Any]) -> Iterator[None]:
+    """It is handed each launch to call, and may keep it to call again."""
+    _queues.append(queue)
+    try:
+        yield
+    finally:
+        _queues.remove(queue)
+
+
 @cache
-def _hook() -> None:
-    for kind in (InterpretedFunction, JITFunction):
-        kind.run = _watched(kind.run)
+def install(device: str) -> None:
+    """A process has one device."""
+    run = cpu.run if device == "cpu" else JITFunction.run
+
+    def launch(kernel: Any, *positional: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+        for watcher in () if warmup else _watchers:
+            watcher(_described(kernel.fn, positional, named, grid))
+        call = partial(run, kernel, *positional, grid=grid, warmup=warmup, **named)
+        return _queues[-1](call) if _queues else call()
+
+    JITFunction.run = launch
 
 
-_signature = cache(inspect.signature)
-
-
-def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(kernel: Any, *positional: Any, grid: Any, warmup: bool, **named: Any) -> Any:
-        with ExitStack() as stack:
-            if _watchers and not warmup:
-                signature = _signature(kernel.fn)
-                known = {key: value for key, value in named.items() if key in signature.parameters}
-                bound = signature.bind(*positional, **known)
-                bound.apply_defaults()
-                arguments = dict(bound.arguments)
-                sizes = grid(arguments) if callable(grid) else grid
-                launch = KernelLaunch(kernel.fn, tuple(map(int, sizes)), arguments)
-                for watcher in _watchers:
-                    if (around := watcher(launch)) is not None:
-                        stack.enter_context(around)
-            return run(kernel, *positional, grid=grid, warmup=warmup, **named)
-
-    return watched
+def _described(
+    function: Callable[..., Any], positional: tuple[Any, ...], named: dict[str, Any], grid: Any
+) -> KernelLaunch:
+    signature = _signature(function)
+    known = {key: value for key, value in named.items() if key in signature.parameters}
+    bound = signature.bind(*positional, **known)
+    bound.apply_defaults()
+    sizes = grid(dict(bound.arguments)) if callable(grid) else grid
+    return KernelLaunch(function, tuple(map(int, sizes)), dict(bound.arguments))

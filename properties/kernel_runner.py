@@ -1,23 +1,34 @@
-"""The work that is done next to a tree's kernels: running cases, and shrinking them."""
+"""The work that is done next to a tree's kernels: running cases, shrinking them, and proofs."""
 
 import traceback
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
+from pagedcheck.adapters.trees.loader import backend_of_imported_tree, cannot_follow, importing
 from pagedcheck.kernels.differential import Judgement
 from pagedcheck.kernels.examples import absence, draw
 from pagedcheck.kernels.families import TESTS
-from pagedcheck.kernels.loading import load_kernels
+from pagedcheck.kernels.ir.signature import Compiled, Signature
+from pagedcheck.kernels.loading import load_kernels, on_device
 from pagedcheck.kernels.rig import Missing, find
+from pagedcheck.properties.engine_checks.cases import RunnerCase
+from pagedcheck.properties.engine_checks.warm_up import check_warm_up
+from pagedcheck.properties.engine_checks.workers import compare
 from pagedcheck.properties.shrink.kernels import shrink_case
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.checked import Checked
+from pagedcheck.spec.errors import MOVED, CouldNotCheck, Unsupported
 from pagedcheck.spec.finding import KernelFinding, Symptom
 from pagedcheck.spec.kernel_cases import AnyCase
+
+if TYPE_CHECKING:
+    from pagedcheck.adapters.backend import VllmBackend
 
 
 class Absent(Unsupported):
@@ -38,6 +49,7 @@ class KernelTally(Struct):
     cases: int = 0
     launched: Counter[str] = msgspec.field(default_factory=Counter)
     """For each kernel, the cases that ran it."""
+    interpreted: dict[str, str] = {}
     failing: dict[Symptom, list[KernelFinding]] = {}
     suspects: dict[Symptom, tuple[str, ...]] = {}
     absence: str | None = None
@@ -47,6 +59,7 @@ class KernelTally(Struct):
     def add(self, other: "KernelTally") -> None:
         self.cases += other.cases
         self.launched += other.launched
+        self.interpreted |= other.interpreted
         for symptom, findings in other.failing.items():
             self.failing.setdefault(symptom, []).extend(findings)
             self.suspects.setdefault(symptom, other.suspects[symptom])
@@ -55,11 +68,14 @@ class KernelTally(Struct):
 
 
 class KernelRunner:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, backend: "VllmBackend | None" = None) -> None:
+        """With a `backend`, the tree is imported already."""
+        self.target, self.backend = target, backend
         self.disposable = self.isolated = False  # The server sets these.
+        self.kernels = self
+        self._is_imported = backend is not None
         # CUDA does not survive a fork, so there each worker loads the tree for itself.
-        if target.device == "cpu":
+        if target.device == "cpu" and backend is None:
             self.where()
             with suppress(Exception):  # The slowest import, which most tests need and will report.
                 find("worker.gpu.block_table:BlockTables")
@@ -67,16 +83,29 @@ class KernelRunner:
     def where(self) -> str:
         """Loads the tree, the first time."""
         assert self.target.tree is not None
-        return load_kernels(self.target.tree, self.target.device)
+        if self._is_imported:
+            return load_kernels(self.target.device)
+        with importing(self.target.tree, self.target.device):
+            self._is_imported = True
+            return load_kernels(self.target.device)
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        self.where()
+        if self.backend is not None:
+            self.backend.switch_device_off()
+        with on_device(self.target.device):
+            yield
 
     def play(self, test: str, case: AnyCase) -> Judgement | Unsupported:
         self.where()
         from pagedcheck.kernels.judge import judge
 
         try:
-            if reason := absence(TESTS[test]):
-                return Absent(reason)
-            return judge(TESTS[test], case, self.target.device)
+            with self._on_device():
+                if reason := absence(TESTS[test]):
+                    return Absent(reason)
+                return judge(TESTS[test], case, self.target.device)
         except (Missing, Unsupported) as refusal:
             return Unsupported(str(refusal))
         except Exception as error:
@@ -96,6 +125,7 @@ class KernelRunner:
                 break
             tally.cases += 1
             tally.launched.update(outcome.launched)
+            tally.interpreted |= outcome.interpreted
             if (violation := outcome.violation) is not None:
                 finding = KernelFinding(job.test, case, violation)
                 tally.failing.setdefault(violation.symptom, []).append(finding)
@@ -122,6 +152,43 @@ class KernelRunner:
         if finding.violation.invariant != "kernel.keeps-distribution":
             shrink_case(finding.case, still_fails)
         return finding
+
+    def signatures(self, proofs_only: bool) -> list[Signature]:
+        """Of the suite's launches."""
+        with self._on_device():
+            from pagedcheck.kernels.ir.examples import record
+
+            return record(proofs_only)
+
+    def compile(self, signatures: Sequence[Signature]) -> list[Compiled]:
+        self.where()
+        from pagedcheck.kernels.ir.compiler import compile_all
+
+        return compile_all(signatures)
+
+    def theorems(self, name: str, kernels: Sequence[Compiled]) -> list[Checked]:
+        """Those of one contract."""
+        from pagedcheck.proofs.kernels import CONTRACTS, theorems_of
+
+        return theorems_of(next(each for each in CONTRACTS if each.name == name), kernels)
+
+    def check_engine(self, cases: Sequence[RunnerCase]) -> list[Checked]:
+        """The real runner against the simulated worker, and then its warm-up."""
+        self.where()
+        try:
+            backend = self.backend = self.backend or backend_of_imported_tree(self.target.device)
+            if (reason := backend.lacks.get("runner")) is not None:
+                names = [f"runner slots: {case.name}" for case in cases] + ["warm-up"]
+                fields = {"absent": not reason.startswith(MOVED)}
+                return [Checked(name, "not-checked", reason, fields) for name in names]
+            from pagedcheck.adapters.engine.start import without_warm_up_guard
+
+            checks = [compare(case, backend) for case in cases]
+            return checks + check_warm_up(backend, without_warm_up_guard())
+        except (CouldNotCheck, Unsupported) as error:
+            return [Checked("runner slots", "not-checked", str(error))]
+        except Exception as error:
+            return [Checked("runner slots", "not-checked", str(cannot_follow(error)))]
 
 
 def _describe(error: BaseException) -> str:

@@ -5,8 +5,10 @@ import signal
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
@@ -40,6 +42,10 @@ from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Scenario
 
+if TYPE_CHECKING:
+    from pagedcheck.adapters.backend import VllmBackend
+    from pagedcheck.properties.kernel_runner import KernelRunner
+
 BLOCKED_SECONDS = 30
 """A call that sleeps, or spins outside Python, escapes the watchdog. This ends its process."""
 SHRINK_TRIES = 800
@@ -68,6 +74,13 @@ class Runner:
         """The code under test has been seen to end or block its process, and will do so again."""
         self._has_hung = False
         """So may any candidate, also in the shrinking of another symptom."""
+
+    @cached_property
+    def kernels(self) -> "KernelRunner":
+        """The same process runs the tree's kernel tests."""
+        from pagedcheck.properties.kernel_runner import KernelRunner
+
+        return KernelRunner(self.target, cast("VllmBackend", self.backend))
 
     def lacks(self) -> Mapping[str, str]:
         return {**(ruled_out_by(self.pins) if self.pins else {}), **self.backend.lacks}
@@ -266,7 +279,7 @@ def tries_for(symptom: Symptom, tries: int = SHRINK_TRIES) -> int:
 def _load(target: Target) -> Backend:
     backend: Backend
     if target.tree is not None:
-        backend = real = load_backend(target.tree)
+        backend = real = load_backend(target.tree, target.device)
     elif target.mutant is not None:
         from pagedcheck.reference.mutants import MUTANTS
 

@@ -19,7 +19,7 @@ class Target(NamedTuple):
     is_base: bool = False
     """Of a gate."""
     kernels: bool = False
-    """The server runs the tree's kernels, and not its scheduler."""
+    """The server need run only the tree's kernels, and so does not start its scheduler."""
     device: "Device" = "cpu"
     plugin_tree: Tree | None = None
     """A revision of the plugins' own repository. They come from there, whatever is installed."""

@@ -89,6 +89,9 @@ class ReferenceEngine:
     def has_work(self) -> bool:
         return bool(self.requests or self.newly_finished or (self.store and self.store.jobs))
 
+    def own_loop(self, schedule: object, retire: object) -> None:
+        """The simulator's is the only one."""
+
     def schedule(self) -> Step:
         step = self.scheduler.schedule()
         step.finished, self.newly_finished = self.newly_finished, set()

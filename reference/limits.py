@@ -28,6 +28,7 @@ def beyond_in_a_request(arrive: Arrive) -> str | None:
 
 def _options(layout: Layout) -> Limits:
     config, node = layout.config, layout.node
+    yield config.runner, "has no model runner"
     is_tuned = config.pooling or node.tunes_admission or node.dynamic_drafts
     yield is_tuned, "has no pooling, admission switches or dynamic drafts"
     reports = config.encoder_connector or config.audits_memory or node.stats

@@ -38,6 +38,10 @@ class WorkerHost:
             case worker.Read() | worker.StateBytes():
                 chunk = self.last_run[seen.request]
                 tell("on_read" if isinstance(seen, worker.Read) else "on_state_bytes", chunk, seen)
+            case worker.Inputs() | worker.Verified() | worker.Pooled():
+                tell(f"on_{type(seen).__name__.lower()}", self.last_run[seen.request], seen)
+            case worker.Race():
+                tell("on_race", seen)
             case worker.MissingPage():
                 tell("on_missing_page", seen)
             case worker.FailedLoad():

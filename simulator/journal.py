@@ -84,6 +84,7 @@ class Journal:
                 what += "".join(f", {m.name} at {m.offset}-{m.end - 1}" for m in event.media)
                 what += f", priority {event.priority}" * bool(event.priority)
                 what += f", adapter {event.adapter}" * bool(event.adapter)
+                what += f", samples with {event.sampling}" * (event.sampling != "greedy")
                 what += ", skips the cache" * event.skips_cache
                 what += ", reports its hits" * event.reports_hits
                 what += "".join(f", later {_tokens(turn)}" for turn in event.turns)
@@ -102,6 +103,9 @@ class Journal:
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
             case scenario.WarmUp():
                 self.begin(node, "warm-up").append(Line(what=event.guard))
+            case scenario.Rescale():
+                what = "a warm-up" + " that fails" * event.raises + ", if no request is live"
+                self.begin(node, "rescale").append(Line(what=what))
 
     def state_change(self, change: StateChange) -> None:
         # A step's entry begins only once the engine has scheduled it.

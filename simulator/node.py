@@ -1,4 +1,4 @@
-"""One engine with its worker and its step queue. The loop mirrors vLLM's `EngineCore`."""
+"""One engine with its worker and its step queue. `tick` mirrors vLLM's engine loop."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -57,6 +57,9 @@ class Node:
             oracle=oracle,
             _episode=log,
             _node_name=layout.name,
+        )
+        self.own_loop = self.engine.own_loop(
+            self._schedule, lambda: self._retire(self.ledger.queue[0])
         )
         self.on_finish: Callable[[Output], None] | None = None
         self.aborts_mid_step: list[str] = []
@@ -141,6 +144,9 @@ class Node:
 
     def tick(self, force: bool = False) -> None:
         """`force` schedules a step even if the engine would sleep, as a new arrival would."""
+        if self.own_loop is not None:
+            self.own_loop()
+            return
         queue, node = self.ledger.queue, self.layout.node
         step = self._schedule() if force or self.engine.has_work() else None
         queue_has_room = len(queue) < self.engine.traits.steps_in_flight

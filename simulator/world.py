@@ -16,6 +16,7 @@ from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.invariants import INVARIANTS
 from pagedcheck.spec.invariants.base import Observer
+from pagedcheck.spec.invariants.runner import NoRace
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.log import Decision, EpisodeLog, EpisodeOver
 from pagedcheck.spec.oracle import Oracle
@@ -28,6 +29,10 @@ from pagedcheck.spec.scenario import Event, Scenario
 EMPTY_ROUNDS = 24
 """Rounds in which nothing runs or lands before the engine counts as stalled. Deferred lookups
 and the steps in flight account for at most 10 and 16."""
+
+
+RUNNER_SLOWNESS = 3
+"""A warm-up of the real runner takes as long as hundreds of simulated steps."""
 
 
 class Outcome(Struct):
@@ -49,13 +54,32 @@ def play(
     patience: float = PATIENCE_SECONDS,
 ) -> Outcome:
     """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
-    world = World(scenario.config, backend, observers, record)
-    watching = backend.watching(world.journal.state_change) if world.journal else nullcontext()
-    with world.guarded(patience), watching:
-        for event in scenario.events:
-            world.apply(event)
-        world.drain()
-    return world.outcome()
+
+    def run() -> World:
+        world = World(scenario.config, backend, observers, record)
+        journal = world.journal
+        with (
+            world.guarded(patience),
+            backend.watching(journal.state_change) if journal else nullcontext(),
+        ):
+            for event in scenario.events:
+                world.apply(event)
+            world.drain()
+        return world
+
+    first = run()
+    outcome = first.outcome()
+    if (lagging := first.main.worker.lagging()) is None:
+        return outcome
+    with lagging.again:
+        second = run().outcome()
+    if new := [v for v in second.violations if v.symptom not in first.log.violations]:
+        second.violations = [
+            *outcome.violations,
+            NoRace.shown_by(new[0], lagging.readers, lagging.in_warm_up),
+        ]
+        return second
+    return outcome
 
 
 class World:
@@ -82,7 +106,9 @@ class World:
     def guarded(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
         """Whatever ends the episode inside this block becomes a violation."""
         try:
-            with watchdog(lambda: self.num_ticks, patience):
+            with watchdog(
+                lambda: self.num_ticks, patience * (RUNNER_SLOWNESS if self.config.runner else 1)
+            ):
                 yield
         except (EpisodeOver, EngineCrash, Hang) as end:
             self.is_over = True
@@ -125,7 +151,7 @@ class World:
                 node.speak(event.request)
             case events.Pause():
                 node.hold(event.holds)
-            case events.WarmUp():
+            case events.WarmUp() | events.Rescale():
                 node.worker.warm_up(event)
 
     def _node_for(self, event: Event) -> Node:

@@ -26,6 +26,7 @@ ConnectorKind = Literal[
 Role = Literal["kv_consumer", "kv_producer", "kv_both"]
 NodeName = Literal["main", "prefill"]
 SchedulerClass = Literal["default", "prefix-lm", "diffusion"]
+CudaGraphs = Literal["none", "piecewise", "full"]
 Setting = Annotated[str, Meta(pattern=r'^\w+\.\w+=(true|false|[0-9.]{1,9}|"[^"]{0,60}")\Z')]
 """As `--set` spells it."""
 
@@ -256,6 +257,13 @@ class Config(Data, frozen=True):
     """Mamba: its kernels need each chunk but the last to end at a multiple of this."""
     settings: tuple[Setting, ...] = ()
     """Options of vLLM that pagedcheck does not know. A tree that lacks one runs without it."""
+    runner: bool = False
+    """vLLM's own engine loop and model runner serve the steps, and not the simulated worker."""
+    cuda_graphs: CudaGraphs = "none"
+    """The runner warms up and captures graphs: full ones for decodes and piecewise ones for other
+    batches, as by default, or full ones for all."""
+    device_lags: bool = False
+    """The runner's device gets to its queued work only when the host waits for it."""
 
     @property
     def is_tiered(self) -> bool:

@@ -45,6 +45,7 @@ def _claims(scenario: Scenario) -> Claims:
     yield from _model(config)
     yield from _connector(config)
     yield from _rare_models(config)
+    yield from _runner(config)
     for name in config.nodes:
         yield from _node(Layout(config, name))
     yield from _events(scenario)
@@ -131,6 +132,22 @@ def _rare_models(config: Config) -> Claims:
         yield _within("store_blocks", connector.store_blocks, 1, MAX_BLOCKS)
         slots = connector.store_blocks * config.groups[0].block_size
         yield _within("store_blocks times block_size", slots, 1, MAX_POOL_SLOTS)
+
+
+def _runner(config: Config) -> Claims:
+    if not config.runner:
+        is_plain = config.cuda_graphs == "none" and not config.device_lags
+        yield is_plain, "cuda_graphs and device_lags need runner"
+        return
+    node = config.main
+    for name, is_on in (
+        ("a connector", config.connector or config.encoder_connector),
+        ("several ranks", node.pipeline_stages > 1 or config.context_parallel > 1),
+        ("this kind of layer", config.has_group("cross-attention", *RARE_KINDS)),
+        ("this kind of engine", config.encoder_only or node.prefill_hold),
+        ("another scheduler class", node.scheduler != "default"),
+    ):
+        yield not is_on, f"runner does not go with {name}"
 
 
 def _connector(config: Config) -> Claims:

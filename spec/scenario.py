@@ -54,6 +54,9 @@ class Media(Data, frozen=True):
 
 LoadFailure = Literal["none", "request", "first-block", "last-block"]
 GrammarFailure = Literal["none", "compiling", "token"]
+Sampling = Literal[
+    "greedy", "temperature", "top-k", "top-p", "min-p", "penalties", "bias", "allowed", "bad-words"
+]
 
 
 class TurnOptions(Data, frozen=True):
@@ -116,12 +119,19 @@ class Arrive(Data, frozen=True, tag="arrive", tag_field="event"):
     """KV events announce the blocks that it hits as well."""
     repeats: Literal[0, 2, 3] = 0
     """It ends once its output ends in so many copies of one token, or of two. 0: never."""
+    sampling: Sampling = "greedy"
+    """Runner: its sampling parameters. They leave one token, so its output is the same."""
 
     @property
     def has_options(self) -> bool:
         options = self.client or self.logprobs or self.skips_cache or self.reports_hits
         later = any(turn.logprobs or turn.skips_cache for turn in self.turn_options)
         return bool(options) or later or self.grammar_failure != "none"
+
+    def media_at(self, position: int) -> tuple[str, int] | None:
+        """The item whose embedding the model gets there, and the index in it."""
+        items = (item for item in self.media if item.overlaps(position, position + 1))
+        return next(((item.name, position - item.offset) for item in items), None)
 
     def turn(self, index: int) -> "Arrive":
         """One of its later turns, as a request of its own."""
@@ -176,6 +186,13 @@ class WarmUp(Data, frozen=True, tag="warm-up", tag_field="event"):
     raises: bool = False
 
 
+class Rescale(Data, frozen=True, tag="rescale", tag_field="event"):
+    """Runner: expert parallelism rescales, so the worker warms up again, if no request is live."""
+
+    raises: bool = False
+    """The warm-up fails half-way."""
+
+
 Holding = Literal["nothing", "prefills", "admissions", "everything"]
 
 
@@ -188,7 +205,7 @@ class Pause(Data, frozen=True, tag="pause", tag_field="event"):
     node: NodeName = "main"
 
 
-Event = Arrive | Tick | Land | Abort | ResetCache | ResetMedia | WarmUp | Speak | Pause
+Event = Arrive | Tick | Land | Abort | ResetCache | ResetMedia | WarmUp | Rescale | Speak | Pause
 
 
 class Scenario(Data, frozen=True):

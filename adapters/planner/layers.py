@@ -18,12 +18,17 @@ from pagedcheck.spec.layout import Layout
 _BY_MANAGER = has("KVCacheLayerConfig.manager_config")
 _RARE = ("reference-window", "draft-window", "replayed-window", "ring", "mamba-checkpoints")
 _NO_MANAGER = "it is modelled only where a layer names its manager"
-LACKS = {} if _BY_MANAGER else dict.fromkeys((*_RARE, "hisparse"), _NO_MANAGER)
+LACKS = {} if _BY_MANAGER else dict.fromkeys((*_RARE, "hisparse", "runner"), _NO_MANAGER)
+
+
+RUNNER_SLOT_BYTES = 256
+"""The real runner allocates the cache. This holds a stamp for each draft."""
 
 
 def page_bytes(layout: Layout) -> int:
     """Of a block of the plainest layer. Offloading rounds it up to whole pages of memory."""
-    return mmap.PAGESIZE * math.lcm(*(group.block_size for group in layout.config.groups))
+    unit = RUNNER_SLOT_BYTES if layout.config.runner else mmap.PAGESIZE
+    return unit * math.lcm(*(group.block_size for group in layout.config.groups))
 
 
 def by_worker(layout: Layout, steps_in_flight: int) -> list[dict[str, Any]]:
@@ -39,7 +44,7 @@ def by_worker(layout: Layout, steps_in_flight: int) -> list[dict[str, Any]]:
     elif config.encoder_only:
         layers = []
     else:
-        describe = _with_manager if _BY_MANAGER else _as_spec
+        describe = with_manager if _BY_MANAGER else _as_spec
         layers = [describe(layout, group, steps_in_flight) for group in layout.groups]
     return [
         {f"layers.{stage * len(layers) + index}": layer for index, layer in enumerate(layers)}
@@ -101,14 +106,13 @@ def _attention(kind: Any, layout: Layout, layer: CacheGroup, **more: Any) -> Any
 @needed_by("mamba")
 def _state(layout: Layout, layer: CacheGroup, **more: Any) -> Any:
     shape = (1, layer.page * page_bytes(layout) // torch.float16.itemsize)
-    return interface.MambaSpec(
-        block_size=layer.block_size, shapes=(shape,), dtypes=(torch.float16,), **more
-    )
+    one_state = {"shapes": (shape,), "dtypes": (torch.float16,)}
+    return interface.MambaSpec(block_size=layer.block_size, **one_state | more)
 
 
-def _with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
+def with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
     if layer.kind == "mamba":
-        return _mamba(layout, layer)
+        return mamba(layout, layer)
     spec = _attention(interface.AttentionSpec, layout, layer)
     match layer.kind:
         case "sliding-window" | "replayed-window":
@@ -125,9 +129,9 @@ def _with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> An
 
 
 @needed_by("mamba")
-def _mamba(layout: Layout, layer: CacheGroup) -> Any:
+def mamba(layout: Layout, layer: CacheGroup, **states: Any) -> Any:
     return managers.MambaManager.layer_config(
-        _state(layout, layer),
+        _state(layout, layer, **states),
         enable_prefix_caching=layout.node.prefix_cache,
         num_speculative_blocks=layout.node.num_drafts,
         **_checkpoints(layout),

@@ -1,6 +1,7 @@
 """Tiny model configurations for each drafter. No weights are ever read."""
 
 import copy
+import dataclasses
 import json
 import zlib
 from collections.abc import Mapping
@@ -30,6 +31,9 @@ _SHAPE = {
     "max_position_embeddings": MAX_MODEL_LEN,
     "torch_dtype": "float16",
 }
+_FOR_THE_RUNNER = {"torch_dtype": "float32", "mask_token_id": 1, "markov_rank": 4}
+SPARE_TOKENS = 64
+"""Of the runner's vocabulary: those below the common text, drafts past its end, and decoys."""
 _LLAMA = {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
 _MIMO = {"model_type": "qwen2", "architectures": ["MiMoForCausalLM"]}
 HF_CONFIGS: dict[str, dict[str, Any]] = {
@@ -40,6 +44,7 @@ HF_CONFIGS: dict[str, dict[str, Any]] = {
     "anchored": {"model_type": "qwen3", "architectures": ["Qwen3DSparkModel"]},
     "assistant": {
         "model_type": "gemma4_assistant",
+        "backbone_hidden_size": _SHAPE["hidden_size"],
         "architectures": ["Gemma4AssistantForCausalLM"],
         "text_config": {
             **_SHAPE,
@@ -117,13 +122,29 @@ def _own_speculator() -> dict[str, Any]:
     return {"speculator_config_class": Gemma4MTPSpeculatorConfig}
 
 
-def hf_config(name: str) -> dict[str, Any]:
-    return {**_SHAPE, **HF_CONFIGS[name]}
+@needed_by("mamba")
+def make_hybrid(model: Any) -> None:
+    """The stand-in classes have no Mamba layers, by which vLLM would tell."""
+    model._model_info = dataclasses.replace(model._model_info, is_hybrid=True)
+    model.hf_config = copy.copy(model.hf_config)
+    model.hf_config.layer_types = None
+
+
+def vocab_size(layout: Layout) -> int:
+    """The real runner computes logits, so its model knows little more than the common text."""
+    if not layout.config.runner:
+        return MAX_TOKEN + 1
+    return 1 << max(layout.max_model_len + SPARE_TOKENS, 255).bit_length()
 
 
 @cache
-def _folder(name: str) -> str:
-    text = json.dumps(hf_config(name))
+def _folder(name: str, vocab: int) -> str:
+    fields = {**_SHAPE, **HF_CONFIGS[name], "vocab_size": vocab}
+    if "text_config" in fields:
+        fields["text_config"] = {**fields["text_config"], "vocab_size": vocab}
+    if vocab <= MAX_TOKEN:
+        fields |= _FOR_THE_RUNNER
+    text = json.dumps(fields)
     target = cache_dir() / "models" / f"{name}-{zlib.crc32(text.encode()):08x}"
     with filling(target) as scratch:
         if scratch is not None:
@@ -137,15 +158,20 @@ def _key(pinned: Mapping[str, Any] | None) -> str:
 
 
 @cache
-def _template(name: str, runner: str = "auto", pinned: str = "{}") -> Any:
-    fields = {"skip_tokenizer_init": True, "dtype": "float16", **json.loads(pinned)}
-    return ModelConfig(model=_folder(name), runner=runner, max_model_len=MAX_MODEL_LEN, **fields)
+def _template(name: str, vocab: int, runner: str = "auto", pinned: str = "{}") -> Any:
+    dtype = "float32" if vocab <= MAX_TOKEN else "float16"
+    fields = {"skip_tokenizer_init": True, "dtype": dtype, **json.loads(pinned)}
+    return ModelConfig(
+        model=_folder(name, vocab), runner=runner, max_model_len=MAX_MODEL_LEN, **fields
+    )
 
 
 def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
     config = layout.config
     name = RECIPES[config.drafter].target if config.drafter else "llama"
-    template = _template(name, "pooling" if config.pooling else "auto", _key(pinned))
+    template = _template(
+        name, vocab_size(layout), "pooling" if config.pooling else "auto", _key(pinned)
+    )
     model = _with_context(template, config.max_model_len)
     for group in config.groups:
         if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
@@ -163,15 +189,15 @@ def _with_context(template: Any, max_model_len: int) -> Any:
 @cache
 @needed_by("spec")
 def _speculative_template(
-    drafter: Drafter, num_drafts: int, stages: int, ranks: int, pinned: str
+    drafter: Drafter, num_drafts: int, stages: int, ranks: int, vocab: int, pinned: str
 ) -> Any:
     recipe = RECIPES[drafter]
     try:
         built = configs.SpeculativeConfig(
             method=recipe.method,
-            model=_folder(recipe.draft) if recipe.draft else None,
+            model=_folder(recipe.draft, vocab) if recipe.draft else None,
             num_speculative_tokens=num_drafts,
-            target_model_config=_template(recipe.target, "auto", "{}"),
+            target_model_config=_template(recipe.target, vocab, "auto", "{}"),
             target_parallel_config=copy.copy(_parallel_template(stages, ranks, "{}")),
             **json.loads(pinned),
         )
@@ -186,7 +212,9 @@ def _speculative_template(
 def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | None) -> Any:
     drafter, node, ranks = layout.config.drafter, layout.node, layout.config.context_parallel
     stages = node.pipeline_stages
-    template = _speculative_template(drafter, node.num_drafts, stages, ranks, _key(pinned))
+    template = _speculative_template(
+        drafter, node.num_drafts, stages, ranks, vocab_size(layout), _key(pinned)
+    )
     if isinstance(template, Unsupported):
         raise Unsupported(str(template))
     built = copy.copy(template)

@@ -6,14 +6,13 @@ engine hands to its scheduler is kept, and each episode gets a fresh scheduler m
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from vllm.v1.engine import core
 
 from pagedcheck.adapters.drift import has, needed_by, vocabulary
-from pagedcheck.adapters.planner import layers, runner_order
+from pagedcheck.adapters.planner import layers, models, runner_order
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Traits
@@ -26,6 +25,7 @@ class Setup(NamedTuple):
     kv_cache_config: Any
     make_scheduler: Callable[[], Any]
     block_hasher: Any
+    core: Any
 
 
 class _Executor:
@@ -55,7 +55,8 @@ def prepare() -> None:
     core.freeze_gc_heap = lambda: None
 
 
-def start_up(layout: Layout, vllm_config: Any) -> Setup:
+def start_up(layout: Layout, vllm_config: Any, executor: type | None = None) -> Setup:
+    """`executor` is a real one, for the whole engine."""
     scheduler_config, handed = vllm_config.scheduler_config, dict[str, Any]()
     scheduler_type, unused = scheduler_config.get_scheduler_cls(), []
 
@@ -67,7 +68,7 @@ def start_up(layout: Layout, vllm_config: Any) -> Setup:
     chosen, scheduler_config.scheduler_cls = scheduler_config.scheduler_cls, record
     engine = core.EngineCore(
         vllm_config,
-        partial(_Executor, layout),
+        executor or partial(_Executor, layout),
         log_stats=layout.node.stats,
         include_finished_set=layout.node.stats,
     )
@@ -75,7 +76,8 @@ def start_up(layout: Layout, vllm_config: Any) -> Setup:
     if layout.recurrent:
         _as_hybrid(vllm_config).validate_block_size()
     _require_as_asked(layout, vllm_config)
-    _without_masks(engine)
+    if executor is None:
+        _without_masks(engine)
 
     cache = handed["kv_cache_config"]
     planned = layers.as_planned(layout, cache)
@@ -102,7 +104,7 @@ def start_up(layout: Layout, vllm_config: Any) -> Setup:
     def make_scheduler() -> Any:
         return unused.pop() if unused else scheduler_type(**handed)
 
-    return Setup(planned, traits, cache, make_scheduler, engine.request_block_hasher)
+    return Setup(planned, traits, cache, make_scheduler, engine.request_block_hasher, engine)
 
 
 @needed_by("structured-output")
@@ -114,12 +116,10 @@ def _without_masks(engine: Any) -> None:
 
 @needed_by("mamba")
 def _as_hybrid(vllm_config: Any) -> Any:
-    """The stand-in models have no Mamba layers, and vLLM has limits for models that do."""
+    """vLLM has limits for models with Mamba layers."""
     hybrid = copy.copy(vllm_config)
-    hybrid.model_config = model = copy.copy(vllm_config.model_config)
-    model._model_info = replace(model._model_info, is_hybrid=True)
-    model.hf_config = copy.copy(model.hf_config)
-    model.hf_config.layer_types = None
+    hybrid.model_config = copy.copy(vllm_config.model_config)
+    models.make_hybrid(hybrid.model_config)
     return hybrid
 
 

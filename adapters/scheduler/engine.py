@@ -20,10 +20,12 @@ from pagedcheck.adapters.planner.start_up import Setup
 from pagedcheck.adapters.scheduler import cache_events, logprobs, requests, stats, steps
 from pagedcheck.adapters.scheduler.block_pool import RealPool
 from pagedcheck.adapters.scheduler.encoders import give_encoder, held_slots
+from pagedcheck.reference.worker.runner import ReferenceWorker
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.protocols.engine import CacheEvent, EngineCrash, Leg, Output, Step, StepResult
 from pagedcheck.spec.protocols.reports import Container, EngineReport
 from pagedcheck.spec.protocols.transfers import Connector, ConnectorCall
+from pagedcheck.spec.protocols.worker import Host, Worker
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Holding
 
 _PLACEHOLDER = -1
@@ -65,6 +67,9 @@ class VllmEngine:
         wakes = self.traits.steps_in_flight > 1 and has("SchedulerInterface.should_schedule")
         self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
 
+    def worker(self, host: Host) -> Worker:
+        return ReferenceWorker(self, host, guards={})
+
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
         if leg == "prefill":
             arrive = replace(arrive, max_tokens=1, min_tokens=0)
@@ -78,13 +83,22 @@ class VllmEngine:
             from pagedcheck.adapters.scheduler import grammars
 
             self.with_grammar.add(arrive.request)
-            self.grammars[arrive.request] = grammars.begin_compiling(request, arrive)
-        under_test("add_request", self.scheduler.add_request, request)
+            self.grammars[arrive.request] = grammars.begin_compiling(
+                request, arrive, self.grammar_masks(arrive)
+            )
+        self.submit(request)
 
     def speak(self, arrive: Arrive, turn: Arrive | None) -> None:
         # The end of the input is a request of the same name that is not resumable.
         turn = turn or replace(arrive, prompt=(STOP_TOKEN,), turns=(), media=())
-        under_test("add_request", self.scheduler.add_request, self._request(turn, None))
+        self.submit(self._request(turn, None))
+
+    def submit(self, request: Any) -> None:
+        under_test("add_request", self.scheduler.add_request, request)
+
+    def grammar_masks(self, arrive: Arrive) -> Callable[[int], int] | None:
+        """The token that its grammar rules out, after so many. Only real logits need it."""
+        return None
 
     def _request(self, arrive: Arrive, transfer_params: object) -> Any:
         self.num_arrivals += 1
@@ -110,18 +124,24 @@ class VllmEngine:
     def has_work(self) -> bool:
         return bool(under_test("has_requests", self._has_work))
 
+    def own_loop(
+        self, schedule: Callable[[], Step], retire: Callable[[], None]
+    ) -> Callable[[], None] | None:
+        return None
+
     def schedule(self) -> Step:
         if self.layout.node.prefill_hold:
             self._sync_ranks()
         output = under_test("schedule", self.scheduler.schedule, *[True] * self.throttles)
-        masked = None
-        if self.with_grammar and output.num_scheduled_tokens:
-            from pagedcheck.adapters.scheduler import grammars
-
-            masked = grammars.mask(self.scheduler, output, self.layout.node, self.with_grammar)
+        masked = self.masked(output) if self.with_grammar and output.num_scheduled_tokens else None
         step = self.translate(output)
         step.masked = masked
         return step
+
+    def masked(self, output: Any) -> Sequence[str] | None:
+        from pagedcheck.adapters.scheduler import grammars
+
+        return grammars.mask(self.scheduler, output, self.layout.node, self.with_grammar)
 
     @needed_by("engine-options")
     def _sync_ranks(self) -> None:
@@ -162,7 +182,9 @@ class VllmEngine:
 
     def update(self, step: Step, result: StepResult) -> list[Output]:
         update, output = self.scheduler.update_from_output, self.runner_output(step, result)
-        by_client = under_test("update_from_output", update, step.handle, output)
+        self.last_outputs = by_client = under_test(
+            "update_from_output", update, step.handle, output
+        )
         outputs = []
         for client, batch in by_client.items():
             for index, item in enumerate(batch.outputs):

@@ -22,8 +22,8 @@ _DRAFT = 1
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     """Allows any text or none, and remembers what it is fed. A real one takes a tokenizer."""
 
-    def __init__(self, allows: bool) -> None:
-        self.allows = allows
+    def __init__(self, allows: bool, rules_out: Callable[[int], int] | None) -> None:
+        self.allows, self.rules_out = allows, rules_out
         self.tokens: list[int] = []
 
     def accept_tokens(self, request_id: str, tokens: Sequence[int]) -> bool:
@@ -41,19 +41,24 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
         bitmask[batch_index] = -1
+        if self.rules_out is not None:
+            word, bit = divmod(self.rules_out(len(self.tokens)), 32)
+            bitmask.numpy().view("uint32")[batch_index, word] -= 1 << bit
 
     def reset(self) -> None:
         self.tokens.clear()
 
 
-def begin_compiling(request: Any, arrive: Arrive) -> Callable[[], Sequence[int]]:
+def begin_compiling(
+    request: Any, arrive: Arrive, rules_out: Callable[[int], int] | None
+) -> Callable[[], Sequence[int]]:
     """Returns what ends the compiling, and gives the list of the tokens that the grammar is fed."""
     if arrive.grammar_failure == "compiling" and not _survives_a_bad_grammar():
         raise Unsupported("this vLLM leaves it to its front end to reject a bad grammar")
     request.structured_output_request.grammar = future = Future[Grammar]()
 
     def end() -> Sequence[int]:
-        grammar = Grammar(allows=arrive.grammar_failure == "none")
+        grammar = Grammar(arrive.grammar_failure == "none", rules_out)
         if arrive.grammar_failure == "compiling":
             future.set_exception(ValueError("The grammar does not compile."))
         else:

@@ -30,7 +30,10 @@ if TYPE_CHECKING:
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_OFFLINE": "1",
-    "CUDA_VISIBLE_DEVICES": "",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "TRITON_INTERPRET": "0",
+    # Otherwise a GPU multiplies float32 matrices with ten bits of precision.
+    "TRITON_F32_DEFAULT": "ieee",
     "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE": "1",
     "VLLM_CONFIGURE_LOGGING": "0",
     # Events then carry the very hashes that the cache is keyed by.
@@ -41,41 +44,56 @@ _ENVIRONMENT = {
 }
 
 
+modules_loading: list[ModuleType] = []
+"""Those of the tree whose import is under way."""
+
+
 def require_extra() -> None:
     for module in ("torch", "transformers"):
         if importlib.util.find_spec(module) is None:
-            raise CouldNotCheck(_missing(module))
+            raise CouldNotCheck(missing_package(module))
 
 
-def _missing(module: str) -> str:
+def missing_package(module: str) -> str:
     return (
         f"Running vLLM needs the package {module!r}. Install pagedcheck with its vllm extra:"
         " pip install '.[vllm]' in its checkout."
     )
 
 
-def load_backend(tree: Tree) -> "VllmBackend":
+def load_backend(tree: Tree, device: str = "cpu") -> "VllmBackend":
     """A process can do this once."""
-    with importing(tree):
-        lost = lost_features(vocabulary.current())
-        from pagedcheck.adapters.backend import VllmBackend
+    with importing(tree, device):
+        return backend_of_imported_tree(device)
 
-        return VllmBackend(lost)
+
+def backend_of_imported_tree(device: str) -> "VllmBackend":
+    lost = lost_features(vocabulary.current())
+    from pagedcheck.adapters.backend import VllmBackend
+
+    return VllmBackend(lost, device)
 
 
 @contextmanager
-def importing(tree: Tree, **environment: str) -> Iterator[None]:
+def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
     """From here on `vllm` is that tree. What goes wrong in the block is "could not check"."""
     require_extra()
     for name in [name for name in os.environ if name.startswith("VLLM_")]:
         del os.environ[name]  # A verdict must not depend on the user's shell.
-    os.environ.update(_ENVIRONMENT | environment, VLLM_CACHE_ROOT=str(cache_dir() / "vllm"))
+    # With no visible device vLLM keeps the real Triton, though Triton has no active driver.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if device == "cuda" else ""
+    os.environ.update(
+        _ENVIRONMENT, CUDA_VISIBLE_DEVICES=visible, VLLM_CACHE_ROOT=str(cache_dir() / "vllm")
+    )
+    if device == "cuda":
+        _require_gpu()
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     RENAMED.update(declarations_in(tree.root).renamed)
     vocabulary.read_tree(tree.root)
     sys.meta_path[:0] = [_TreeFinder(tree.root), AdapterFinder()]
     _hide_vllm_plugins()
+    _supply_version()
     try:
         from pagedcheck.adapters.planner import no_device
 
@@ -83,7 +101,7 @@ def importing(tree: Tree, **environment: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
-            raise CouldNotCheck(_missing(error.name)) from error
+            raise CouldNotCheck(missing_package(error.name)) from error
         raise cannot_follow(error) from error
     except CouldNotCheck:
         raise
@@ -93,6 +111,27 @@ def importing(tree: Tree, **environment: str) -> Iterator[None]:
 
 def cannot_follow(error: Exception) -> CouldNotCheck:
     return CouldNotCheck(f"{moved(error)}.")
+
+
+def _require_gpu() -> None:
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check would not survive a fork.
+    import torch
+
+    if not torch.cuda.is_available():
+        raise CouldNotCheck(
+            f"--device cuda needs a GPU, and torch {torch.__version__} sees none."
+            " Leave the option out to use the CPU."
+        )
+
+
+def _supply_version() -> None:
+    """vLLM turns Triton off unless its installed version is that of a GPU build."""
+    real = importlib.metadata.version
+
+    def version(name: str) -> str:
+        return "0" if name == "vllm" else real(name)
+
+    vars(importlib.metadata)["version"] = version
 
 
 def _hide_vllm_plugins() -> None:
@@ -134,6 +173,13 @@ class _CachingLoader(importlib.machinery.SourceFileLoader):
 
     It is keyed by content. Python's own check, by size and whole seconds, can miss a quick edit.
     """
+
+    def exec_module(self, module: ModuleType) -> None:
+        modules_loading.append(module)
+        try:
+            super().exec_module(module)
+        finally:
+            modules_loading.pop()
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)

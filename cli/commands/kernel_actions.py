@@ -1,20 +1,20 @@
 """The kernels' share of each command."""
 
-from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.cli.reports.report import KernelItem, Report, save
 from pagedcheck.execution.pool import Pool
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.families import TESTS
+from pagedcheck.properties.engine_checks.cases import CASES
 from pagedcheck.properties.gate.kernels import run_kernel_gate, touched_tests
 from pagedcheck.properties.kernel_runner import KernelRunner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import Progress
+from pagedcheck.properties.search.kernel_ir import start_ir_checks
 from pagedcheck.properties.search.kernels import KernelResult, named_test, run_kernel_tests
 from pagedcheck.spec.checked import Checked, Result
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
@@ -63,18 +63,12 @@ def compare(
     return report
 
 
-def add_whole_tree_checks(report: Report, tree: Tree, jobs: int, progress: Progress) -> None:
-    """The whole engine, the warm-up, and the kernels' IR. Each starts processes of its own."""
-    from pagedcheck.kernels.runner import check_slots, check_warm_up
-    from pagedcheck.proofs.kernels import check_ir
-
-    progress("Compiling and proving kernels, and running the whole engine", 0)
-    with ThreadPoolExecutor(jobs) as threads:
-        futures = [threads.submit(check, tree) for check in (check_slots, check_ir, check_warm_up)]
-        try:
-            add_checks(report, [entry for future in futures for entry in future.result()])
-        finally:
-            threads.shutdown(cancel_futures=True)
+def start_whole_tree_checks(pool: Pool) -> Callable[[], list[Checked]]:
+    """The whole engine, the warm-up, and the kernels' IR. They are the longest tasks, so they go
+    first. Returns what waits for them.
+    """
+    engine, ir = pool.submit(KernelRunner.check_engine, CASES), start_ir_checks(pool)
+    return lambda: [*engine.result(), *ir()]
 
 
 def add_checks(report: Report, entries: list[Checked]) -> None:
@@ -129,6 +123,10 @@ def _list_results(report: Report, result: KernelResult) -> None:
     report.listed |= {k: v for k, v in (("checks", checks), ("kernels_not_checked", skipped)) if v}
 
     _say_where(report, result.where)
+    interpreted = {k: lack for t in result.tallies.values() for k, lack in t.interpreted.items()}
+    for kernel, lack in interpreted.items():
+        report.remarks.append(("Interpreted", f"{kernel}, since it has {lack}"))
+    report.extra["interpreted"] = interpreted
     cases = sum(tally.cases for tally in result.tallies.values())
     report.remarks.append(("Compared", f"kernels {len(kernels)}, cases {cases:,}"))
     report.extra["cases"] = cases
@@ -163,11 +161,11 @@ def gate(
     folder: Path,
     progress: Progress,
 ) -> None:
-    """Adds to the scheduler's report. If no kernel's file changed, nothing is even loaded."""
+    """Adds to the scheduler's report. It runs the tests of the kernels whose files changed."""
     old, new = base.target.tree, head.target.tree
     if not (old and new and (tests := touched_tests(old.root, new.root, search.features))):
         return
-    base, head, names = base.kernels(), head.kernels(), [test.name for test in tests]
+    names = [test.name for test in tests]
     try:
         # As for scenarios: of the traces that only head fails, that of a listed defect is a
         # regression, and a user's own accepts its finding.
@@ -209,7 +207,6 @@ def replay(report: Report, pool: Pool, traces: Traces) -> None:
         count = f"{len(traces)} of the traces are" if others else f"{first} is"
         report.add_problem(f"{count} for a kernel, and the reference has none. Name a --vllm.")
         return
-    pool = pool.kernels()
     where = pool.submit(KernelRunner.where).result()
     _say_where(report, where)
     futures = {path: pool.submit(KernelRunner.play, t.test, t.case) for path, t in traces.items()}
@@ -227,5 +224,5 @@ def shrink(report: Report, pool: Pool, folder: Path) -> None:
     """Replaces the findings of a replay."""
     for item in report.items:
         if isinstance(item, KernelItem):
-            item.finding = pool.kernels().submit(KernelRunner.shrink, item.finding).result()
+            item.finding = pool.submit(KernelRunner.shrink, item.finding).result()
             item.path = save(item.finding, folder)

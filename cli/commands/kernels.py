@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 DeviceOption = Annotated[
     Literal["cpu", "cuda"],
-    typer.Option(help="Where kernels run: in Triton's interpreter, or compiled on a GPU."),
+    typer.Option(help="Where kernels and `runner` episodes run."),
 ]
 
 
@@ -59,14 +59,15 @@ def kernels(
     # On a GPU each worker would load the tree and compile every kernel again.
     workers = jobs or (default_jobs() if device == "cpu" else 1)
     with Pool(target._replace(kernels=True, device=device), workers) as pool:
+        progress(f"Loading the kernels of {target.title}", 0)
+        is_whole = only is None and profile != "quick" and device == "cpu"
+        checks = kernel_actions.start_whole_tree_checks(pool) if is_whole else list
         effort = EFFORT[profile]
         report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
+        kernel_actions.add_checks(report, checks())
     if left_out:
         report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
-    if only is None and profile != "quick" and device == "cpu":
-        assert target.tree is not None
-        kernel_actions.add_whole_tree_checks(report, target.tree, workers, progress)
-    elif only is None:
+    if only is None and not is_whole:
         rest = "the whole engine, the warm-up and the IR proofs"
         report.remarks.append(("Not run", f"{rest}: only in the larger profiles, on a CPU"))
     report.extra["device"] = device

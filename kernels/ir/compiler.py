@@ -1,4 +1,4 @@
-"""Compiles kernels for a Hopper GPU. It needs no driver, and a process that does not interpret."""
+"""Compiles kernels for a Hopper GPU. It needs no driver."""
 
 import os
 import pkgutil
@@ -6,15 +6,13 @@ from collections.abc import Sequence
 
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.errors import TritonError
 from triton.runtime.jit import JITFunction
 
 from pagedcheck.adapters.trees.releases import cache_dir
+from pagedcheck.kernels.ir.frontend import SM_90
 from pagedcheck.kernels.ir.signature import Compiled, DataType, Signature
-
-_SM_90 = GPUTarget("cuda", 90, 32)
 
 
 def compile_all(signatures: Sequence[Signature]) -> list[Compiled]:
@@ -24,7 +22,7 @@ def compile_all(signatures: Sequence[Signature]) -> list[Compiled]:
 
 def _attempt(signature: Signature) -> Compiled:
     try:
-        stages = triton.compile(_source(signature), target=_SM_90).asm
+        stages = triton.compile(_source(signature), target=SM_90).asm
     except Exception as error:
         cause: BaseException = error
         while cause.__cause__:

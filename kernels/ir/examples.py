@@ -1,4 +1,4 @@
-"""Records how each kernel of the suite is launched. It runs beside Triton's interpreter."""
+"""Records how each kernel of the suite is launched."""
 
 from typing import Any
 

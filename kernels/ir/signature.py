@@ -1,4 +1,4 @@
-"""What passes from the process that interprets a kernel to the one that compiles it."""
+"""A kernel's launch and its compiled form, for a process that has neither vLLM nor Triton."""
 
 from typing import Any, NamedTuple
 

@@ -9,7 +9,7 @@ _OPERATION = re.compile(r"(?:(%[^=]+) = )?\"?([\w.]+)\"? ?(.*)")
 
 
 class Untranslatable(Exception):
-    """The kernel does something that the proofs have no meaning for."""
+    """The kernel does something that its reader has no meaning for."""
 
 
 @dataclass
@@ -18,9 +18,14 @@ class Operation:
     name: str
     text: str
     """All that follows the name: operands, attributes and types."""
-    place: str = ""
-    """The file and line of the kernel's source."""
+    calls: tuple[tuple[str, int], ...] = ()
+    """The path and line of its source, then those of the calls that were inlined around it."""
     regions: list[list["Operation"]] = field(default_factory=list)
+
+    @property
+    def place(self) -> str:
+        """The file and line in the kernel itself."""
+        return f"{Path(self.calls[-1][0]).name}:{self.calls[-1][1]}" if self.calls else ""
 
     @property
     def operands(self) -> list[str]:
@@ -34,40 +39,44 @@ class Operation:
 
 
 def parse(text: str) -> Operation:
-    """The kernel's `tt.func`. A label becomes an operation named `^`."""
+    """The `tt.func` of a kernel that calls no other."""
+    kernel, *others = parse_all(text)
+    if others:
+        raise Untranslatable("a function that is not inlined")
+    return kernel
+
+
+def parse_all(text: str) -> list[Operation]:
+    """Each `tt.func`, the kernel's first. A label becomes an operation named `^`."""
     aliases = dict(re.findall(r"^(#\w+) = loc\((.*)\)$", text, re.M))
     top = Operation("", "", "", regions=[[]])
     open_operations = [top]
     for raw in text.splitlines():
         line = raw.partition("  //")[0].strip()
         location = _LOCATION.search(line)
-        place = _place(location[1], aliases) if location else ""
+        calls = _calls(location[1], aliases) if location else ()
         line = _LOCATION.sub("", line)
         if not line or line.startswith("#"):
             continue
-        if line == "} else {":
+        if line in ("} else {", "} do {"):
             open_operations[-1].regions.append([])
         elif line.startswith("}") and not line.endswith("{"):
-            open_operations.pop().place = place
+            open_operations.pop().calls = calls
         elif line.startswith("^"):
             open_operations[-1].regions[-1].append(Operation("", "^", line.removesuffix(":")))
         elif parts := _OPERATION.fullmatch(line):
-            operation = Operation(parts[1] or "", parts[2], parts[3], place)
+            operation = Operation(parts[1] or "", parts[2], parts[3], calls)
             open_operations[-1].regions[-1].append(operation)
             if line.endswith("{"):
                 operation.regions.append([])
                 open_operations.append(operation)
         else:
             raise Untranslatable(f"the line {line!r}")
-    functions = top.regions[0][0].regions[0]
-    if len(functions) != 1:
-        raise Untranslatable("a function that is not inlined")
-    return functions[0]
+    return top.regions[0][0].regions[0]
 
 
-def _place(location: str, aliases: dict[str, str]) -> str:
-    """Of an inlined call, the place in the caller."""
-    while inner := re.findall(r"#\w+", location):
-        location = aliases[inner[-1]]
-    found = re.match(r'"(.*)":(\d+)', location)
-    return f"{Path(found[1]).name}:{found[2]}" if found else ""
+def _calls(location: str, aliases: dict[str, str]) -> tuple[tuple[str, int], ...]:
+    if found := re.match(r'"(.*)":(\d+)', location):
+        return ((found[1], int(found[2])),)
+    inner = re.findall(r"#\w+", location)
+    return tuple(call for alias in inner for call in _calls(aliases[alias], aliases))

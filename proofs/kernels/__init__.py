@@ -2,40 +2,28 @@
 
 from collections.abc import Sequence
 
-from pagedcheck.adapters.trees.releases import Tree
-from pagedcheck.kernels import ir
 from pagedcheck.kernels.ir.signature import Compiled, Signature
-from pagedcheck.kernels.runner.process import call_in_process
-from pagedcheck.proofs.kernels.contracts import CONTRACTS, Contract
+from pagedcheck.proofs.kernels.contracts import CONTRACTS as CONTRACTS
+from pagedcheck.proofs.kernels.contracts import Contract
 from pagedcheck.proofs.kernels.theorems import prove
 from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.errors import CouldNotCheck
 
 
-def check_ir(tree: Tree, proofs_only: bool = False) -> list[Checked]:
-    """Whether each kernel of the suite compiles for sm_90, and then the theorems."""
-    try:
-        kernels = compile_kernels(tree, record_signatures(tree, proofs_only))
-    except CouldNotCheck as error:
-        return [Checked("kernel IR", "not-checked", str(error))]
-    by_name: dict[str, list[Compiled]] = {}
-    for kernel in [] if proofs_only else kernels:
-        by_name.setdefault(kernel.signature.path, []).append(kernel)
-    checks = [_compiles(name, bodies) for name, bodies in by_name.items()]
-    return checks + [check for contract in CONTRACTS for check in theorems_of(contract, kernels)]
-
-
-def record_signatures(tree: Tree, proofs_only: bool = False) -> list[Signature]:
+def one_for_each_body(launches: Sequence[Signature]) -> list[Signature]:
     """A kernel with a contract once for each body, and any other kernel once."""
     signatures: dict[object, Signature] = {}
-    for each in call_in_process(tree, "cpu", f"{ir.__name__}.examples:record", proofs_only):
+    for each in launches:
         bodies = (each.constants.get(c.switch) for c in CONTRACTS if c.covers(each))
         signatures.setdefault((each.module, each.path, *bodies), each)
     return list(signatures.values())
 
 
-def compile_kernels(tree: Tree, signatures: Sequence[Signature]) -> list[Compiled]:
-    return list(call_in_process(tree, "compile", f"{ir.__name__}.compiler:compile_all", signatures))
+def compile_checks(kernels: Sequence[Compiled]) -> list[Checked]:
+    """Whether each compiles for sm_90."""
+    by_name: dict[str, list[Compiled]] = {}
+    for kernel in kernels:
+        by_name.setdefault(kernel.signature.path, []).append(kernel)
+    return [_compiles(name, bodies) for name, bodies in by_name.items()]
 
 
 def _compiles(kernel: str, bodies: list[Compiled]) -> Checked:

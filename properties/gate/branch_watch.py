@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from pagedcheck.adapters.drift import vocabulary
+from pagedcheck.kernels.native.lines import take_lines
 from pagedcheck.properties.gate.branches import PROBE, Branch, with_probes
 
 _WRAPPERS: tuple[Any, ...] = (staticmethod, classmethod, type(cache(len)))
@@ -28,13 +30,15 @@ class BranchWatch:
         self._wanted: frozenset[Branch] = frozenset()
         self._probed: set[Branch] = set()
         self._imported: set[Branch] = set()
+        self._in_kernels: list[Branch] = []
         self._num_modules = 0
         self.hits: set[tuple[Any, ...]] = set()
 
     def watch(self, branches: Collection[Branch]) -> None:
         self._wanted, self._num_modules = frozenset(branches), 0
+        self._in_kernels = [branch for branch in branches if branch.kind == "kernel"]
         self.catch_up()
-        self.hits.clear()
+        self.take()
 
     def catch_up(self) -> bool:
         """Whether a watched file has been imported since, and so has run without probes."""
@@ -53,6 +57,12 @@ class BranchWatch:
 
     def take(self) -> set[Branch]:
         """Those that have run since the last call."""
+        if self._in_kernels and (ran := take_lines()):
+            root = vocabulary.current().root
+            lines = {(f"{root}/{file}", line) for file, line in ran}
+            for branch in self._in_kernels:
+                if any((branch.path, n) in lines for n in range(branch.line, branch.last_line + 1)):
+                    self.hits.add(branch)
         hits = {*self.hits, *self._imported} & self._wanted
         self.hits.clear()
         return set(map(Branch._make, hits))

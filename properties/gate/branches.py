@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 PROBE = "__reached__"
 """The global that probed code calls, with a branch as a plain tuple. It must return None."""
-Kind = Literal["import", "statement", "true", "false", "operand"]
-"""`import` is a statement outside any function, which runs as its module loads."""
+Kind = Literal["import", "statement", "true", "false", "operand", "kernel"]
+"""`import` is a statement outside any function, which runs as its module loads. `kernel` is
+one in a Triton kernel, which takes no probe: its native code tells which lines it has run."""
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -23,6 +24,8 @@ class Branch(NamedTuple):
     line: int
     column: int
     kind: Kind
+    last_line: int = 0
+    """Of a statement in a kernel."""
 
 
 class Site(NamedTuple):
@@ -49,6 +52,11 @@ def with_probes(source: bytes, path: str, branches: Collection[Branch]) -> CodeT
 
 
 def _sites_in(node: ast.AST, path: str, function: _Function | None) -> Iterator[Site]:
+    if isinstance(node, _Function) and any(
+        "triton.jit" in ast.unparse(d) for d in node.decorator_list
+    ):
+        yield from _sites_in_kernel(node, path)
+        return
     function = node if isinstance(node, _Function) else function
 
     def site(at: Any, kind: Kind, lines: Collection[int], add: Callable[[ast.expr], None]) -> Site:
@@ -76,6 +84,13 @@ def _sites_in(node: ast.AST, path: str, function: _Function | None) -> Iterator[
     # An assertion's message is worked out only when it fails.
     for child in [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node):
         yield from _sites_in(child, path, function)
+
+
+def _sites_in_kernel(kernel: _Function, path: str) -> Iterator[Site]:
+    for node in ast.walk(kernel):
+        if isinstance(node, ast.stmt) and not _is_inert(node):
+            branch = Branch(path, node.lineno, node.col_offset, "kernel", _span(node)[-1])
+            yield Site(branch, _head(node), kernel.name, lambda _: None)
 
 
 _HAS_HEADING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ExceptHandler, ast.match_case)

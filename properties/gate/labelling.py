@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pagedcheck.properties.gate.evidence import Failure, departure, failure_in
 from pagedcheck.properties.gate.side import Side
+from pagedcheck.properties.generate.plan import RUNNER_COST
 from pagedcheck.properties.runner import tries_for
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.spec.finding import Finding, Symptom
@@ -53,6 +54,8 @@ class Labeller:
         failure = shrunk or failure
         if not (neighbours and has_departed and still_departs):
             return Label(failure)
+        if failure.finding.scenario.config.runner:
+            neighbours = neighbours[::RUNNER_COST]
         elsewhere = self._seen_there(failure) or self.there.failure_near(failure, neighbours)
         return self._remembered(Label(failure, elsewhere, 0 if elsewhere else len(neighbours)))
 

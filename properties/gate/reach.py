@@ -1,13 +1,10 @@
 """How much of a change ran."""
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.changes import Change, SourceLine, as_ranges
-
-_KERNEL = re.compile(rb"^@triton\.jit.*?^def (\w+)", re.MULTILINE | re.DOTALL)
 
 
 class Reach(NamedTuple):
@@ -36,13 +33,14 @@ class Reach(NamedTuple):
 
 
 def reach_of(change: Change, reached: Collection[Branch], tested: Collection[str] = ()) -> Reach:
-    """The kernels in the `tested` files have tests of their own, and are not counted."""
+    """The kernels in the `tested` files have tests of their own, so they count only if they ran."""
     lines: set[SourceLine] = set()
     unreached: set[SourceLine] = set()
     num_branches = num_reached = 0
     for name, file in change.files.items():
-        kernels = _KERNEL.findall(b"\n".join(file.new)) if name in tested else []
-        for site in (site for site in file.sites if site.function.encode() not in kernels):
+        for site in file.sites:
+            if site.branch.kind == "kernel" and name in tested and site.branch not in reached:
+                continue
             own = {(name, line) for line in file.lines.intersection(site.lines)}
             lines |= own
             num_branches += 1

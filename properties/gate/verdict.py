@@ -15,6 +15,7 @@ from pagedcheck.adapters.planner.runner_order import phases
 from pagedcheck.properties.gate import baseline
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.changes import Change
+from pagedcheck.properties.gate.depth import runner_percent
 from pagedcheck.properties.gate.findings import Findings, Labelled
 from pagedcheck.properties.gate.reach import Reach, reach_of
 from pagedcheck.properties.gate.refusals import Refusals
@@ -28,7 +29,7 @@ from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause
 
-LOADED_LATE = ("vllm/v1/core/", "vllm/v1/kv_offload/")
+LOADED_LATE = ("vllm/v1/core/", "vllm/v1/kv_offload/", "vllm/v1/worker/gpu/spec_decode/")
 """A rare episode may import a file of these that no earlier one did."""
 HEADS_SHARE = 0.6
 """Of a budget of time."""
@@ -59,6 +60,7 @@ class Gate:
         tested: Collection[str] = (),
     ) -> None:
         """`cache` is a folder for base's results. `tested` are the files that kernel tests run."""
+        search = replace(search, runner_percent=runner_percent(change.files))
         self.change, self.search, self.tested = change, search, tested
         self.base, self.head = (Side(pool, change.renamed_functions) for pool in (base, head))
         self.findings, self.refusals = Findings(self.base, self.head, accepted), Refusals()
@@ -108,7 +110,7 @@ class Gate:
         if old.plugins.names and not old.plugin_tree:
             return True  # Classes in the checkout may have changed.
         assert old.tree is not None and new.tree is not None
-        # The model runner is read, though it is never imported.
+        # The simulated worker follows the model runner's source, which need not be imported.
         return any(phases(old.tree.root, v2) != phases(new.tree.root, v2) for v2 in (True, False))
 
     def _search_both(self, watched: frozenset[Branch], progress: Progress) -> str | None:

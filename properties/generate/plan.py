@@ -12,10 +12,10 @@ from pagedcheck.properties.generate.edges import scenario_at
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.pairs import Pair, features_for
 from pagedcheck.properties.generate.pinning import fits, pinned, required_by
-from pagedcheck.properties.generate.swarm import draw_features
+from pagedcheck.properties.generate.swarm import conflicts, draw_features
 from pagedcheck.properties.generate.variations import vary
 from pagedcheck.spec.choices import Choices, SeededChoices
-from pagedcheck.spec.features import FEATURES, options_of
+from pagedcheck.spec.features import FEATURE, FEATURES, features_of, options_of
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.rule_edges import Edge
 from pagedcheck.spec.scenario import Scenario
@@ -28,6 +28,14 @@ EDGE_PERIOD = 16
 """One episode in so many has production sizes. Those take longer, and find less of most bugs."""
 
 
+RUNNER_PERCENT = 6
+"""Of the episodes of a wide search."""
+RUNNER_COST = 8
+"""One takes about as long as so many with the simulated worker."""
+RUNNER_CONTEXT = 128
+_GOLDEN = (5**0.5 - 1) / 2
+
+
 class Plan(Struct, frozen=True):
     seed: int
     features: tuple[str, ...]
@@ -35,6 +43,8 @@ class Plan(Struct, frozen=True):
     """Where the rules change their minds at production sizes. A share of episodes starts there."""
     options: tuple[tuple[str, ...], ...] = ()
     """For each option that only a gate's head has, its settings to try."""
+    runner_percent: int | None = None
+    """The share of episodes on the whole engine in a wide search, if not the usual."""
 
     @classmethod
     def with_edges(cls, seed: int, features: tuple[str, ...] = FEATURES) -> "Plan":
@@ -45,6 +55,14 @@ class Plan(Struct, frozen=True):
     def limited_to(self, features: tuple[str, ...]) -> "Plan":
         usable = (edge for edge in self.edges if set(edge.features) <= set(features))
         return replace(self, features=features, edges=tuple(usable))
+
+    @property
+    def runner_share(self) -> int:
+        if "runner" not in self.features:
+            return 0
+        if not conflicts("runner", self.features):
+            return 100
+        return self.runner_percent or RUNNER_PERCENT if len(self.features) > 12 else 50
 
     def episode(
         self,
@@ -81,19 +99,26 @@ class Plan(Struct, frozen=True):
         if pairs and (scenario := self._meeting(index, again, pairs, pins)):
             return scenario
         events = SeededChoices(f"events {self.seed} {index}")
-        if parent is not None:
+        required = frozenset(required_by(pins) if pins else ())
+        # Multiples of the golden ratio spread evenly, and follow no period of the other choices.
+        # Even the shortest search has some.
+        on_runner = (family - 2) * _GOLDEN % 1 * 100 < self.runner_share
+        if on_runner := on_runner and not conflicts("runner", required):
+            required |= {"runner"}
+        if parent is not None and (parent := _moved(parent, on_runner)) is not None:
             sizes = SeededChoices(f"variation {self.seed} {family}{again}")
             scenario = vary(sizes, events, parent, self.features)
-            if first_problem(scenario) is None and (pins is None or fits(scenario.config, pins)):
+            is_legal = first_problem(scenario) is None and scenario.config.runner == on_runner
+            if is_legal and (pins is None or fits(scenario.config, pins)):
                 return scenario
-        if self.edges and family % EDGE_PERIOD == EDGE_PERIOD - 2:
+        if self.edges and not on_runner and family % EDGE_PERIOD == EDGE_PERIOD - 2:
             turn = family // EDGE_PERIOD * EPISODES_PER_CONFIG + index % EPISODES_PER_CONFIG
             choose = SeededChoices(f"edge {self.seed} {index}{again}")
             scenario = scenario_at(choose, self.edges[turn % len(self.edges)], self.features)
             if pins is None or fits(scenario.config, pins):
                 return scenario
         choose = SeededChoices(f"config {self.seed} {family}")
-        features = draw_features(choose, self.features, required_by(pins) if pins else ())
+        features = draw_features(choose, self.features, required)
         if redraws:
             choose = SeededChoices(f"config {self.seed} {family}{again}")
         return _scenario(choose, events, features, pins)
@@ -112,6 +137,17 @@ class Plan(Struct, frozen=True):
         choose = SeededChoices(f"pairs {self.seed} {index}{again}")
         features = (draw_features(choose, self.features, required) for _ in range(CANDIDATES))
         return max((_scenario(choose, choose, each, pins) for each in features), key=num_met)
+
+
+def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:
+    """To the whole engine or off it, if it can go there."""
+    if parent.config.runner == to_runner:
+        return parent
+    if not to_runner:
+        return next(FEATURE["runner"].simpler(parent))
+    is_small = parent.config.max_model_len <= RUNNER_CONTEXT
+    fits_it = is_small and not conflicts("runner", features_of(parent))
+    return parent.with_config(runner=True) if fits_it else None
 
 
 def _scenario(

@@ -44,7 +44,9 @@ def completed(features: Iterable[str]) -> frozenset[str] | None:
 def draw_features(
     choose: Choices, allowed: Collection[str], required: Collection[str] = ()
 ) -> frozenset[str]:
-    usual = [each for each in declared(allowed) if each.frequency not in ("rare", "optional")]
+    usual = [
+        each for each in declared(allowed) if each.frequency not in ("rare", "optional", "engine")
+    ]
     # One draw gives the density, and the seed of the rare features.
     draw = choose.integer(0, 3 * _SEEDS - 1)
     density = (25, 45, 65)[draw // _SEEDS] if len(allowed) > 4 else 70

@@ -32,6 +32,8 @@ class Search:
     fail_fast: bool = False
     known: dict[Path, Trace] = field(default_factory=dict)
     shard: Shard = field(default_factory=Shard)
+    runner_percent: int | None = None
+    """The share of a wide search's episodes that run on the whole engine, if not the usual."""
 
     @property
     def stream(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec import field as struct_field
+from msgspec.structs import replace
 
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner, count_hangs
@@ -53,7 +54,7 @@ class Checkpoint(Struct):
 
 def prepare(pool: Workers, search: Search) -> tuple[Coverage, Plan]:
     """Z3 looks for the edges while the pool loads."""
-    plan = Plan.with_edges(search.seed)
+    plan = replace(Plan.with_edges(search.seed), runner_percent=search.runner_percent)
     coverage = Coverage(search.features, pool.submit(Runner.lacks).result())
     return coverage, plan.limited_to(coverage.features)
 

@@ -67,7 +67,6 @@ def run_kernel_tests(
     seed: int = 0,
     progress: Progress = lambda *_: None,
 ) -> KernelResult:
-    progress(f"Loading the kernels of {pool.target.title}", 0)
     situations: Counter[str] = Counter()
     takes_steps = any(test.takes in (InputBatch, Serving) for test in tests)
     from_scenarios = _scenario_cases(effort, seed, situations) if takes_steps else []

@@ -16,9 +16,9 @@ from pagedcheck.spec.oracle import CORRUPT_TOKEN, FAILED
 from pagedcheck.spec.protocols.engine import EngineView, Step, StepResult, WarmUpGuard, Work
 from pagedcheck.spec.protocols.transfers import Tables
 from pagedcheck.spec.protocols.worker import Host, Model
-from pagedcheck.spec.scenario import WarmUp
+from pagedcheck.spec.scenario import Rescale, WarmUp
 
-NO_WARM_UP = "vLLM's warm-up lies in its model runner, which is not run"
+NO_WARM_UP = "its guards are the reference's, and `runner` episodes run vLLM's own warm-up"
 
 
 class ReferenceWorker:
@@ -40,6 +40,9 @@ class ReferenceWorker:
 
     def connect(self, prefill: "ReferenceWorker") -> None:
         self.connector.prefill = prefill.connector
+
+    def lagging(self) -> None:
+        """It has no device."""
 
     def clear_store(self) -> None:
         self.connector.store.clear()
@@ -137,7 +140,9 @@ class ReferenceWorker:
         if row.known_before_failure is None:
             row.known_before_failure, row.rewinds_after = part.known, self.connector.unaware_until
 
-    def warm_up(self, event: WarmUp) -> None:
+    def warm_up(self, event: WarmUp | Rescale) -> None:
+        if isinstance(event, Rescale):
+            return
         if event.guard not in self.guards:
             raise Unsupported(NO_WARM_UP)
         live = [row.tables for row in self.rows.values()]

@@ -9,7 +9,7 @@ from pagedcheck.spec.features.base import Feature, Option
 from pagedcheck.spec.features.keys import keys_of
 from pagedcheck.spec.scenario import Scenario
 
-_MODULES = "scheduling connectors models layers media requests operations tuning"
+_MODULES = "scheduling connectors models layers media requests operations tuning runner"
 FEATURE = {
     kind.name: kind()
     for module in _MODULES.split()

@@ -13,8 +13,10 @@ def _declared_in(*modules: str) -> tuple[type[Invariant], ...]:
 
 # The hooks of one kind run in this order. A malformed step is reported as such before anything
 # tries to follow its tables.
-INVARIANTS = _declared_in("headline", "step", "settings", "connector", "content", "ownership")
-INVARIANTS += _declared_in("progress", "holding", "output", "cache", "reuse", "events", "stats")
+INVARIANTS = _declared_in("headline", "step", "settings", "connector", "runner", "content")
+INVARIANTS += _declared_in(
+    "ownership", "progress", "holding", "output", "cache", "reuse", "events", "stats"
+)
 
 CATALOGUE = {each.name: each.claim() for each in INVARIANTS}
 KERNEL_CATALOGUE = {each.name: each.claim() for each in _declared_in("kernel")}

@@ -93,7 +93,8 @@ class DraftKv(_ReadsOwnKv):
         if not (is_drafter or read.layer == "draft-window"):
             return
         # A draft window's KV is a projection of the target's, and looks at nothing ahead.
-        if wrong := _first_wrong(chunk, read, self.layout.lookahead.depth if is_drafter else 0):
+        depth = self.layout.lookahead.depth if is_drafter else 0
+        if wrong := _first_wrong(chunk, read, depth if read.ahead is None else read.ahead):
             self._is_stale |= is_drafter
             # Only the acceptance rate suffers, so the episode goes on.
             self._report(f"The drafter of {read.request!r}", chunk, read, wrong)
@@ -236,7 +237,7 @@ class WarmUpIsHarmless(Invariant):
 
     def on_warm_up(self, run: DummyRun) -> None:
         if blocks := [block for block in run.changed_blocks if block != NULL_BLOCK]:
-            self.fail(f"A dummy run overwrote block {blocks[0]}.", "kv", blocks[:1], "worker")
+            self.fail(f"A dummy run overwrote block {blocks[0]}.", "kv", blocks, "worker")
         if run.null_writes:
             message = "After a dummy run, real KV writes still go to the null block."
             self.fail(message, "writes", culprit="worker")

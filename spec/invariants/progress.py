@@ -100,10 +100,11 @@ class NoException(Invariant):
         error = type(crash.error).__name__
         detail = f" ({str(crash.error)[:200]})" if str(crash.error) else ""
         where = f" It comes from `{crash.statement}` at {crash.place}." if crash.place else ""
+        owner = "engine" if crash.culprit == "worker" else "scheduler"
         self.report(
-            f"The scheduler's {crash.call} raises {error}{detail}, which stops the engine.{where}",
+            f"The {owner}'s {crash.call} raises {error}{detail}, which stops the engine.{where}",
             f"{error} in {crash.call}: {_shape(crash.statement)}".rstrip(": "),
-            culprit="connector" if crash.in_connector else "scheduler",
+            culprit=crash.culprit,
         )
 
 

@@ -46,6 +46,49 @@ class Read(Struct):
     start: int
     blocks: Sequence[int]
     stamps: Sequence[int]
+    ahead: int | None = None
+    """For one module of a drafter: the tokens after a position that its KV depends on."""
+
+
+class Placement(Struct):
+    """Consecutive rows of one request, as a layer of attention gets them."""
+
+    group: int
+    position: int
+    """Of the first."""
+    num_before: int
+    """The tokens that it takes to lie before that one."""
+    slots: Sequence[int]
+
+
+class Inputs(Struct):
+    """What the real runner fed the model for one request, row by row."""
+
+    request: str
+    positions: list[int] = []
+    tokens: list[int] = []
+    media: list[tuple[str, int] | None] = []
+    adapters: list[int] = []
+    placements: list[Placement] = []
+
+
+class Verified(Struct):
+    request: str
+    accepted: int
+    right: int
+    """How many of the drafts the drafter would have got right, given the right inputs."""
+
+
+class Pooled(Struct):
+    request: str
+    stamp: int
+    """Of the hidden state that its vector came from."""
+
+
+class Race(Struct):
+    """Work on one stream did not wait for the kernel on another that fills its source."""
+
+    reader: str
 
 
 class StateBytes(Struct):
@@ -103,4 +146,5 @@ class DummyRun(Struct):
     """KV writes still go to the null block."""
 
 
-WorkerObservation = Read | StateBytes | MissingPage | FailedLoad | Sent | Pulled | Stored | DummyRun
+OfChunk = Read | StateBytes | Inputs | Verified | Pooled
+WorkerObservation = OfChunk | Race | MissingPage | FailedLoad | Sent | Pulled | Stored | DummyRun

@@ -221,6 +221,13 @@ class Engine(EngineView, Protocol):
 
     def hold(self, holds: Holding) -> None: ...
 
+    def own_loop(
+        self, schedule: Callable[[], Step], retire: Callable[[], None]
+    ) -> Callable[[], None] | None:
+        """A turn of its own loop, if it has one. That calls these two where it would schedule a
+        step, and where it would process the result of the oldest.
+        """
+
     def schedule(self) -> Step: ...
 
     def update(self, step: Step, result: StepResult) -> list[Output]: ...
@@ -262,4 +269,8 @@ class EngineCrash(Exception):
     error: Exception
     place: str = ""
     statement: str = ""
-    in_connector: bool = False
+    culprit: Literal["scheduler", "connector", "worker"] = "scheduler"
+
+
+class DeviceFault(Exception):
+    """What the code under test gave a kernel would stop a GPU, or corrupt its memory."""

@@ -1,18 +1,24 @@
 """The boundary around a worker, which does what its steps say and tells what it touched."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from pagedcheck.spec.observations.worker import Feed, KVMemory, WorkerObservation
 from pagedcheck.spec.protocols.engine import Step, StepResult
 from pagedcheck.spec.protocols.transfers import Tables
-from pagedcheck.spec.scenario import LoadFailure, WarmUp
+from pagedcheck.spec.scenario import Arrive, LoadFailure, Rescale, WarmUp
 
 
 class Model(Protocol):
     """The model's arithmetic for one request, which the oracle stands in for."""
 
     prompt_len: int
+    # The real runner's model is fed by vLLM, so it needs these to tell whether it was fed right.
+    arrive: Arrive
+    tokens: list[int]
+    stamps: list[int]
+    num_outputs: int
 
     def stamp(self, tokens: Sequence[int], stamps: list[int]) -> None:
         """Append the stamps of those tokens that have none yet."""
@@ -32,6 +38,15 @@ class Pending(NamedTuple):
     label: str
     land: Callable[[], None]
     is_ready: Callable[[], bool] = lambda: True
+
+
+class Lagging(NamedTuple):
+    """The host has rewritten pinned memory that its device might not have read yet."""
+
+    readers: Sequence[str]
+    in_warm_up: bool
+    again: AbstractContextManager[object]
+    """An episode that is played again in this block has a device that reads it late."""
 
 
 class Host(Protocol):
@@ -82,8 +97,11 @@ class Worker(Protocol):
     def run(self) -> StepResult:
         """Run the oldest queued step."""
 
-    def warm_up(self, event: WarmUp) -> None:
+    def warm_up(self, event: WarmUp | Rescale) -> None:
         """Make a dummy run. May raise `Unsupported`."""
+
+    def lagging(self) -> Lagging | None:
+        """Once the episode has ended."""
 
     def clear_store(self) -> None: ...
 

@@ -7,7 +7,6 @@ from pagedcheck.spec.drafters import Drafter, lookahead
 from pagedcheck.spec.scenario import Arrive, Scenario, Tick, text_token
 
 BLOCK_SIZE = 16
-"""The smallest that vLLM's Triton attention accepts."""
 FULL = CacheGroup("full", BLOCK_SIZE)
 WINDOW = CacheGroup("sliding-window", BLOCK_SIZE, window=12)
 MAMBA = CacheGroup("mamba", BLOCK_SIZE)
@@ -36,9 +35,14 @@ def _case(
     """
     num_drafts = 2 if drafter else 0
     events = (
-        Arrive("a", text(26), max_tokens=11),
+        Arrive("a", text(26), max_tokens=11, accepts=(2, 0, 1)),
         Tick(2),
-        Arrive("b", text(BLOCK_SIZE + max(lookahead(drafter, num_drafts).depth, 1)), max_tokens=9),
+        Arrive(
+            "b",
+            text(BLOCK_SIZE + max(lookahead(drafter, num_drafts).depth, 1)),
+            max_tokens=9,
+            accepts=(1, 2),
+        ),
         Arrive("c", text(4, skip=50), max_tokens=9),
     )
     node = NodeConfig(
@@ -52,7 +56,8 @@ def _case(
     )
     needs = ["chunked prompt", "prefix hit", "preemption"]
     if drafter:
-        needs += ["accepted draft", "rejected draft"]
+        # The text never repeats itself, so a drafter that looks for repeats finds none.
+        needs += ["rejected draft", *["accepted draft"] * (drafter != "ngram")]
     if async_steps:
         needs += ["overlapping steps"]
     config = Config(max_model_len, groups, node, drafter=drafter)
@@ -67,21 +72,7 @@ CASES = (
     _case("eagle, async", drafter="eagle", async_steps=1),
     _case("draft model", drafter="draft-model"),
     _case("dflash", drafter="dflash"),
-    # Clear of the context limit, where the scheduler cuts drafts short. See CUT_DRAFTS.
+    # Clear of the context limit, where the scheduler cuts drafts short. See
+    # counterexamples/cut-drafts-leave-stale-mtp-kv.
     _case("multi-module mtp, async", drafter="multi-module-mtp", async_steps=1, max_model_len=48),
 )
-
-CUT_DRAFTS = RunnerCase(
-    "multi-module mtp, drafts cut short",
-    Scenario(
-        Config(
-            32,
-            (FULL,),
-            NodeConfig(4, 4, 2, chunked_prefill=True, num_drafts=2),
-            drafter="multi-module-mtp",
-        ),
-        (Arrive("a", text(2), max_tokens=8), Arrive("b", text(2, skip=50), max_tokens=8)),
-    ),
-)
-"""The budget has no room for the drafts of `b`, and the real runner then keeps draft KV that rests
-on them. That is vLLM's fault: counterexamples/cut-drafts-leave-stale-mtp-kv."""

@@ -5,13 +5,15 @@ in another tensor. A lane that strays is masked out: the launch goes on, and har
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from triton.runtime import interpreter
+
+from pagedcheck.kernels.regions import Region, Stray
 
 _ORIGIN = "pagedcheck.origin"
 _KEEP_ORIGIN = ("splat", "broadcast", "expand_dims", "reshape", "trans", "bitcast")
@@ -19,38 +21,10 @@ _KEEP_ORIGIN = ("splat", "broadcast", "expand_dims", "reshape", "trans", "bitcas
 _ACCESSES = {"masked_load": (0, 1), "masked_store": (0, 2), "atomic_rmw": (1, 3)}
 
 
-class Region(NamedTuple):
-    """The bytes from a tensor's first element to its last."""
-
-    name: str
-    start: int
-    end: int
-    element_size: int
-
-    @classmethod
-    def of(cls, name: str, tensor: Any) -> "Region":
-        last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        start, size = tensor.data_ptr(), tensor.element_size()
-        return cls(name, start, start + (last + 1) * size * (tensor.numel() > 0), size)
-
-    def distance(self, address: int) -> int:
-        return max(self.start - address, address - self.end + 1, 0)
-
-
-class Stray(NamedTuple):
-    access: str
-    argument: str
-    element: int
-    length: int
-    file: str
-    line: int
-
-
 @contextmanager
-def checking(tensors: Mapping[str, Any], report: Callable[[Stray], None]) -> Iterator[None]:
-    """`tensors` are the launch's arguments, then those that it reaches through pointer tables."""
+def checking(regions: Sequence[Region], report: Callable[[Stray], None]) -> Iterator[None]:
     builder = interpreter.interpreter_builder
-    bounds = _Bounds([Region.of(name, tensor) for name, tensor in tensors.items()], report)
+    bounds = _Bounds(regions, report)
     wrappers = {"create_addptr": bounds.deriving(builder.create_addptr)}
     for name in _KEEP_ORIGIN:
         wrappers[f"create_{name}"] = _keeping_origin(getattr(builder, f"create_{name}"))
@@ -76,7 +50,7 @@ def _keeping_origin(operation: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Bounds:
-    def __init__(self, regions: list[Region], report: Callable[[Stray], None]) -> None:
+    def __init__(self, regions: Sequence[Region], report: Callable[[Stray], None]) -> None:
         self.regions = regions
         self.report = report
         # Of two tensors that start together the longer counts, and of two alike the first.
@@ -119,17 +93,14 @@ class _Bounds:
 
         return run
 
-    def _report(self, verb: str, address: int, candidates: list[Region]) -> None:
-        region = min(candidates, key=lambda region: region.distance(address))
-        index = (address - region.start) // region.element_size
-        length = (region.end - region.start) // region.element_size
+    def _report(self, verb: str, address: int, candidates: Sequence[Region]) -> None:
         frame: FrameType | None = sys._getframe()
-        while frame is not None and not _is_in_vllm(frame):
+        while frame is not None and not _is_in_kernel(frame):
             frame = frame.f_back
         assert frame is not None
         file = frame.f_globals["__name__"].replace(".", "/") + ".py"
-        self.report(Stray(verb, region.name, index, length, file, frame.f_lineno))
+        self.report(Stray.nearest(candidates, verb, address, file, frame.f_lineno))
 
 
-def _is_in_vllm(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").startswith("vllm."))
+def _is_in_kernel(frame: FrameType) -> bool:
+    return not frame.f_globals["__name__"].startswith(("triton.", "pagedcheck.kernels."))

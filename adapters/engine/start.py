@@ -1,0 +1,58 @@
+"""Starts the whole engine for one episode."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+from vllm.config import CUDAGraphMode
+from vllm.v1.worker.gpu import warmup
+
+from pagedcheck.adapters.engine.core import WholeEngine
+from pagedcheck.adapters.engine.device import platform
+from pagedcheck.adapters.engine.gpu_worker import GpuWorker
+from pagedcheck.adapters.engine.model import loader
+from pagedcheck.adapters.planner import configs, models, pins
+from pagedcheck.spec.layout import Layout
+
+NEEDED_BY = ("runner",)
+
+
+switch_device_off = platform.switch_off
+
+
+def start(
+    layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any], device: str
+) -> WholeEngine:
+    platform.switch_on(device, layout.config.device_lags)
+    return WholeEngine(layout, _vllm_config(layout, scheduler_cls, pinned), device)
+
+
+def without_warm_up_guard() -> AbstractContextManager[object]:
+    return patch.object(warmup, "preserve_serving_state", lambda *_: nullcontext())
+
+
+def _vllm_config(layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any]) -> Any:
+    graphs, node = layout.config.cuda_graphs, layout.node
+    # Two sizes, so that most batches are padded and some fit no graph.
+    sizes = sorted({min(size * (1 + node.num_drafts), node.token_budget) for size in (2, 5)})
+    own = {
+        "model_config": {"enforce_eager": graphs == "none"},
+        "parallel_config": {"worker_cls": f"{GpuWorker.__module__}.{GpuWorker.__name__}"},
+        "load_config": {"load_format": loader.LOAD_FORMAT},
+        "compilation_config": {
+            "mode": 0,
+            "cudagraph_mode": "FULL",
+            "cudagraph_capture_sizes": sizes,
+        },
+    }
+    built = configs.vllm_config(layout, None, scheduler_cls, pins.merged(own, pinned))
+    if layout.recurrent:
+        models.make_hybrid(built.model_config)
+        recurrent = next(group for group in layout.groups if group.kind == "mamba")
+        built.cache_config.mamba_block_size = recurrent.block_size
+    if graphs == "piecewise":  # Past the validation, which asks for a compiled model.
+        no_full = layout.config.pooling or layout.config.has_group("chunked-local")
+        mode = CUDAGraphMode.PIECEWISE if no_full else CUDAGraphMode.FULL_AND_PIECEWISE
+        built.compilation_config.cudagraph_mode = mode
+    return built

@@ -1,0 +1,1 @@
+"""Fixed checks on the whole engine, which `pagedcheck kernels` reports beside the kernels."""

@@ -1,0 +1,54 @@
+"""Episodes on vLLM's whole engine."""
+
+from typing import get_args
+
+from msgspec.structs import replace
+
+from pagedcheck.spec.choices import Choices
+from pagedcheck.spec.config import RARE_KINDS, Config, CudaGraphs
+from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Option, Workload
+from pagedcheck.spec.features.connectors import TRANSFERS
+from pagedcheck.spec.scenario import Arrive, Rescale, Sampling
+
+
+class WholeEngine(Feature):
+    """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker."""
+
+    name, frequency, keys = "runner", "engine", ("config.runner",)
+    other_keys = ("config.cuda_graphs", "config.device_lags", "arrive.sampling", "rescale")
+    options = (
+        Option("cuda-graphs", "config.cuda_graphs"),
+        Option("lagging-device", "config.device_lags"),
+        Option("sampling", "arrive.sampling"),
+        Option("rescale", "rescale", "precondition"),
+    )
+    # These take a second process, a connector's worker half, or a layer that the model lacks.
+    excludes = (
+        *TRANSFERS,
+        *RARE_KINDS,
+        "hisparse",
+        "store-reset",
+        "pipeline",
+        "context-parallel",
+        "cross-attention",
+        "encoder-cache",
+        "encoder-only",
+        "scheduler-classes",
+        "engine-options",
+        "warm-up",
+    )
+
+    def draw_config(self, choose: Choices, drawn: Deployment, config: Config) -> Config:
+        graphs: CudaGraphs = "none"
+        if choose.chance(30):
+            takes_full = not (config.has_group("chunked-local") or config.pooling)
+            graphs = "full" if takes_full and choose.chance(30) else "piecewise"
+        return replace(config, runner=True, cuda_graphs=graphs, device_lags=choose.chance(50))
+
+    def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:
+        return [lambda choose: Rescale(choose.chance(30))] if choose.chance(10) else []
+
+    def draw_request(self, choose: Choices, workload: Workload, arrive: Arrive) -> Arrive:
+        if workload.config.emits_tokens and choose.chance(40):
+            return replace(arrive, sampling=choose.pick(get_args(Sampling)[1:]))
+        return arrive

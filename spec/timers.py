@@ -1,0 +1,18 @@
+"""For our own slow work in the middle of an episode, such as compiling a kernel."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+
+
+@contextmanager
+def timers_paused() -> Iterator[None]:
+    """The time in this block does not count against the code under test."""
+    left = [signal.setitimer(timer, 0) for timer in _TIMERS]
+    try:
+        yield
+    finally:
+        for timer, (delay, interval) in zip(_TIMERS, left, strict=True):
+            signal.setitimer(timer, delay, interval)
