@@ -1,5 +1,6 @@
 """Draws cases from a test's strategy, and says which tests a tree has no kernel for."""
 
+from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from pagedcheck.kernels.rig import Missing, find
 from pagedcheck.spec.kernel_cases import AnyCase
 
 
+@lru_cache(maxsize=32)
 def draw(strategy: SearchStrategy[Any], count: int, seed: str) -> list[AnyCase]:
     """Distinct cases, which depend only on the arguments and on Hypothesis's version."""
     cases: dict[AnyCase, None] = {}

@@ -31,10 +31,6 @@ if TYPE_CHECKING:
     from pagedcheck.adapters.backend import VllmBackend
 
 
-class Absent(Unsupported):
-    """The tree has no such kernel, as some releases don't."""
-
-
 class KernelJob(Struct, frozen=True):
     test: str
     cases: tuple[AnyCase, ...] = ()
@@ -104,7 +100,7 @@ class KernelRunner:
         try:
             with self._on_device():
                 if reason := absence(TESTS[test]):
-                    return Absent(reason)
+                    return Unsupported(reason)
                 return judge(TESTS[test], case, self.target.device)
         except (Missing, Unsupported) as refusal:
             return Unsupported(str(refusal))
@@ -113,13 +109,16 @@ class KernelRunner:
 
     def search(self, job: KernelJob) -> KernelTally:
         tally, strategy = KernelTally(), TESTS[job.test].cases
+        with self._on_device(), suppress(Exception):  # The first case says what else is wrong.
+            if reason := absence(TESTS[job.test]):
+                return KernelTally(absence=reason)
         drawn = []
         if job.draws and not isinstance(strategy, tuple):
-            drawn = draw(strategy, job.draws, f"{job.test} {job.seed}")
+            # Drawing takes longer than running, so the tests of one strategy share their cases.
+            first = next(test.name for test in TESTS.values() if test.cases is strategy)
+            drawn = draw(strategy, job.draws, f"{first} {job.seed}")
         for case in (*drawn, *job.cases):
             outcome = self.play(job.test, case)
-            if isinstance(outcome, Absent):
-                return KernelTally(absence=str(outcome))
             if isinstance(outcome, Unsupported):
                 tally.problem = str(outcome)
                 break

@@ -140,7 +140,8 @@ class WholeEngine(VllmEngine):
         """As when expert parallelism rescales, for which vLLM first lets its requests end. With
         `raises`, the first dummy pass with requests fails.
         """
-        if self.scheduler.has_requests() or self.core.batch_queue:
+        is_serving = not all(request.is_finished() for request in self.requests.values())
+        if is_serving or self.scheduler.has_requests() or self.core.batch_queue:
             return False
         target = self.models.target
         assert target is not None

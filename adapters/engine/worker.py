@@ -122,6 +122,8 @@ class RunnerWorker:
 
     def _tell(self, row: Row, feed: Feed, num_sampled: int) -> None:
         self.host.observe(row.inputs)
+        if row.saved_a_checkpoint:
+            self.host.saw("checkpoint inside a chunk")
         for seen in row.seen:
             if isinstance(seen, Read) and seen.layer != "state":
                 # What lies past the accepted tokens was never anybody's prefix.

@@ -19,6 +19,8 @@ _FLAGS = (
     *("-shared", "-fPIC", "-nostdlib", "-s", "-w", "-O2", "-mcpu=baseline", "-fwrapv"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-ffp-contract=off", "-fno-unroll-loops"),
 )
+_LARGE, _UNOPTIMIZED = 100_000, ("-O0", "-fno-sanitize=undefined", "-fno-stack-protector")
+"""The time to optimize a function grows much faster than its source, to minutes."""
 _PARAMETERS = (
     *(ctypes.c_char_p, ctypes.c_char_p, ctypes.c_uint64),
     *(ctypes.c_uint32, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_int),
@@ -29,11 +31,12 @@ _PARAMETERS = (
 def load(translated: str) -> ctypes.CDLL:
     """The text is the IR's alone, so trees and releases share an entry."""
     source = _runtime() + translated
-    key = hashlib.sha256(repr((source, _FLAGS, platform.machine())).encode()).hexdigest()
+    flags = _FLAGS + _UNOPTIMIZED * (len(source) > _LARGE)
+    key = hashlib.sha256(repr((source, flags, platform.machine())).encode()).hexdigest()
     target = cache_dir() / "native" / key[:2] / key[:32]
     with filling(target) as scratch:
         if scratch is not None:
-            _compile(source, scratch)
+            _compile(source, flags, scratch)
     library = ctypes.CDLL(str(target / "kernel.so"))
     library.launch.argtypes, library.launch.restype = _PARAMETERS, None
     return library
@@ -44,7 +47,7 @@ def _runtime() -> str:
     return Path(__file__).with_name("runtime.h").read_text()
 
 
-def _compile(source: str, folder: Path) -> None:
+def _compile(source: str, flags: tuple[str, ...], folder: Path) -> None:
     """With the Clang inside Zig's wheel, so that pip does all the set-up."""
     if (package := importlib.util.find_spec("ziglang")) is None or package.origin is None:
         raise CouldNotCheck(missing_package("ziglang"))
@@ -52,7 +55,7 @@ def _compile(source: str, folder: Path) -> None:
     command = [
         str(Path(package.origin).with_name("zig")),
         "cc",
-        *_FLAGS,
+        *flags,
         "-o",
         "kernel.so",
         "kernel.c",

@@ -88,9 +88,11 @@ class RightDraftsAreAccepted(_OfTheRunner):
     """
 
     name = "runner.drafts"
+    silent = "The request has ended by the time that the step retires, or its grammar fails."
 
     def on_verified(self, chunk: Chunk, verified: Verified) -> None:
-        if verified.accepted < verified.right:
+        is_over = chunk.request.finished or chunk.sequence.arrive.grammar_failure != "none"
+        if verified.accepted < verified.right and not is_over:
             self.report(
                 f"The drafter of {verified.request!r} would have had {verified.right} drafts right,"
                 f" and {verified.accepted} are accepted. It got the wrong tokens, positions or"

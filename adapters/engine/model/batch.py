@@ -54,6 +54,7 @@ class Row:
         """How many of the drafts that are made in this step are to be right."""
         self.inputs = Inputs(name)
         self.seen: list[WorkerObservation] = []
+        self.saved_a_checkpoint = False
 
     def token(self, position: int) -> int | None:
         return self.tokens[position] if 0 <= position < len(self.tokens) else None

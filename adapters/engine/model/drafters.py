@@ -27,6 +27,8 @@ from pagedcheck.adapters.engine.model.target import Embedder, Embedding, logits_
 from pagedcheck.spec.oracle import GUESSED
 
 NEEDED_BY = ("runner",)
+WRONG_DRAFT = 7
+"""No request has this token, and the target never samples it."""
 
 
 class Drafter(Embedder):
@@ -100,7 +102,7 @@ class Drafter(Embedder):
             if row and is_right and (token := row.token(hidden.position + 1)) is not None:
                 logits[index, token] = sampling.RIGHT
             else:
-                sampling.corrupt(logits[index])
+                logits[index, WRONG_DRAFT] = sampling.RIGHT
         return logits_tensor(logits, hidden_states)
 
     def combine_hidden_states(self, hidden_states: Any) -> Any:

@@ -62,7 +62,9 @@ class Models:
         if layout.lookahead.has_kv:
             numbers += [count + number for number in numbers if number != layout.draft_group]
         self.context = vllm_config
-        target = Target(self.batch, self.vocab_size, [self._layer(number) for number in numbers])
+        target = Target(
+            self.batch, self.vocab_size, [self._layer(number) for number in numbers], vllm_config
+        )
         if layout.config.pooling:
             target.is_pooling_model, target.pooler = True, _Pooler()
         return target

@@ -125,6 +125,8 @@ class Recurrence(Layer, MambaBase):  # type: ignore[misc]
                     f"a recurrent layer saves a state {offset} tokens into {len(stamps)}"
                 )
             writes.append((block, stamps[offset - 1], block, 0))
+            if owner is not None:
+                owner.saved_a_checkpoint = True
         for block, stamp, window, offset in writes:
             if window != NULL_BLOCK:  # As the kernels tell padding.
                 self.require_block(window, "writes")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.adapters.engine.model.batch import Row
-from pagedcheck.spec.oracle import CORRUPT_TOKEN
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Sampling
 
 NEEDED_BY = ("runner",)
@@ -80,7 +79,3 @@ def fill(logits: Any, row: Row, position: int) -> None:
 def ruled_out_by_grammar(vocab_size: int, number: int, num_outputs: int) -> int:
     """It changes with each token, so a mask for another position lets it through."""
     return decoy(vocab_size, 5 * number + num_outputs)
-
-
-def corrupt(logits: Any) -> None:
-    logits[CORRUPT_TOKEN] = 0.0

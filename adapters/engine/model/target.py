@@ -19,7 +19,7 @@ from pagedcheck.adapters.engine.model.batch import (
     to_tensor,
 )
 from pagedcheck.adapters.engine.model.layer import Layer
-from pagedcheck.spec.oracle import REJECTED
+from pagedcheck.spec.oracle import CORRUPT_TOKEN, REJECTED
 from pagedcheck.spec.protocols.engine import DeviceFault
 
 NEEDED_BY = ("runner",)
@@ -71,7 +71,10 @@ class Target(Embedder):
     has_own_lm_head = has_own_embed_tokens = False
     embedding_modules: dict[str, str] = {}
 
-    def __init__(self, batch: Batch, vocab_size: int, layers: list[Layer]) -> None:
+    def __init__(
+        self, batch: Batch, vocab_size: int, layers: list[Layer], vllm_config: Any
+    ) -> None:
+        """vLLM knows a model by that last argument."""
         super().__init__(batch, vocab_size)
         self.layers = layers
         """One of each cache group runs. See `loader`."""
@@ -140,7 +143,7 @@ class Target(Embedder):
             if row and is_right and row.token(hidden.position + 1) is not None:
                 sampling.fill(logits[index], row, hidden.position + 1)
             else:
-                sampling.corrupt(logits[index])
+                logits[index, CORRUPT_TOKEN] = 0.0
         return logits_tensor(logits, hidden_states)
 
     def embed_multimodal(self, item: Any) -> list[Any]:
