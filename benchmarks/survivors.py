@@ -6,5 +6,125 @@
 """
 
 LABELS: dict[str, tuple[str, str]] = {
-    "encoder_cache_manager.py:327:48": ("policy", "Another encoder output is evicted first."),
+    "kv_cache_coordinator.py:762:56": (
+        "hole",
+        "SimpleCPUOffload's lookup takes the request as one token longer, so its load can omit "
+        "the first block of a DFlash drafter's window.",
+    ),
+    "kv_cache_utils.py:1036:11": (
+        "equivalent",
+        "The loop below makes the same test, and returns the same empty list.",
+    ),
+    "sched/scheduler.py:427:71": (
+        "policy",
+        "It changes only whether a pipeline queues more empty steps behind one that is in flight.",
+    ),
+    "sched/scheduler.py:1233:20": (
+        "hole",
+        "A session that waits for its client's next turn keeps every request behind it out for as "
+        "long as it waits.",
+    ),
+    "sched/scheduler.py:1310:41": (
+        "hole",
+        "MultiConnector's range loads are asked about an end before their start, and then raise "
+        "IndexError or misjudge whether the window is loaded.",
+    ),
+    "sched/scheduler.py:1500:63": (
+        "policy",
+        "A new decode is never padded, which costs only a full CUDA graph.",
+    ),
+    "sched/scheduler.py:1734:42": (
+        "policy",
+        "About half as many async loads start in a step: at least one, and never more than the "
+        "limit.",
+    ),
+    "sched/scheduler.py:2926:16": (
+        "hole",
+        "Outputs always report no NaNs in the logits, so corrupted requests are not counted.",
+    ),
+    "sched/scheduler.py:3239:27": (
+        "policy",
+        "A tie in arrival time goes to the other queue.",
+    ),
+    "sched/scheduler.py:3967:11": (
+        "policy",
+        "A store misses the partial tail of a finished request, which costs only later hits.",
+    ),
+    "sched/scheduler.py:4125:12": (
+        "hole",
+        "After an async load without the window, the replay is skipped and attention reads window "
+        "KV that nothing wrote.",
+    ),
+    "sched/scheduler.py:4140:43": (
+        "policy",
+        "The prefill hold overlooks a request whose grammar is ready only until schedule() "
+        "reaches it and promotes it.",
+    ),
+    "sched/scheduler.py:4141:15": (
+        "hole",
+        "The prefill hold sees no waiting request and holds as if idle, with no deadline, so "
+        "prefills wait past prefill_hold_max_wait.",
+    ),
+    "single_type_kv_cache_manager.py:1127:15": (
+        "hole",
+        "With multi-module MTP, blocks still inside the window are freed, and the target reads "
+        "the null block.",
+    ),
+    "single_type_kv_cache_manager.py:1300:24": (
+        "hole",
+        "A window's hit can end inside a larger full-attention block with partial hits off, which "
+        "breaks the alignment that callers assume.",
+    ),
+    "single_type_kv_cache_manager.py:1346:11": (
+        "hole",
+        "Offloading passes no alignment when full-attention groups differ in block size, and a "
+        "sliding-window group then raises TypeError.",
+    ),
+    "single_type_kv_cache_manager.py:2053:36": (
+        "hole",
+        "Dense retention holds a third state that start-up did not count, so under context "
+        "parallelism the smallest pool no longer fits a request.",
+    ),
+    "single_type_kv_cache_manager.py:2126:11": (
+        "hole",
+        "With partial hits off and hashes finer than the Mamba block, a lookup fails the "
+        "assertion that the hashes are a Sequence.",
+    ),
+    "single_type_kv_cache_manager.py:2225:22": (
+        "policy",
+        "Each step scans the retired entries again, which are null, so it only takes longer.",
+    ),
+    "single_type_kv_cache_manager.py:2403:15": (
+        "policy",
+        "A request with no hit asks for one spare block per Mamba group, which the two states "
+        "that start-up counts still cover.",
+    ),
+    "single_type_kv_cache_manager.py:2479:20": (
+        "equivalent",
+        "The sweep just before in remove_skipped_blocks has already freed any block that this "
+        "index could free.",
+    ),
+    "single_type_kv_cache_manager.py:2830:11": (
+        "policy",
+        "Superseded Mamba states keep their place in the eviction order.",
+    ),
+    "single_type_kv_cache_manager.py:2894:11": (
+        "equivalent",
+        "Callers cache only tokens that the table covers, so the index never equals its length.",
+    ),
+    "single_type_kv_cache_manager.py:3077:12": (
+        "hole",
+        "HiSparse imports reserve no host pages for the rest of their prompts, so two partial "
+        "loads can wait for each other's pages for ever.",
+    ),
+    "single_type_kv_cache_manager.py:3128:12": (
+        "policy",
+        "An import keeps its reservation of host pages until it is freed, which only delays other "
+        "imports.",
+    ),
+    "single_type_kv_cache_manager.py:3392:21": (
+        "hole",
+        "A HiSparse import that ends at or one token before a page boundary gets the next device "
+        "page, and its own last page stays null.",
+    ),
 }  # fmt: skip
