@@ -127,7 +127,7 @@ def make_hybrid(model: Any) -> None:
     """The stand-in classes have no Mamba layers, by which vLLM would tell."""
     model._model_info = dataclasses.replace(model._model_info, is_hybrid=True)
     model.hf_config = copy.copy(model.hf_config)
-    model.hf_config.layer_types = None
+    model.hf_config.layer_types = ["mamba"]
 
 
 def vocab_size(layout: Layout) -> int:

@@ -16,6 +16,7 @@ from pagedcheck.spec.trace import Trace, write_whole
 WIDTH = 88
 """vLLM's."""
 _LICENCE = "# SPDX-License-Identifier: Apache-2.0\n"
+_NEEDS_A_COMPILER = "    # It runs the model runner's kernels as native code: pip install ziglang.\n"
 _TEST = """{licence}
 if __package__:
     from . import {helper} as sim
@@ -48,7 +49,8 @@ def render(trace: Trace, invariant: str, helper: str) -> str:
     refusal = "No test can be exported"
     if invariant not in CATALOGUE:
         raise CouldNotCheck(f"{refusal}: {invariant[:80]!a} is not a built-in invariant.")
-    if invariant == "content.warm-up" or any(isinstance(event, WarmUp) for event in trace.events):
+    warms_up = invariant == "content.warm-up" or any(isinstance(e, WarmUp) for e in trace.events)
+    if warms_up and not trace.config.runner:
         raise CouldNotCheck(f"{refusal}: vLLM's warm-up is in its model runner, which is not run.")
     note = trace.note and "Before the fix: " + trace.note.encode("unicode_escape").decode()
     return _TEST.format(
@@ -56,7 +58,8 @@ def render(trace: Trace, invariant: str, helper: str) -> str:
         helper=helper,
         name=re.sub(r"\W", "_", invariant),
         claim=_fill(f'"""{CATALOGUE[invariant]}"""', "    "),
-        note=note and _fill(textwrap.shorten(note, 300), "    # ") + "\n",
+        note=(note and _fill(textwrap.shorten(note, 300), "    # ") + "\n")
+        + _NEEDS_A_COMPILER * trace.config.runner,
         config=_source(trace.config, "    ", len("config = ")),
         events=_source(trace.events, "    ", len("events = ")),
         invariant=invariant,

@@ -110,6 +110,7 @@ def test_the_fixed_release_passes_in_a_package_beside_another_pagedcheck(run_exp
         "own": (HANDED_OVER, "transfer.counts-match"),
         "cut_short": (OVERRUN, "output.stops-on-time"),
         "refused": (REFUSED, FINISHES),
+        "whole_engine": (ABORTED.with_config(runner=True), "runner.attention"),
     }
     files = {"core/__init__.py": "", "site/pagedcheck.py": ""}
     results = run_exported(cases, find_tree("0.36.0").root, files, site="import pagedcheck")
@@ -216,7 +217,7 @@ def test_the_helper_has_all_that_its_modules_import(helper):
                 packages.add(package := each.module.partition(".")[0])
                 assert package != "pagedcopy" or each.module.replace(".", "/") in modules
     assert "pagedcopy/adapters/connectors/offloading" in modules  # It is imported by name.
-    of_vllm = {"vllm", "torch", "numpy", "msgspec", "filelock"}
+    of_vllm = {"vllm", "torch", "numpy", "msgspec", "filelock", "triton"}
     # The helper sets PAGEDCHECK_CACHE, so platformdirs is never imported.
     assert packages - sys.stdlib_module_names <= {"pagedcopy", "platformdirs", *of_vllm}
 

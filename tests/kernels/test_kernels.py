@@ -55,7 +55,8 @@ def test_the_quick_profile_holds_on_0_35(cli, faults, device):
     ran = cli(*f"kernels --vllm 0.35.0 --profile quick --jobs 1 --json --device {device}".split())
     result = ran.json
     assert (ran.status, result["verdict"], result["findings"]) == (0, "holds", [])
-    assert ("interpreter" in result["ran_on"]) == (device == "cpu")
+    assert ("native code" in result["ran_on"]) == (device == "cpu")
+    assert not result["interpreted"]
 
     kernels = result["kernels"]
     assert result.keys() >= json_keys.KERNELS and kernels[0].keys() >= json_keys.KERNEL

@@ -3,10 +3,13 @@
 import runpy
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
-from pagedcheck.proofs.kernels import check_ir, compile_kernels, record_signatures, theorems_of
+from pagedcheck.proofs.kernels import theorems_of
 from pagedcheck.proofs.kernels.claims import CLAIMS
 from pagedcheck.proofs.kernels.contracts import CONTRACTS
 from pagedcheck.proofs.kernels.theorems import prove
+from pagedcheck.properties.kernel_runner import KernelRunner
+from pagedcheck.properties.target import Target
+from pagedcheck.execution.pool import Pool
 
 _, GATHER, WRITES = CONTRACTS
 
@@ -47,14 +50,15 @@ def edited_kernels(root, folder, edits):
     release = find_tree("0.35.0")
     edited_copy = runpy.run_path(root / "benchmarks/edits.py")["edited_copy"]
     tree = Tree("edited", edited_copy(release.root, [], folder))
-    recorded, wanted = record_signatures(release, proofs_only=True), []
-    for number, (name, (contract, (old, new))) in enumerate(edits.items()):
-        for signature in filter(contract.covers, recorded):
-            source = (folder / f"{signature.module.replace('.', '/')}.py").read_text()
-            assert not old or source.count(old) == 1, name
-            (folder / f"vllm/copy_{number}.py").write_text(source.replace(old, new))
-            wanted.append((name, signature._replace(module=f"vllm.copy_{number}")))
-    kernels = compile_kernels(tree, [signature for _, signature in wanted])
+    with Pool(Target(tree, kernels=True)) as pool:
+        recorded, wanted = pool.submit(KernelRunner.signatures, True).result(), []
+        for number, (name, (contract, (old, new))) in enumerate(edits.items()):
+            for signature in filter(contract.covers, recorded):
+                source = (folder / f"{signature.module.replace('.', '/')}.py").read_text()
+                assert not old or source.count(old) == 1, name
+                (folder / f"vllm/copy_{number}.py").write_text(source.replace(old, new))
+                wanted.append((name, signature._replace(module=f"vllm.copy_{number}")))
+        kernels = pool.submit(KernelRunner.compile, [each for _, each in wanted]).result()
     bodies = {name: [] for name in edits}
     for (name, _), kernel in zip(wanted, kernels, strict=True):
         bodies[name].append(kernel)
@@ -65,7 +69,7 @@ def results(checks):
     return {check.name: check.result for check in checks}
 
 
-# One test, so that the two imports of vLLM are not repeated in each of pytest's processes.
+# One test, so that the import of vLLM is not repeated in each of pytest's processes.
 def test_each_theorem_is_proved_of_the_kernel_and_refuted_by_its_fault(root, tmp_path):
     by_name = {contract.name: contract for contract in CONTRACTS}
     assert FAULTS.keys() == {f"{name}.{claim}" for name in by_name for claim in CLAIMS}
@@ -102,11 +106,3 @@ def test_each_theorem_is_proved_of_the_kernel_and_refuted_by_its_fault(root, tmp
     checks = prove(WRITES._replace(state=contradictory), bodies[WRITES.name])
     assert {check.result for check in checks} == {"unknown"}
     assert "meets the assumptions" in checks[0].detail
-
-
-def test_a_tree_that_cannot_be_followed_is_not_checked(tmp_path):
-    (tmp_path / "vllm").mkdir()
-    (tmp_path / "vllm/__init__.py").touch()
-    (check,) = check_ir(Tree("empty", tmp_path))
-    assert check.result == "not-checked"
-    assert "vllm.platforms" in check.detail

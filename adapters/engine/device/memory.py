@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from functools import partial, wraps
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -91,6 +92,13 @@ def mapped(tensor: Any) -> Any:
     """The device's view of pinned memory, which it reads where it lies."""
     tensor.untyped_storage().is_mapped = True
     return tensor
+
+
+def mapped_on_a_gpu(tensor: Any) -> Any:
+    """With unified addresses, pinned memory has the same one on the device."""
+    layout = {"shape": (tensor.nbytes,), "typestr": "|u1", "data": (tensor.data_ptr(), False)}
+    array = SimpleNamespace(__cuda_array_interface__={**layout, "version": 2}, owner=tensor)
+    return torch.as_tensor(array, device="cuda").view(tensor.dtype).view(tensor.shape)
 
 
 def _upload(source: Any, non_blocking: bool, copy: Callable[[], Any]) -> Any:

@@ -65,7 +65,11 @@ def _replacements(device: str) -> list[Replacement]:
     answers = (
         (name, classmethod(lambda *_, a=answer, **__: a)) for name, answer in _ANSWERS.items()
     )
+    view = memory.mapped if device == "cpu" else memory.mapped_on_a_gpu
     shared = [
+        # vLLM's compiled extension has it, and some releases go there past the platform.
+        (torch.ops._C, "get_cuda_view_from_cpu_tensor", view),
+        (platform, "get_accelerator_view_from_cpu_tensor", staticmethod(view)),
         (platform, "_enum", _CudaOnceImported()),
         (platform, "device_type", "cuda" if device == "cuda" else memory.DEVICE),
         *((platform, *answer) for answer in answers),
@@ -77,7 +81,6 @@ def _replacements(device: str) -> list[Replacement]:
         return shared
     return [
         *shared,
-        (platform, "get_accelerator_view_from_cpu_tensor", staticmethod(memory.mapped)),
         *streams.replacements(),
         *memory.replacements(),
         *((torch.accelerator, name, _nothing) for name in ("empty_cache", "set_device_index")),

@@ -112,7 +112,9 @@ class Attention(Layer, AttentionLayerBase):  # type: ignore[misc]
         self, slots: Any, tokens: Tokens, metadata: Any, word: int, ahead: int
     ) -> None:
         for row, start, end, length, table in self._queries(tokens, metadata):
-            read = self._read(slots, row, "drafter", length - (end - start), length, table, word)
+            # At the context limit the length is clamped, which is not to move a window back.
+            before = max(length - (end - start), min(tokens.positions[start], length))
+            read = self._read(slots, row, "drafter", before, length, table, word)
             read.ahead = ahead
             row.seen.append(read)
 

@@ -14,6 +14,7 @@ from pagedcheck.adapters.engine.model.batch import Batch
 from pagedcheck.adapters.engine.model.layer import Layer
 from pagedcheck.adapters.engine.model.target import Target
 from pagedcheck.adapters.planner import layers
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 
 NEEDED_BY = ("runner",)
@@ -73,6 +74,8 @@ class Models:
         layout = self.layout
         self.draft_layer = layer = self._layer(len(layout.groups) + layout.draft_group)
         assert isinstance(layer, Attention)
+        if layer.kind.kind == "chunked-local":
+            raise Unsupported("the runner's drafter has no chunked local attention")
         layer.last_module = layout.lookahead.provisional
         drafter = _DRAFTERS[layout.config.drafter](self.batch, self.vocab_size, layer)
         if not layout.lookahead.has_kv:
