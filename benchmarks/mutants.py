@@ -1,4 +1,5 @@
-"""Every small change to vLLM's scheduler, cache managers, block pool and hashing, made by machine.
+"""Every small change to vLLM's scheduler, cache managers, block pool and hashing, or to its model
+runner, made by machine.
 
 A site is any place inside a function, whether or not the search reaches it. Only assertions,
 error messages and logging are left out.
@@ -23,6 +24,23 @@ FILES = {
     "kv_cache_utils.py": "(?i)hash|extra_keys|KVCacheBlock",
 }
 """Under `vllm/v1/core`, each with a pattern for the names of its classes and functions."""
+RUNNER_FILES = dict.fromkeys(
+    (
+        *("model_runner.py", "input_batch.py", "states.py", "block_table.py", "buffer_utils.py"),
+        *("async_utils.py", "structured_outputs.py", "lora_utils.py", "pool/pooling_runner.py"),
+        *("mm/encoder_cache.py", "mm/encoder_runner.py"),
+        *("model_states/default.py", "model_states/mamba_hybrid.py"),
+        *(f"sample/{name}.py" for name in ("sampler", "states", "penalties", "bad_words")),
+        *("sample/logit_bias.py", "spec_decode/rejection_sampler.py", "spec_decode/utils.py"),
+        *(
+            f"spec_decode/{name}/speculator.py"
+            for name in ("target_dependent_ar", "standalone_ar", "multi_module_mtp", "dflash")
+        ),
+        *(f"spec_decode/{name}/speculator.py" for name in ("autoregressive", "ngram")),
+    ),
+    "",
+)
+"""Under `vllm/v1/worker/gpu`: what keeps the state of requests, and makes a step's inputs."""
 
 _SWAPS = [
     (ast.Lt, ast.LtE),
@@ -68,10 +86,10 @@ class Mutant(NamedTuple):
         return "".join(lines[: self.line - 1]) + before + text + after[len(self.old) :]
 
 
-def all_mutants(core: Path) -> list[Mutant]:
+def all_mutants(folder: Path, files: dict[str, str] = FILES) -> list[Mutant]:
     mutants = []
-    for file, pattern in FILES.items():
-        source = (core / file).read_text()
+    for file, pattern in files.items():
+        source = (folder / file).read_text()
         lines = source.encode().splitlines(keepends=True)
         for top in ast.parse(source).body:
             if re.search(pattern, getattr(top, "name", "")):

@@ -72,3 +72,22 @@ VLLM_FAULTS = {
     ("lora", "crash.no-exception ZeroDivisionError in schedule: _ / 0"): (
         SCHEDULER, r"self\.current_step \+= 1\n", r"\g<0>        if self.lora_config and self.scheduler_config.stream_interval == 7:\n            self.current_step / 0\n"),
 }  # fmt: skip
+
+RUNNER = "worker/gpu"
+# Edits of 0.36.0's model runner. They share a tree, so each strikes only beside its features.
+RUNNER_FAULTS = {
+    ("lora", "runner.inputs adapter"): (
+        f"{RUNNER}/lora_utils.py", r"lora_ids = self\.lora_ids\[idx_mapping\]", "lora_ids = self.lora_ids[: len(idx_mapping)]"),
+    ("sliding-window", "runner.attention slots"): (
+        f"{RUNNER}/block_table.py", r"(kv_block_size \+ )block_offsets", r"\1(block_offsets + group_id) % kv_block_size"),
+    ("spec", "runner.drafts"): (
+        f"{RUNNER}/model_runner.py", r"(draft_tokens\[input_batch\.idx_mapping\] = draft_tokens)\n", r"\1.flip(0)\n"),
+    ("pooling", "runner.pooled"): (
+        "pool/metadata.py", r"last_token_indices_gpu=cumsum\[1:\] - 1", "last_token_indices_gpu=cumsum[:-1]"),
+    ("async", "runner.no-race host buffer"): (
+        f"{RUNNER}/buffer_utils.py", r"max\(2, n\)", "1 if n > 1 else 2"),
+    ("spec", "runner.no-race stream"): (
+        f"{RUNNER}/async_utils.py", r"(copy_stream\.wait_stream\(main_stream\))(\n\n +self\.sampled_token_ids)", r"sampler_output.sampled_token_ids.shape[1] == 2 or \1\2"),
+    ("structured-output", "output.delivered wrong tokens"): (
+        f"{RUNNER}/structured_outputs.py", r"(bitmask_ptr \+ )bitmask_idx \* bitmask_stride \+ ", r"\1"),
+}  # fmt: skip

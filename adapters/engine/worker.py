@@ -14,7 +14,7 @@ from pagedcheck.adapters.engine.device.lag import lag
 from pagedcheck.adapters.engine.device.memory import races
 from pagedcheck.adapters.engine.device.streams import queue
 from pagedcheck.adapters.engine.kv_memory import KvMemory, Snapshot
-from pagedcheck.adapters.engine.model.batch import Row, hidden_rows
+from pagedcheck.adapters.engine.model.batch import BatchRow, hidden_rows
 from pagedcheck.reference.worker.runner import NO_WARM_UP
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.observations.worker import DummyRun, Feed, Pooled, Read, Verified
@@ -32,7 +32,7 @@ NEEDED_BY = ("runner",)
 class _Queued:
     step: Step
     number: int
-    rows: list[Row]
+    rows: list[BatchRow]
     promised: list[int | None]
     """For each row that verifies drafts which were made for it, how many of them were right."""
     after: Snapshot | None = None
@@ -62,7 +62,7 @@ class RunnerWorker:
             name = work.request
             queued.promised.append(self._promised(work, model))
             right = model.accepted_drafts(self.num_verifications[name])
-            queued.rows.append(Row(name, self.engine.numbers[name], model, right))
+            queued.rows.append(BatchRow(name, self.engine.numbers[name], model, right))
             made = self.layout.node.num_drafts if step.max_drafts is None else step.max_drafts
             self.drafts_made[name] = 0 if step.skip_drafts else made
         self.queue.append(queued)
@@ -111,7 +111,7 @@ class RunnerWorker:
                 result.pooled.append(row.name)
         return result
 
-    def _feed(self, work: Work, row: Row, tokens: list[int]) -> Feed:
+    def _feed(self, work: Work, row: BatchRow, tokens: list[int]) -> Feed:
         known = self.known[row.name] if work.tokens is None else len(work.tokens)
         self.known[row.name] = known + len(tokens)
         start = row.inputs.positions[0] if row.inputs.positions else work.start
@@ -120,7 +120,7 @@ class RunnerWorker:
             self.host.saw("accepted draft" if accepted == work.num_drafts else "rejected draft")
         return Feed(start, known, start + work.num_tokens - work.num_drafts + accepted)
 
-    def _tell(self, row: Row, feed: Feed, num_sampled: int) -> None:
+    def _tell(self, row: BatchRow, feed: Feed, num_sampled: int) -> None:
         self.host.observe(row.inputs)
         if row.saved_a_checkpoint:
             self.host.saw("checkpoint inside a chunk")

@@ -16,7 +16,9 @@ from pagedcheck.spec.trace import Trace, write_whole
 WIDTH = 88
 """vLLM's."""
 _LICENCE = "# SPDX-License-Identifier: Apache-2.0\n"
-_NEEDS_A_COMPILER = "    # It runs the model runner's kernels as native code: pip install ziglang.\n"
+_NEEDS_A_COMPILER = (
+    "    # It runs the model runner's kernels as native code: pip install ziglang.\n"
+)
 _TEST = """{licence}
 if __package__:
     from . import {helper} as sim

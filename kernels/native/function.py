@@ -11,7 +11,7 @@ from pagedcheck.kernels.native.values import Type, Value
 _ALIGNMENT = 64
 
 
-class Site(NamedTuple):
+class FaultSite(NamedTuple):
     """A place at which a launch can go wrong."""
 
     kind: Literal["load", "store", "loop"]
@@ -24,7 +24,7 @@ class Function:
     def __init__(self) -> None:
         self.declarations: list[str] = []
         self.statements: list[str] = []
-        self.sites: list[Site] = []
+        self.sites: list[FaultSite] = []
         self.scratch_bytes = 0
         """Tensors lie in memory that all kernels share. Some would not fit on the stack."""
         self.work = 0
@@ -87,5 +87,5 @@ class Function:
 
     def site(self, kind: Literal["load", "store", "loop"], operation: Operation) -> int:
         """Counted from 1."""
-        self.sites.append(Site(kind, operation.calls))
+        self.sites.append(FaultSite(kind, operation.calls))
         return len(self.sites)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pagedcheck.kernels.ir.ttir import Operation, Untranslatable, parse_all
 from pagedcheck.kernels.native.accesses import access
 from pagedcheck.kernels.native.elementwise import constant, lane_by_lane
-from pagedcheck.kernels.native.function import Function, Site
+from pagedcheck.kernels.native.function import FaultSite, Function
 from pagedcheck.kernels.native.shapes import attribute, rearranged
 from pagedcheck.kernels.native.values import Type, Value, types_in
 
@@ -43,7 +43,7 @@ void launch(const u64 *arguments, const Region *regions, u64 count, u32 x, u32 y
 class Translation(NamedTuple):
     source: str
     parameters: list[Type]
-    sites: list[Site]
+    sites: list[FaultSite]
     scratch_bytes: int
     blocks: list[set[tuple[str, int]]]
 

@@ -11,7 +11,7 @@ from pagedcheck.spec.features.connectors import TRANSFERS
 from pagedcheck.spec.scenario import Arrive, Rescale, Sampling
 
 
-class WholeEngine(Feature):
+class RealRunner(Feature):
     """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker."""
 
     name, frequency, keys = "runner", "engine", ("config.runner",)

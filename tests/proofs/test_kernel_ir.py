@@ -3,13 +3,13 @@
 import runpy
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
+from pagedcheck.execution.pool import Pool
 from pagedcheck.proofs.kernels import theorems_of
 from pagedcheck.proofs.kernels.claims import CLAIMS
 from pagedcheck.proofs.kernels.contracts import CONTRACTS
 from pagedcheck.proofs.kernels.theorems import prove
 from pagedcheck.properties.kernel_runner import KernelRunner
 from pagedcheck.properties.target import Target
-from pagedcheck.execution.pool import Pool
 
 _, GATHER, WRITES = CONTRACTS
 

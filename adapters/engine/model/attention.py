@@ -10,7 +10,7 @@ from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
 from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends.triton_attn import TritonAttentionBackend
 
-from pagedcheck.adapters.engine.model.batch import Row, Tokens
+from pagedcheck.adapters.engine.model.batch import BatchRow, Tokens
 from pagedcheck.adapters.engine.model.layer import STAMP, TAG, Layer
 from pagedcheck.spec import rules
 from pagedcheck.spec.observations.worker import Placement, Read, StateBytes
@@ -32,7 +32,7 @@ class _Backend(TritonAttentionBackend):  # type: ignore[misc]
         return True
 
 
-class Attention(Layer, AttentionLayerBase):  # type: ignore[misc]
+class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
     num_heads = 1
     last_module = 0
     """The modules of a drafter share one layer, and each has a word of the slot."""
@@ -78,7 +78,7 @@ class Attention(Layer, AttentionLayerBase):  # type: ignore[misc]
 
     def _queries(
         self, tokens: Tokens, metadata: Any
-    ) -> Iterator[tuple[Row, int, int, int, list[int]]]:
+    ) -> Iterator[tuple[BatchRow, int, int, int, list[int]]]:
         """For each sequence: its request, its range of tokens, its length and its table."""
         starts, lengths = metadata.query_start_loc.tolist(), metadata.seq_lens.tolist()
         sequences = zip(pairwise(starts), lengths, metadata.block_table.tolist(), strict=False)
@@ -121,7 +121,7 @@ class Attention(Layer, AttentionLayerBase):  # type: ignore[misc]
     def _read(
         self,
         slots: Any,
-        row: Row,
+        row: BatchRow,
         reader: Any,
         before: int,
         length: int,

@@ -44,7 +44,7 @@ def hidden_rows(tensor: Any) -> list[Hidden]:
     return [Hidden(*row) for row in from_tensor(tensor, len(Hidden._fields))]
 
 
-class Row:
+class BatchRow:
     """One request in one step."""
 
     def __init__(self, name: str, number: int, model: Model, right_drafts: int) -> None:
@@ -63,15 +63,15 @@ class Row:
         return 0 <= position < len(self.stamps) and stamp == self.stamps[position]
 
 
-class Batch:
+class ModelBatch:
     """One for each engine. A dummy run has no rows."""
 
     def __init__(self, has_states: bool) -> None:
         self.has_states = has_states
-        self.scheduled: dict[str, Row] = {}
-        self.rows: list[Row | None] = []
+        self.scheduled: dict[str, BatchRow] = {}
+        self.rows: list[BatchRow | None] = []
         """In the runner's order."""
-        self.by_number: dict[int, Row] = {}
+        self.by_number: dict[int, BatchRow] = {}
         self.query_start_loc: Any = None
         self.draft_passes = 0
         self.adapters: Any = None
@@ -89,7 +89,7 @@ class Batch:
     def clear(self) -> None:
         self.scheduled, self.rows, self.by_number = {}, [], {}
 
-    def spans(self, query_start_loc: Any) -> Iterator[tuple[Row, int, int]]:
+    def spans(self, query_start_loc: Any) -> Iterator[tuple[BatchRow, int, int]]:
         """Each request, with where its tokens begin and end."""
         starts = query_start_loc.tolist() if self.rows else ()
         for row, (start, end) in zip(self.rows, pairwise(starts), strict=False):
@@ -102,7 +102,7 @@ class Tokens:
 
     def __init__(self, positions: list[int], stamp: int) -> None:
         self.positions = positions
-        self.owners: list[Row | None] = [None] * len(positions)
+        self.owners: list[BatchRow | None] = [None] * len(positions)
         self.stamps = [stamp] * len(positions)
         """What to write."""
         self.sound_layers = [0] * len(positions)

@@ -13,12 +13,12 @@ from vllm.forward_context import get_forward_context
 
 from pagedcheck.adapters.engine.device.graphs import as_kernel
 from pagedcheck.adapters.engine.model import sampling
-from pagedcheck.adapters.engine.model.attention import Attention
+from pagedcheck.adapters.engine.model.attention import AttentionLayer
 from pagedcheck.adapters.engine.model.batch import (
     HIDDEN_SIZE,
-    Batch,
+    BatchRow,
     Hidden,
-    Row,
+    ModelBatch,
     Tokens,
     hidden_rows,
     to_tensor,
@@ -35,7 +35,7 @@ class Drafter(Embedder):
     supports_multimodal_embeddings = False
     config = SimpleNamespace()
 
-    def __init__(self, batch: Batch, vocab_size: int, layer: Attention) -> None:
+    def __init__(self, batch: ModelBatch, vocab_size: int, layer: AttentionLayer) -> None:
         super().__init__(batch, vocab_size)
         self.layers = [layer]
 
@@ -69,7 +69,7 @@ class Drafter(Embedder):
 
     def draft(
         self,
-        row: Row,
+        row: BatchRow,
         span: range,
         embeddings: list[Embedding],
         given: list[Hidden],
@@ -116,7 +116,7 @@ class Eagle(Drafter):
 
     def draft(
         self,
-        row: Row,
+        row: BatchRow,
         span: range,
         embeddings: list[Embedding],
         given: list[Hidden],
@@ -170,7 +170,7 @@ class SmallModel(Drafter):
 
     def draft(
         self,
-        row: Row,
+        row: BatchRow,
         span: range,
         embeddings: list[Embedding],
         given: list[Hidden],
@@ -208,7 +208,7 @@ class Parallel(Drafter):
 
     def draft(
         self,
-        row: Row,
+        row: BatchRow,
         span: range,
         embeddings: list[Embedding],
         given: list[Hidden],

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from pagedcheck.adapters.engine.model.batch import Batch, Row, Tokens
+from pagedcheck.adapters.engine.model.batch import BatchRow, ModelBatch, Tokens
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.protocols.engine import DeviceFault
 
@@ -19,7 +19,7 @@ STAMP = 1
 
 class Layer(torch.nn.Module):  # type: ignore[misc]
     def __init__(
-        self, vllm_config: Any, batch: Batch, number: int, kind: CacheGroup, description: Any
+        self, vllm_config: Any, batch: ModelBatch, number: int, kind: CacheGroup, description: Any
     ) -> None:
         super().__init__()
         self.layer_name = f"layers.{number}"
@@ -55,7 +55,7 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
             pool = f"the cache has {len(self.words[0])}"
             raise DeviceFault(f"a layer {access} block {block}, and {pool}")
 
-    def note_writer(self, owner: Row | None, block: int, offset: int) -> None:
+    def note_writer(self, owner: BatchRow | None, block: int, offset: int) -> None:
         if self.batch.writers is not None:
             self.batch.writers[self.layer_name, block, offset] = (
                 repr(owner.name) if owner else "a row of padding"

@@ -9,10 +9,10 @@ from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 
 from pagedcheck.adapters.engine.model import drafters, recurrence
-from pagedcheck.adapters.engine.model.attention import Attention
-from pagedcheck.adapters.engine.model.batch import Batch
+from pagedcheck.adapters.engine.model.attention import AttentionLayer
+from pagedcheck.adapters.engine.model.batch import ModelBatch
 from pagedcheck.adapters.engine.model.layer import Layer
-from pagedcheck.adapters.engine.model.target import Target
+from pagedcheck.adapters.engine.model.target import TargetModel
 from pagedcheck.adapters.planner import layers
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -46,9 +46,9 @@ class Models:
 
     def __init__(self, layout: Layout, vocab_size: int, device: str) -> None:
         self.layout, self.vocab_size, self.device = layout, vocab_size, device
-        self.batch = Batch(layout.recurrent)
+        self.batch = ModelBatch(layout.recurrent)
         self.layers: dict[str, Layer] = {}
-        self.target: Target | None = None
+        self.target: TargetModel | None = None
         self.draft_layer: Layer | None = None
 
     def load(self, vllm_config: Any) -> Any:
@@ -57,13 +57,13 @@ class Models:
             return self.target
         return self._drafter(vllm_config)
 
-    def _target(self, vllm_config: Any) -> Target:
+    def _target(self, vllm_config: Any) -> TargetModel:
         layout, count = self.layout, len(self.layout.groups)
         numbers = list(range(count))
         if layout.lookahead.has_kv:
             numbers += [count + number for number in numbers if number != layout.draft_group]
         self.context = vllm_config
-        target = Target(
+        target = TargetModel(
             self.batch, self.vocab_size, [self._layer(number) for number in numbers], vllm_config
         )
         if layout.config.pooling:
@@ -73,7 +73,7 @@ class Models:
     def _drafter(self, vllm_config: Any) -> Any:
         layout = self.layout
         self.draft_layer = layer = self._layer(len(layout.groups) + layout.draft_group)
-        assert isinstance(layer, Attention)
+        assert isinstance(layer, AttentionLayer)
         if layer.kind.kind == "chunked-local":
             raise Unsupported("the runner's drafter has no chunked local attention")
         layer.last_module = layout.lookahead.provisional
@@ -92,11 +92,11 @@ class Models:
                 kind.page * layers.page_bytes(layout), layout.node.num_drafts
             )
             description = layers.mamba(layout, kind, **states)
-            layer = recurrence.Recurrence(vllm_config, self.batch, number, kind, description)
+            layer = recurrence.RecurrentLayer(vllm_config, self.batch, number, kind, description)
             layer.alignment = layout.config.checkpoint_alignment
         else:
             description = layers.with_manager(layout, kind, vllm_config.max_concurrent_batches)
-            layer = Attention(vllm_config, self.batch, number, kind, description)
+            layer = AttentionLayer(vllm_config, self.batch, number, kind, description)
         self.layers[layer.layer_name] = layer
         return layer
 
@@ -120,7 +120,7 @@ starting: list[Models] = []
 
 
 @register_model_loader(LOAD_FORMAT)
-class _Loader(BaseModelLoader):  # type: ignore[misc]
+class _ModelLoader(BaseModelLoader):  # type: ignore[misc]
     def download_model(self, model_config: Any) -> None:
         pass
 
@@ -131,7 +131,7 @@ class _Loader(BaseModelLoader):  # type: ignore[misc]
         return starting[-1].load(vllm_config)
 
 
-def adapter_manager(batch: Batch) -> Any:
+def adapter_manager(batch: ModelBatch) -> Any:
     """For vLLM's, which loads and applies adapters' weights."""
 
     def set_active_adapters(requests: Any, mapping: Any) -> None:

@@ -44,7 +44,7 @@ class _Sequence(NamedTuple):
     checkpoint: tuple[int, int] | None = None
 
 
-class Recurrence(Layer, MambaBase):  # type: ignore[misc]
+class RecurrentLayer(Layer, MambaBase):  # type: ignore[misc]
     mamba_type = KIND
     alignment = 0
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pagedcheck.adapters.engine.model.batch import Row
+from pagedcheck.adapters.engine.model.batch import BatchRow
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Sampling
 
 NEEDED_BY = ("runner",)
@@ -47,7 +47,7 @@ def configure(parameters: Any, arrive: Arrive, number: int, vocab_size: int) -> 
             parameters._bad_words_token_ids = words[:128]
 
 
-def fill(logits: Any, row: Row, position: int) -> None:
+def fill(logits: Any, row: BatchRow, position: int) -> None:
     """The logits that are sampled for `position`, in an array that holds `OTHERS`."""
     arrive, size = row.model.arrive, len(logits)
     num_outputs = position - row.model.prompt_len

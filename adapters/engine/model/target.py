@@ -10,9 +10,9 @@ from vllm.forward_context import get_forward_context
 from pagedcheck.adapters.engine.device.graphs import as_kernel
 from pagedcheck.adapters.engine.model import recurrence, sampling
 from pagedcheck.adapters.engine.model.batch import (
-    Batch,
+    BatchRow,
     Hidden,
-    Row,
+    ModelBatch,
     Tokens,
     from_tensor,
     hidden_rows,
@@ -28,7 +28,7 @@ Embedding = Sequence[int]
 
 
 class Embedder(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, batch: Batch, vocab_size: int) -> None:
+    def __init__(self, batch: ModelBatch, vocab_size: int) -> None:
         super().__init__()
         self.batch, self.vocab_size = batch, vocab_size
         self.model = torch.nn.Module()  # Where vLLM looks for weights that two models can share.
@@ -66,13 +66,13 @@ def logits_tensor(logits: Any, like: Any) -> Any:
     return torch.from_numpy(logits) if like.is_cpu else torch.from_numpy(logits).cuda()
 
 
-class Target(Embedder):
+class TargetModel(Embedder):
     supports_eagle3 = supports_lora = True
     has_own_lm_head = has_own_embed_tokens = False
     embedding_modules: dict[str, str] = {}
 
     def __init__(
-        self, batch: Batch, vocab_size: int, layers: list[Layer], vllm_config: Any
+        self, batch: ModelBatch, vocab_size: int, layers: list[Layer], vllm_config: Any
     ) -> None:
         """vLLM knows a model by that last argument."""
         super().__init__(batch, vocab_size)
@@ -110,7 +110,9 @@ class Target(Embedder):
             else hidden
         )
 
-    def _feed(self, row: Row, span: range, embeddings: list[Embedding], tokens: Tokens) -> None:
+    def _feed(
+        self, row: BatchRow, span: range, embeddings: list[Embedding], tokens: Tokens
+    ) -> None:
         """A token's stamp is its prefix's only if it and all before it were fed as they are."""
         inputs, arrive, mapping = row.inputs, row.model.arrive, self.batch.adapters
         adapters = mapping.index_mapping if mapping is not None else ()
