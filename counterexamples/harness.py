@@ -6,6 +6,7 @@ A script prints what it sees and exits with 0 if the defect is there. Run it on 
 has the defect: 0.36.0 for an open one, and the last broken release for a fixed one.
 """
 
+import importlib.metadata
 import json
 import logging
 import os
@@ -16,12 +17,17 @@ from unittest.mock import Mock
 os.environ.update(VLLM_NO_USAGE_STATS="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
 os.environ["VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"] = "1"
 logging.disable(logging.CRITICAL)
+# Some scripts run the model runner's kernels. vLLM keeps Triton only if it finds itself installed.
+os.environ["TRITON_INTERPRET"] = "1"
+_version = importlib.metadata.version
+importlib.metadata.version = lambda name: "0" if name == "vllm" else _version(name)
 
 import torch
 import vllm.platforms
 from vllm.platforms.interface import UnspecifiedPlatform
 
 UnspecifiedPlatform.support_hybrid_kv_cache = classmethod(lambda cls: True)
+UnspecifiedPlatform.is_pin_memory_available = classmethod(lambda cls: False)
 UnspecifiedPlatform.get_hisparse_backend_cls = classmethod(
     lambda cls: "vllm.v1.hisparse.backend.HiSparseBackend"
 )
