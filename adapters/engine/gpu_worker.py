@@ -92,6 +92,7 @@ class GpuWorker(gpu_worker.Worker):  # type: ignore[misc]
                 under_test("warm-up", warm_up)
             except EngineCrash as crash:
                 self.crash = crash
+        torch.accelerator.synchronize()  # The first request comes long after the start-up.
         return no_time
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 from vllm.config import CUDAGraphMode
+from vllm.distributed.elastic_ep import elastic_execute
 from vllm.v1.worker.gpu import warmup
 
 from pagedcheck.adapters.engine.core import WholeEngine
@@ -29,7 +30,9 @@ def start(
 
 
 def without_warm_up_guard() -> AbstractContextManager[object]:
-    return patch.object(warmup, "preserve_serving_state", lambda *_: nullcontext())
+    """Some releases import it at the top of the module that rescales, and others at each call."""
+    holder = elastic_execute if hasattr(elastic_execute, "preserve_serving_state") else warmup
+    return patch.object(holder, "preserve_serving_state", lambda *_: nullcontext())
 
 
 def _vllm_config(layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any]) -> Any:

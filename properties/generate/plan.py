@@ -16,6 +16,7 @@ from pagedcheck.properties.generate.swarm import conflicts, draw_features
 from pagedcheck.properties.generate.variations import vary
 from pagedcheck.spec.choices import Choices, SeededChoices
 from pagedcheck.spec.features import FEATURE, FEATURES, features_of, options_of
+from pagedcheck.spec.features.runner import TABLE_ALIGNMENT
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.rule_edges import Edge
 from pagedcheck.spec.scenario import Scenario
@@ -32,7 +33,6 @@ RUNNER_PERCENT = 6
 """Of the episodes of a wide search."""
 RUNNER_COST = 8
 """One takes about as long as so many with the simulated worker."""
-RUNNER_CONTEXT = 128
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -145,7 +145,7 @@ def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:
         return parent
     if not to_runner:
         return next(FEATURE["runner"].simpler(parent))
-    is_small = parent.config.max_model_len <= RUNNER_CONTEXT
+    is_small = parent.config.max_model_len <= TABLE_ALIGNMENT
     fits_it = is_small and not conflicts("runner", features_of(parent))
     return parent.with_config(runner=True) if fits_it else None
 

@@ -10,6 +10,10 @@ from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Option
 from pagedcheck.spec.features.connectors import TRANSFERS
 from pagedcheck.spec.scenario import Arrive, Rescale, Sampling
 
+TABLE_ALIGNMENT = 128
+"""The runner pads its block tables to so many tokens. Only a context limit that fills them, as
+those of real models do, leaves nothing to absorb an access past the last block."""
+
 
 class RealRunner(Feature):
     """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker."""
@@ -43,6 +47,8 @@ class RealRunner(Feature):
         if choose.chance(30):
             takes_full = not (config.has_group("chunked-local") or config.pooling)
             graphs = "full" if takes_full and choose.chance(30) else "piecewise"
+        if TABLE_ALIGNMENT % drawn.block_size == 0 and choose.chance(8):
+            config = replace(config, max_model_len=TABLE_ALIGNMENT)
         return replace(config, runner=True, cuda_graphs=graphs, device_lags=choose.chance(50))
 
     def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:

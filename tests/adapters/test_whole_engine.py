@@ -18,7 +18,7 @@ from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.scenario import Arrive, Scenario
 
-UNGUARDED = ("worker/gpu/eplb_utils.py", "null_block = True", "null_block = False")
+UNGUARDED = ("worker/gpu/warmup.py", "null_block = True", "null_block = False")
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import triton
@@ -9,6 +10,8 @@ import triton.language as tl
 
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.kernels import cpu, launches
+from pagedcheck.kernels.ir import frontend
+from pagedcheck.kernels.ir.frontend import ttir
 from pagedcheck.kernels.native import translation
 from pagedcheck.spec.protocols.engine import DeviceFault
 
@@ -34,9 +37,9 @@ def wait(flag):
 
 
 @triton.jit
-def count(values, out):
+def roots(values):
     lanes = tl.arange(0, 4)
-    tl.store(out + lanes, tl.histogram(tl.load(values + lanes), 4))
+    tl.store(values + lanes, tl.sqrt(tl.load(values + lanes)))
 
 
 def fault_of(launch):
@@ -51,7 +54,7 @@ def main():
     vocabulary.read_tree(Path(__file__).parent)
     launches.install("cpu")
     translation.MAX_WORK = 1 << 20
-    wide, memory, counts = (torch.zeros(4, dtype=t) for t in (torch.long, torch.int, torch.int))
+    wide, memory = torch.zeros(4, dtype=torch.long), torch.zeros(4, dtype=torch.int)
     with cpu.using(cpu.Device()) as device:
         integers[(1,)](wide, 2**30, -7)
         names = "32-bit product", "64-bit product", "quotient", "remainder"
@@ -61,8 +64,10 @@ def main():
         ran["stray"] = fault_of(lambda: fill[(1,)](memory[:3], 4))
         ran["beside the stray"] = int(memory[3])
         ran["endless"] = fault_of(lambda: wait[(1,)](torch.zeros(2, dtype=torch.int)))
-        count[(1,)](torch.tensor([2, 0, 3, 2], dtype=torch.int), counts)
-    ran["histogram"] = counts.tolist()
+        # As for an operation that a later Triton brings.
+        with patch.object(frontend, "ttir", lambda *a: ttir(*a).replace("math.sqrt", "math.new")):
+            roots[(1,)](squares := torch.tensor([1.0, 4.0, 9.0, 16.0]))
+    ran["roots"] = squares.tolist()
     ran["interpreted"] = {kernel.__name__: lack for kernel, lack in device.interpreted.items()}
     print(json.dumps(ran))
 

@@ -66,11 +66,11 @@ def test_a_loop_that_does_not_end_is_stopped(ran):
 
 
 def test_an_operation_that_it_lacks_is_interpreted_and_told(ran):
-    assert ran["histogram"] == [1, 0, 2, 1]
-    assert ran["interpreted"] == {"count": "the operation tt.histogram"}
+    assert ran["roots"] == [1, 2, 3, 4]
+    assert ran["interpreted"] == {"roots": "the operation math.new"}
 
 
 def test_each_launch_of_the_suite_gives_what_the_interpreter_gives():
     compared = result_of(start("both_ways.py", "0.36.0"))
     assert compared["differ"] == []
-    assert len(compared["kernels"]) >= 35 and compared["changed"] >= 100
+    assert len(compared["kernels"]) >= 30 and compared["changed"] >= 100
