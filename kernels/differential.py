@@ -42,6 +42,8 @@ class KernelTest:
     """It checks kernels together, or the code around them. Each has a test of its own too."""
     is_optional: bool = False
     """It checks a mode that vLLM leaves off by default, and runs only in the full profile."""
+    needs_host_memory: bool = False
+    """It maps more memory than a GPU has."""
 
 
 class Judgement(NamedTuple):

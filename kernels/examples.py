@@ -41,8 +41,10 @@ def draw(strategy: SearchStrategy[Any], count: int, seed: str) -> list[AnyCase]:
     return list(cases)[::-3][::-1]
 
 
-def absence(test: KernelTest) -> str | None:
-    """Why the loaded tree has no kernel for this test, if that is so and is no error."""
+def absence(test: KernelTest, device: str = "cpu") -> str | None:
+    """Why this test can't run on the loaded tree, if that is so and is no error."""
+    if test.needs_host_memory and device != "cpu":
+        return "its pool does not fit a GPU, so it runs only with --device cpu"
     try:
         if test.only_with is not None:
             find(test.only_with)

@@ -99,7 +99,7 @@ class KernelRunner:
 
         try:
             with self._on_device():
-                if reason := absence(TESTS[test]):
+                if reason := absence(TESTS[test], self.target.device):
                     return Unsupported(reason)
                 return judge(TESTS[test], case, self.target.device)
         except (Missing, Unsupported) as refusal:
@@ -110,7 +110,7 @@ class KernelRunner:
     def search(self, job: KernelJob) -> KernelTally:
         tally, strategy = KernelTally(), TESTS[job.test].cases
         with self._on_device(), suppress(Exception):  # The first case says what else is wrong.
-            if reason := absence(TESTS[job.test]):
+            if reason := absence(TESTS[job.test], self.target.device):
                 return KernelTally(absence=reason)
         drawn = []
         if job.draws and not isinstance(strategy, tuple):

@@ -203,6 +203,16 @@ class Pages(KernelCase, frozen=True, tag="pages"):
         yield len(set(self.blocks)) == len(self.blocks), "a block is listed twice"
 
 
+class Addresses(KernelCase, frozen=True, tag="addresses"):
+    """A pool of a real size, of which only a few pages are ever touched."""
+
+    gibibytes: Annotated[int, Meta(ge=1, le=512)]
+    layers: Annotated[int, Meta(ge=1, le=256)] = 1
+    """Those whose pages lie side by side in each block, and so stretch one layer's stride."""
+    heads_outermost: bool = False
+    """Each head has a run of all blocks to itself, if the tree and the kernel have that layout."""
+
+
 class Proposal(Data, frozen=True):
     drafts: Annotated[tuple[Annotated[int, Meta(ge=0)], ...], Meta(max_length=8)] = ()
     placeholders: Annotated[int, Meta(ge=0, le=8)] = 0
@@ -266,4 +276,4 @@ class Serving(KernelCase, frozen=True, tag="serving"):
         yield config.main.token_budget <= MAX_TOKENS, f"token_budget may be at most {MAX_TOKENS}"
 
 
-AnyCase = InputBatch | AttentionCase | States | Writes | Pages | Verification | Sampling | Serving
+AnyCase = InputBatch | AttentionCase | States | Writes | Pages | Addresses | Verification | Sampling | Serving

@@ -9,7 +9,7 @@ from pagedcheck.kernels.differential import KernelTest
 
 _MODULES = """
     tables inputs updates penalties attention blocks mamba rejection eagle eagle_v1 placeholders
-    distribution serving
+    distribution serving addresses addresses_quantized addresses_sparse
 """
 _FAMILIES = [import_module(f".{name}", __name__).family for name in _MODULES.split()]
 TESTS: dict[str, KernelTest] = {test.name: test for each in _FAMILIES for test in each.tests}

@@ -13,7 +13,7 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.kernel_cases import Pages
 
 FILES = ("worker/utils.py",)
-_COPY_KERNEL = "worker.utils:_copy_runs_kernel"
+COPY_KERNEL = "worker.utils:_copy_runs_kernel"
 _COPY_TILE = 4096
 family = Family(takes=Pages, files=FILES)
 
@@ -38,18 +38,19 @@ def _compare(tensors: list[Any], pool: Array) -> None:
         expect("pool", tensor.reshape(layer.shape), layer)
 
 
-@family.test("zero-blocks", cases=strategies.pages(1024), examples=60)
-def zero_blocks(case: Pages, rig: Rig) -> None:
-    pool, tensors = _layers(case, rig)
-    zeroer = find("worker.utils:KVBlockZeroer")
+def zero(
+    rig: Rig, tensors: list[Any], blocks: list[int], splits: int = 1, heads_first: bool = False
+) -> None:
+    """Each tensor is a layer's [kernel block, head, word]."""
+    zeroer, (kernel_blocks, heads, _) = find("worker.utils:KVBlockZeroer"), tensors[0].shape
     # Some releases take the layout as it lies in memory, and ask the backend where blocks are.
-    block_dim = int(case.heads_first and takes(zeroer, "cache_dtype"))
+    block_dim = int(heads_first and takes(zeroer, "cache_dtype"))
     layers = {
         str(number): SimpleNamespace(kv_cache=tensor.transpose(0, block_dim))
         for number, tensor in enumerate(tensors)
     }
     spec = find("kv_cache_interface:FullAttentionSpec", "kv_cache_interface:AttentionSpec")(
-        block_size=case.splits, num_kv_heads=case.heads, head_size=1, dtype=rig.torch.float32
+        block_size=splits, num_kv_heads=heads, head_size=1, dtype=rig.torch.float32
     )
     group = SimpleNamespace(
         kv_cache_spec=spec,
@@ -58,34 +59,44 @@ def zero_blocks(case: Pages, rig: Rig) -> None:
         kernel_block_stride=None,
         backend=SimpleNamespace(get_kv_cache_block_dim=lambda *_, **__: block_dim),
     )
+    num_blocks = kernel_blocks // splits
     zeroer(
         device=rig.device,
         attn_groups_iter=[group],
         kernel_block_sizes=[1],
         static_forward_context=layers,
-        **if_taken(zeroer, num_blocks=pool.shape[1], pin_memory=False, cache_dtype="auto"),
-    ).zero_block_ids(list(case.blocks))
+        **if_taken(zeroer, num_blocks=num_blocks, pin_memory=False, cache_dtype="auto"),
+    ).zero_block_ids(blocks)
+
+
+def copy(rig: Rig, tensors: list[Any], pairs: Array) -> None:
+    """vLLM's wrapper skips the kernel on a CPU, so this plans the runs with it and launches."""
+    plan = find("worker.utils:_block_copy_runs")
+    runs = np.concatenate([plan(tensor, pairs) for tensor in tensors], axis=1)
+    word = 4 if (runs % 8).any() else 8
+    runs[2] //= word
+    grid = runs.shape[1], rules.blocks_for(int(runs[2].max()), _COPY_TILE)
+    find(COPY_KERNEL)[grid](
+        runs_ptr=rig.tensor(runs),
+        num_runs=runs.shape[1],
+        WORD=getattr(find("worker.utils:tl"), f"int{8 * word}"),
+        BLOCK=_COPY_TILE,
+    )
+
+
+@family.test("zero-blocks", cases=strategies.pages(1024), examples=60)
+def zero_blocks(case: Pages, rig: Rig) -> None:
+    pool, tensors = _layers(case, rig)
+    zero(rig, tensors, list(case.blocks), case.splits, case.heads_first)
     pool[:, list(case.blocks)] = 0
     _compare(tensors, pool)
 
 
-@family.test("copy-blocks", cases=strategies.pages(3072), only_with=_COPY_KERNEL)
+@family.test("copy-blocks", cases=strategies.pages(3072), only_with=COPY_KERNEL)
 def copy_blocks(case: Pages, rig: Rig) -> None:
-    """vLLM's wrapper skips the kernel on a CPU, so this plans the runs with it and launches."""
     pool, tensors = _layers(case, rig)
     pairs = np.array(case.blocks[: len(case.blocks) // 2 * 2], np.int64).reshape(2, -1)
     if pairs.size:
-        plan = find("worker.utils:_block_copy_runs")
-        views = [tensor.unflatten(0, (pool.shape[1], case.splits)) for tensor in tensors]
-        runs = np.concatenate([plan(view, pairs) for view in views], axis=1)
-        word = 4 if (runs % 8).any() else 8
-        runs[2] //= word
-        grid = runs.shape[1], rules.blocks_for(int(runs[2].max()), _COPY_TILE)
-        find(_COPY_KERNEL)[grid](
-            runs_ptr=rig.tensor(runs),
-            num_runs=runs.shape[1],
-            WORD=getattr(find("worker.utils:tl"), f"int{8 * word}"),
-            BLOCK=_COPY_TILE,
-        )
+        copy(rig, [tensor.unflatten(0, (-1, case.splits)) for tensor in tensors], pairs)
     pool[:, pairs[1]] = pool[:, pairs[0]]
     _compare(tensors, pool)

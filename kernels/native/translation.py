@@ -9,6 +9,7 @@ from pagedcheck.kernels.ir.ttir import Operation, Untranslatable, parse_all
 from pagedcheck.kernels.native.accesses import access
 from pagedcheck.kernels.native.elementwise import constant, lane_by_lane
 from pagedcheck.kernels.native.function import Function, Site
+from pagedcheck.kernels.native.microscaling import scaled_operands
 from pagedcheck.kernels.native.shapes import attribute, rearranged
 from pagedcheck.kernels.native.values import Type, Value, types_in
 
@@ -260,7 +261,12 @@ class _Translator:
         return results
 
     def _dot(self, operation: Operation) -> list[Value]:
-        function, (left, right, addend) = self.function, self._read(operation.operands)
+        function = self.function
+        left, right, addend = (
+            scaled_operands(function, operation, self.values)
+            if operation.name == "tt.dot_scaled"
+            else self._read(operation.operands)
+        )
         *_, rows, depth = left.type.shape
         type, columns = addend.type, addend.type.shape[-1]
         wide = Type("f32" if type.is_float and type.bits < 32 else type.element)
@@ -310,6 +316,7 @@ _STRUCTURED: dict[str, Callable[[_Translator, Operation], list[Value]]] = {
     "tt.reduce": _Translator._fold,
     "tt.scan": _Translator._fold,
     "tt.dot": _Translator._dot,
+    "tt.dot_scaled": _Translator._dot,
     "tt.histogram": _Translator._histogram,
     "tt.gather": _Translator._gather,
 }
