@@ -12,12 +12,22 @@ class Fault(NamedTuple):
     file: str = ""
     """Default: the kernel's own module."""
     release: str = "0.35.0"
+    within: str = ""
+    """A function, in which only the first `old` is replaced. Default: all in the file."""
 
     @property
     def edit(self) -> tuple[str, str, str]:
         module = re.match(r"(.*?)\.([A-Z]\w*\.)?\w+$", self.kernel)
         file = self.file or f"{module[1].replace('.', '/')}.py"
+        if self.within:
+            return file, rf"(?s)(def {self.within}\(.*?){re.escape(self.old)}", rf"\g<1>{self.new}"
         return file, re.escape(self.old), self.new
+
+
+def wraps(test: str, module: str, function: str, offset: str) -> Fault:
+    """An offset is cut to 32 bits, in a module under `attention/ops`."""
+    file = f"attention/ops/{module}.py"
+    return Fault(f"far-{test}", offset, f"({offset}).to(tl.int32)", file, "0.36.0", function)
 
 
 BUFFERS, TABLES, INPUTS = (
@@ -32,6 +42,10 @@ REJECTION_FILE = "worker/gpu/spec_decode/rejection_sampler_utils.py"
 EAGLE = "worker.gpu.spec_decode.target_dependent_ar.speculator"
 V1_SAMPLER, V1_EAGLE = "sample.rejection_sampler", "spec_decode.utils"
 V1 = {"release": "0.33.0"}
+WRITE, UNIFIED = "triton_reshape_and_cache_flash", "triton_unified_attention"
+DECODE, SPARSE = "triton_decode_attention", "rocm_aiter_mla_sparse"
+TURBO, SOA = "triton_turboquant", "turboquant_soa/triton_turboquant"
+ULTRA = "ultraquant/triton"
 
 FAULTS: dict[str, Fault] = {
     "staged write repeats its first chunk": Fault(f"{BUFFERS}._apply_write_kernel", "tl.program_id(1) * BLOCK_SIZE + tl.arange", "tl.arange"),
@@ -84,4 +98,50 @@ FAULTS: dict[str, Fault] = {
     "V1 input ids are not clamped": Fault("v1-padded-input-ids", ".clamp_(min=0)", "", "worker/gpu_model_runner.py", **V1),
     "V1 placeholder is penalised as token 0": Fault("v1-penalties", "output_tokens_t == -1, vocab_size", "output_tokens_t == -1, 0", "sample/ops/penalties.py", **V1),
     "V1 recovery may repeat the draft": Fault("v1-distribution", "(vocab_mask & (vocab_offset != draft_token_id))", "vocab_mask", "sample/rejection_sampler.py", **V1),
+
+    "offset wraps: KV write": Fault("far-unified", "block_idx * block_stride", "(block_idx * block_stride).to(tl.int32)", f"attention/ops/{WRITE}.py", "0.36.0"),
+    "offset wraps: unified keys": wraps("unified", UNIFIED, "kernel_unified_attention", "physical_block_idx[None, :] * stride_k_cache_0"),
+    "offset wraps: unified heads": wraps("unified", UNIFIED, "kernel_unified_attention", "kv_head_idx * stride_v_cache_2"),
+    "offset wraps: descriptor base": wraps("descriptors", UNIFIED, "_load_kv_tile_td", "physical_block_idx_scalar * stride_cache_0"),
+    "offset wraps: diffkv write": wraps("diffkv", WRITE, "reshape_and_cache_kernel_flash_diffkv", "block_idx * block_stride"),
+    "offset wraps: diffkv values": wraps("diffkv", f"{UNIFIED}_diffkv", "kernel_unified_attention_diffkv", "physical_block_idx[:, None] * stride_v_cache_0"),
+    "offset wraps: decode values": wraps("decode", DECODE, "_fwd_kernel_stage1", "kv_page_number * stride_buf_vpbs"),
+    "offset wraps: grouped decode values": wraps("grouped-decode", DECODE, "_fwd_grouped_kernel_stage1", "kv_page_number * stride_buf_vpbs"),
+    "offset wraps: MLA decode": wraps("mla-decode", DECODE, "_fwd_grouped_kernel_stage1", "kv_page_number * stride_buf_kpbs"),
+    "offset wraps: MLA verification": wraps("mla-verify", DECODE, "_verify_tile_off", "kv_page_number * stride_buf_kpbs"),
+    "offset wraps: prefix keys": wraps("chunked-prefill", "prefix_prefill", "_paged_kv_cache_offsets", "bn[None, :] * stride_k_cache_bs"),
+    "offset wraps: paged decode keys": wraps("chunked-prefill", "chunked_prefill_paged_decode", "kernel_paged_attention_2d", "p_block_idx[None, :] * stride_k_cache_0"),
+    "offset wraps: ALiBi prefix keys": wraps("alibi-prefill", "prefix_prefill", "_fwd_kernel_alibi", "bn[None, :] * stride_k_cache_bs"),
+    "offset wraps: int8 scale write": wraps("int8", WRITE, "_reshape_cache_per_token_head", "blk * stride_ks_blk"),
+    "offset wraps: int8 scale read": wraps("int8", UNIFIED, "kernel_unified_attention", "physical_block_idx * stride_vs_blk"),
+    "offset wraps: int4 write": wraps("int4", "int4_per_token_head", "_reshape_cache_int4_kernel", "blk * stride_vc_blk"),
+    "offset wraps: int4 read": wraps("int4", "int4_per_token_head", "_attn_packed", "physical_block_idx[None, :] * stride_k_cache_0"),
+    "offset wraps: TurboQuant write": wraps("turboquant", f"{TURBO}_store", "_tq_fused_store_mse", "blk * stride_cache_block"),
+    "offset wraps: TurboQuant fp8 write": wraps("turboquant-fp8", f"{TURBO}_store", "_tq_fused_store_fp8", "blk * stride_cache_block"),
+    "offset wraps: TurboQuant decode": wraps("turboquant", f"{TURBO}_decode", "_tq_decode_stage1", "block_nums * stride_cache_block"),
+    "offset wraps: TurboQuant unpacking": wraps("turboquant", f"{TURBO}_decode", "_tq_full_dequant_kv", "block_num * stride_cache_block"),
+    "offset wraps: SoA write": wraps("turboquant-soa", f"{SOA}_store", "_tq_fused_store_mse", "blk * stride_cache_block"),
+    "offset wraps: SoA fp8 write": wraps("turboquant-soa-fp8", f"{SOA}_store", "_tq_fused_store_fp8", "blk * stride_cache_block"),
+    "offset wraps: SoA decode": wraps("turboquant-soa", f"{SOA}_decode", "_tq_decode_stage1", "block_nums * stride_cache_block"),
+    "offset wraps: SoA unpacking": wraps("turboquant-soa", f"{SOA}_decode", "_tq_full_dequant_kv", "block_num * stride_cache_block"),
+    "offset wraps: SoA 2D attention": wraps("turboquant-soa", f"{SOA}_unified_attention", "kernel_tq_unified_attention_2d", "physical_block_idx * stride_cache_block"),
+    "offset wraps: SoA 3D attention": wraps("turboquant-soa", f"{SOA}_unified_attention", "kernel_tq_unified_attention_3d", "physical_block_idx * stride_cache_block"),
+    "offset wraps: UltraQuant write": wraps("ultraquant", f"{ULTRA}_store", "_ultraquant_store_kernel", "blk * stride_cache_block"),
+    "offset wraps: UltraQuant unpacking": wraps("ultraquant", f"{ULTRA}_dequant", "_ultraquant_full_dequant_kv", "block_num * stride_cache_block"),
+    "offset wraps: UltraQuant 2D attention": wraps("ultraquant", f"{ULTRA}_unified_attention", "kernel_ultraquant_unified_attention_2d", "physical_block_idx * stride_cache_block"),
+    "offset wraps: UltraQuant 3D attention": wraps("ultraquant", f"{ULTRA}_unified_attention", "kernel_ultraquant_unified_attention_3d", "physical_block_idx * stride_cache_block"),
+    "offset wraps: sparse prefill": wraps("sparse-prefill", SPARSE, "_sparse_attn_prefill_ragged_kernel", "_sparse_kv_row_offset(safe_slot[:, None], kv_stride_n)"),
+    "offset wraps: sparse decode": wraps("sparse-decode", SPARSE, "_sparse_attn_decode_ragged_bf16_partial_kernel", "_sparse_kv_row_offset(safe_slot[:, None], kv_stride_n)"),
+    "offset wraps: sparse fp8 decode": wraps("sparse-fp8-decode", SPARSE, "_sparse_attn_decode_ragged_kernel", "block_idx.to(tl.int64) * main_cache_stride0"),
+    "offset wraps: split sparse fp8 decode": wraps("sparse-fp8-decode", SPARSE, "_sparse_attn_decode_partial_kernel", "block_idx.to(tl.int64) * main_cache_stride0"),
+    "offset wraps: chunked sparse fp8 decode": wraps("sparse-fp8-decode", SPARSE, "_sparse_attn_decode_chunked_partial_loaded_tile", "block_idx.to(tl.int64) * cache_stride0"),
+    "offset wraps: indexer write": wraps("indexer", SPARSE, "_indexer_k_quant_and_cache_kernel", "block_id * kv_cache_scale_stride"),
+    "offset wraps: indexer gather": wraps("indexer", SPARSE, "_cp_gather_indexer_quant_cache_kernel", "safe_block_id * kv_cache_scale_stride"),
+    "offset wraps: gfx950 indexer gather": wraps("indexer", SPARSE, "_cp_gather_indexer_quant_cache_gfx950_kernel", "safe_block_id * kv_cache_scale_stride"),
+    "offset wraps: indexer logits": wraps("indexer-logits", SPARSE, "_fp8_paged_mqa_logits_decode_kernel", "page * stride_kvblk_f32"),
+    "offset wraps: MXFP4 write": wraps("mxfp4-store", "mxfp4_mla/store", "_mxfp4_mla_store_kernel", "physical_row * ROW_BYTES"),
+    "offset wraps: MXFP4 read": wraps("mxfp4-read", "mxfp4_mla/read", "_load_mxfp4_rows", "slots[:, None].to(tl.int64) * row_pitch"),
+    "offset wraps: segmented attention": Fault("far-segmented", "tl.int64", "tl.int32", "attention/ops/segmented_attention.py", "0.36.0"),
+    "offset wraps: zeroing": Fault("far-zero-blocks", "block_id.to(tl.int64) * block_stride_el.to(tl.int64)", "(block_id * block_stride_el).to(tl.int32)", "worker/utils.py", "0.36.0"),
+    "offset wraps: copy": Fault("far-copy-blocks", "src = tl.load(runs_ptr + run)", "src = (tl.load(runs_ptr) + (tl.load(runs_ptr + run) - tl.load(runs_ptr)).to(tl.int32))", "worker/utils.py", "0.36.0"),
 }  # fmt: skip

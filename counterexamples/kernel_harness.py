@@ -7,6 +7,8 @@ Use the release that the defect's README names. A script exits with 0 if the def
 
 import importlib.metadata
 import logging
+import math
+import mmap
 import os
 
 os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1", VLLM_NO_USAGE_STATS="1")
@@ -31,6 +33,15 @@ def i32(*values):
 
 def i64(*values):
     return torch.tensor(values, dtype=torch.int64)
+
+
+def large_cache(*shape):
+    """A float16 cache of zeros, and the 2^31 elements before it. Only writes take memory."""
+    no_reserve = 0x4000  # On Linux.
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve
+    memory = mmap.mmap(-1, 2 * (2**31 + math.prod(shape)), flags)
+    elements = torch.frombuffer(memory, dtype=torch.float16)
+    return elements[2**31 :].view(shape), elements[: 2**31]
 
 
 def verify(drafts, target, drafter=None, seed=0, **options):

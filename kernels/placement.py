@@ -62,9 +62,7 @@ class Placement:
         element = getattr(torch, dtype)
         layers = 1 if layouts == "dense" else case.layers
         heads_outermost = (
-            case.heads_outermost
-            and layouts == "any"
-            and has("kv_cache_layout:KVCacheLayout.LHBNC")
+            case.heads_outermost and layouts == "any" and has("kv_cache_layout:KVCacheLayout.LHBNC")
         )
         block_bytes = layers * BLOCK_SIZE * heads * width * element.itemsize
         num_blocks = PAGES + 1

@@ -276,4 +276,14 @@ class Serving(KernelCase, frozen=True, tag="serving"):
         yield config.main.token_budget <= MAX_TOKENS, f"token_budget may be at most {MAX_TOKENS}"
 
 
-AnyCase = InputBatch | AttentionCase | States | Writes | Pages | Addresses | Verification | Sampling | Serving
+AnyCase = (
+    InputBatch
+    | AttentionCase
+    | States
+    | Writes
+    | Pages
+    | Addresses
+    | Verification
+    | Sampling
+    | Serving
+)

@@ -31,7 +31,9 @@ def op(module: str, name: str) -> Any:
     return find(f"attention.ops.{module.replace('/', '.')}:{name}")
 
 
-def new_kv(place: Placement, key_size: int = HEAD_SIZE, value_size: int = HEAD_SIZE) -> dict[str, Any]:
+def new_kv(
+    place: Placement, key_size: int = HEAD_SIZE, value_size: int = HEAD_SIZE
+) -> dict[str, Any]:
     """For all tokens of both contexts."""
     return {
         "key": place.floats(TOKENS, HEADS, key_size),
@@ -78,7 +80,9 @@ def _whole_and_split(place: Placement, attend: Any, head_size: int, **given: Any
 def unified_attention(place: Placement, **given: Any) -> list[Any]:
     descales = dict.fromkeys(("q_descale", "k_descale", "v_descale"))
     attend = op(UNIFIED, "unified_attention")
-    return _whole_and_split(place, attend, HEAD_SIZE, max_seqlen_k=max(CONTEXTS), **descales, **given)
+    return _whole_and_split(
+        place, attend, HEAD_SIZE, max_seqlen_k=max(CONTEXTS), **descales, **given
+    )
 
 
 @family.of("unified", WRITE, UNIFIED)
@@ -101,10 +105,14 @@ def diffkv(place: Placement) -> list[Any]:
     cache = place.cache(HEADS, key_size + HEAD_SIZE)
     op(WRITE, f"{WRITE}_diffkv")(**new_kv(place, key_size), kv_cache=cache, **_unscaled(place))
     keys, values = cache.split(key_size, -1)
-    return _whole_and_split(place, op(_DIFFKV, "unified_attention_diffkv"), key_size, k=keys, v=values)
+    return _whole_and_split(
+        place, op(_DIFFKV, "unified_attention_diffkv"), key_size, k=keys, v=values
+    )
 
 
-def _decode_arguments(place: Placement, keys: Any, values: Any, rows: int, heads: int) -> dict[str, Any]:
+def _decode_arguments(
+    place: Placement, keys: Any, values: Any, rows: int, heads: int
+) -> dict[str, Any]:
     return {
         "q": place.floats(rows, heads, keys.shape[-1]),
         "k_buffer": keys,
@@ -176,7 +184,10 @@ def _head_major(place: Placement) -> tuple[Any, Any]:
 @contextmanager
 def _without_rocm() -> Iterator[None]:
     """That platform's module can't be imported without its GPU. This one has no native kernel."""
-    name, questions = "vllm.platforms.rocm", ("on_gfx115x", "on_rdna", "use_rocm_custom_paged_attention")
+    name, questions = (
+        "vllm.platforms.rocm",
+        ("on_gfx115x", "on_rdna", "use_rocm_custom_paged_attention"),
+    )
     before: Any = sys.modules.get(name)
     sys.modules[name] = SimpleNamespace(**dict.fromkeys(questions, lambda *_: False))  # type: ignore[assignment]
     try:

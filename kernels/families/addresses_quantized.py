@@ -88,7 +88,11 @@ def _turboquant_decode(place: Placement, module: str, shared: dict[str, Any]) ->
 
 def _turboquant_history(place: Placement, module: str, shared: dict[str, Any]) -> list[Any]:
     """The kernel that unpacks a context for a prefill. It has no launcher outside the backend."""
-    kernel, cache, table = op(module, "_tq_full_dequant_kv"), shared["kv_cache"], shared["block_table"]
+    kernel, cache, table = (
+        op(module, "_tq_full_dequant_kv"),
+        shared["kv_cache"],
+        shared["block_table"],
+    )
     keys, values = (place.nans(1, HEADS, CONTEXTS[0], HEAD_SIZE) for _ in "kv")
     codes, is_soa = HEAD_SIZE * _BITS // 8, module == _SOA_DECODE
     layout = {"KPS": shared["key_packed_size"]}
@@ -156,7 +160,9 @@ def turboquant_soa_fp8(place: Placement) -> list[Any]:
     return []
 
 
-@family.of("ultraquant", _ULTRA_STORE, _ULTRA_DEQUANT, _ULTRA_UNIFIED, only_with=_module(_ULTRA_STORE))
+@family.of(
+    "ultraquant", _ULTRA_STORE, _ULTRA_DEQUANT, _ULTRA_UNIFIED, only_with=_module(_ULTRA_STORE)
+)
 def ultraquant(place: Placement) -> list[Any]:
     head_size, context = 64, max(CONTEXTS)
     width = op("ultraquant/format", "slot_size")(head_size)
@@ -167,5 +173,7 @@ def ultraquant(place: Placement) -> list[Any]:
     dequantize = op(_ULTRA_DEQUANT, "ultraquant_full_dequant_kv")
     dequantize(k_out=keys, v_out=values, alloc_len=context, **shared)
     attend = op(_ULTRA_UNIFIED, "ultraquant_unified_attention")
-    outputs = _whole_and_split(place, attend, head_size, seq_lens=place.seq_lens, scale=SCALE, **shared)
+    outputs = _whole_and_split(
+        place, attend, head_size, seq_lens=place.seq_lens, scale=SCALE, **shared
+    )
     return [keys, values, *outputs]

@@ -35,7 +35,9 @@ def _off_the_cpu(place: Placement) -> Any:
     return patch.object(place.rig.torch.Tensor, "is_cpu", False)
 
 
-@family.of("xpu-sparse-mla", _XPU, only_with=f"attention.ops.{_XPU}:triton_bf16_mla_sparse_interface")
+@family.of(
+    "xpu-sparse-mla", _XPU, only_with=f"attention.ops.{_XPU}:triton_bf16_mla_sparse_interface"
+)
 def xpu_sparse_mla(place: Placement) -> list[Any]:
     width = _LATENT + _ROPE
     rows = place.cache(1, width, "bfloat16", layouts="dense").view(-1, 1, width)

@@ -24,7 +24,6 @@ from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.search.known import read_known, still_open
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.trace import load
 
 PD = Search(500, features=("spec", "pd"))
 
@@ -143,7 +142,9 @@ def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edit
 
 def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path, plain_environment):
     folder = root / "counterexamples"
-    defects = {path.parent for path in folder.rglob("*.json") if "0.36.0" in load(path).fails_on}
+    defects = {
+        path.parent for path, trace in read_known(folder).items() if "0.36.0" in trace.fails_on
+    }
     scripts = [str(defect / "confirm.py") for defect in sorted(defects)]
     run_all = (
         "import runpy, sys\n"

@@ -157,7 +157,12 @@ def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path
 
     base, elsewhere = tree("base"), tree("elsewhere", scheduler="# changed")
     chosen = touched_tests(base, tree("head", helper="# changed"), None)
-    assert [test.name for test in chosen] == ["zero-blocks", "copy-blocks"]
+    assert [test.name for test in chosen] == [
+        "zero-blocks",
+        "copy-blocks",
+        "far-zero-blocks",
+        "far-copy-blocks",
+    ]
 
     class NeverStarted:
         def __init__(self, root):
@@ -229,5 +234,7 @@ def test_the_command_imports_no_part_of_vllms_stack(tmp_path):
 
 
 def test_the_manual_lists_every_test(root):
-    page = (root / "docs" / "kernels.md").read_text()
+    page = "".join(
+        (root / "docs" / name).read_text() for name in ("kernels.md", "kernel-addresses.md")
+    )
     assert [name for name in TESTS if f"`{name}`" not in page] == []
