@@ -1,5 +1,6 @@
 """Sparse MLA and its indexer at production addresses. Most of these kernels are given slots."""
 
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -141,7 +142,10 @@ def indexer_logits(place: Placement) -> list[Any]:
     _fill_with_small_numbers(place, cache)
     score = find(_LOGITS)
     # It would ask the GPU's size, and the runner's workspace for its output.
-    stand_ins = {"_decode_cu_count": lambda: 1, "_decode_logits_workspace": torch.zeros}
+    workspace = SimpleNamespace(
+        get_simultaneous=lambda *wanted: [torch.zeros(shape, dtype=kind) for shape, kind in wanted]
+    )
+    stand_ins = {"_decode_cu_count": lambda: 1, "current_workspace_manager": lambda: workspace}
     with patch.dict(score.__globals__, stand_ins):
         logits = score(
             q_fp8=place.floats(len(CONTEXTS), 1, heads, head_size, dtype="float8_e4m3fn"),
