@@ -12,7 +12,7 @@ venv: .venv/.installed
 	touch $@
 
 check: venv
-	$(BIN)/pagedcheck check --vllm 0.36.0 --known counterexamples
+	$(BIN)/pagedcheck check --vllm 0.36.0 --episodes 3600 --known counterexamples
 
 # One job, since each would hold a context of its own on the GPU.
 gpu: venv

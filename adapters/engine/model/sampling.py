@@ -72,7 +72,8 @@ def fill(logits: Any, row: BatchRow, position: int) -> None:
             logits[(own, next_one)[row.tokens[position - 1] % 2]] = IN_FRONT
     if num_outputs < arrive.min_tokens:
         logits[STOP_TOKEN] = IN_FRONT
-    if arrive.grammar and num_outputs < row.model.num_outputs:
+    # A request that has ended gets no mask for the step that it still has in flight.
+    if arrive.grammar and arrive.grammar_failure == "none" and num_outputs < row.model.num_outputs:
         logits[ruled_out_by_grammar(size, row.number, num_outputs)] = IN_FRONT
 
 
