@@ -1,6 +1,6 @@
 """Runs `pagedcheck gate` on edited copies of vLLM 0.36.0. Exits with 1 if a verdict is wrong.
 
-python benchmarks/gate_edits.py KIND [--only TEXT] [--log FILE] [-- OPTIONS OF THE GATE]
+python benchmarks/gate_edits.py KIND [--seed N] [--only TEXT] [--log FILE] [-- OPTIONS OF THE GATE]
 
 A result goes to the log at once, so the same command goes on where a killed one stopped. The
 findings stay beside the log.
@@ -8,6 +8,7 @@ findings stay beside the log.
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from typing import Any
 import edits
 import harmless
 import reverts
+import runner_edits
 
 from pagedcheck.adapters.trees.releases import cache_dir, find_tree
 
@@ -31,6 +33,8 @@ KINDS: dict[str, tuple[dict[str, edits.Edit], int, list[str]]] = {
     "policies": (edits.HARMLESS, 0, []),
     "faults": (edits.FAULTS, 1, ["--fail-fast"]),
     "reverts": (reverts.REVERTS, 1, ["--fail-fast", "--known", str(KNOWN)]),
+    "runner-harmless": (runner_edits.HARMLESS, 0, []),
+    "runner-mutants": ({}, 1, ["--fail-fast"]),  # Drawn by --seed.
 }
 """The edits, the status that each should get, and the gate's options."""
 
@@ -71,7 +75,10 @@ def main() -> None:
     parser.add_argument("--only", action="append", help="Those whose names have this text.")
     parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by kind.")
     parser.add_argument("--check", action="store_true", help="Time `check` on each as well.")
+    parser.add_argument("--seed", type=int, default=0, help="Of the 60 mutants of the runner.")
     given, options = parser.parse_known_args()
+    if given.kind == "runner-mutants":
+        KINDS[given.kind][0].update(runner_edits.mutants(find_tree(RELEASE).root, given.seed, 60))
     options = [option for option in options if option != "--"]
     if given.kind == "releases":
         pairs = [*pairwise(RELEASES), *pairwise(RELEASES[::-1])]
@@ -84,7 +91,7 @@ def main() -> None:
     lines = log.read_text().splitlines() if log.exists() else []
     rows = {row["name"]: row for row in (json.loads(line) for line in lines if line.endswith("}"))}
     for name in (name for name in names if name not in rows):
-        out = log.with_suffix("") / name.replace(" ", "-").replace("/", "-")
+        out = log.with_suffix("") / re.sub(r"[^\w.]+", "-", name)[:80]
         rows[name] = {"name": name, **judge(given.kind, name, out, options, given.check)}
         with log.open("a") as file:
             print(json.dumps(rows[name]), file=file)

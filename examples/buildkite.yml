@@ -16,6 +16,8 @@ steps:
         - .pagedcheck/tools
         - .pagedcheck/cache/results
         - .pagedcheck/cache/bytecode
+        - .pagedcheck/cache/native
+        - .pagedcheck/cache/ttir
     command: |
       set -eu
       export PAGEDCHECK_CACHE="$$PWD/.pagedcheck/cache"

@@ -67,6 +67,8 @@ jobs:
           path: |
             ${{ runner.temp }}/cache/results
             ${{ runner.temp }}/cache/bytecode
+            ${{ runner.temp }}/cache/native
+            ${{ runner.temp }}/cache/ttir
           key: pagedcheck-push-${{ github.run_id }}
           restore-keys: pagedcheck-push-
       - name: Restore this pull request's results
@@ -76,6 +78,8 @@ jobs:
           path: |
             ${{ runner.temp }}/cache/results
             ${{ runner.temp }}/cache/bytecode
+            ${{ runner.temp }}/cache/native
+            ${{ runner.temp }}/cache/ttir
           key: pagedcheck-pull_request-${{ github.run_id }}
           restore-keys: pagedcheck-pull_request-
 
@@ -95,6 +99,8 @@ jobs:
           path: |
             ${{ runner.temp }}/cache/results
             ${{ runner.temp }}/cache/bytecode
+            ${{ runner.temp }}/cache/native
+            ${{ runner.temp }}/cache/ttir
           key: pagedcheck-${{ github.event_name }}-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Summary
         if: ${{ !cancelled() && github.event_name != 'push' }}
