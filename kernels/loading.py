@@ -32,14 +32,12 @@ def on_device(device: str) -> Iterator[None]:
     """vLLM's CUDA platform needs its compiled extension, which a release here does not have."""
     import torch
     from vllm.platforms import current_platform
-    from vllm.utils import torch_utils
 
     platform = type(current_platform)
     # The CPU reads host memory, and a GPU reads pinned host memory at the same address.
     replacements: list[tuple[Any, str, Any]] = [
         (platform, "device_type", device),
         (platform, "get_accelerator_view_from_cpu_tensor", staticmethod(_itself)),
-        (torch_utils, "get_accelerator_view_from_cpu_tensor", _itself),
     ]
     if device == "cpu":
         factories = ("empty", "full", "ones", "tensor", "zeros")

@@ -85,8 +85,7 @@ def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
     os.environ.update(
         _ENVIRONMENT, CUDA_VISIBLE_DEVICES=visible, VLLM_CACHE_ROOT=str(cache_dir() / "vllm")
     )
-    if device == "cuda":
-        _require_gpu()
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check would not survive a fork.
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     RENAMED.update(declarations_in(tree.root).renamed)
@@ -98,6 +97,8 @@ def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
         from pagedcheck.adapters.planner import no_device
 
         no_device.install()
+        if device == "cuda":
+            _require_gpu()
         yield
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
@@ -114,7 +115,6 @@ def cannot_follow(error: Exception) -> CouldNotCheck:
 
 
 def _require_gpu() -> None:
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check would not survive a fork.
     import torch
 
     if not torch.cuda.is_available():

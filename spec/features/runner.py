@@ -23,7 +23,7 @@ class RealRunner(Feature):
     options = (
         Option("cuda-graphs", "config.cuda_graphs"),
         Option("lagging-device", "config.device_lags"),
-        Option("sampling", "arrive.sampling"),
+        Option("sampling", "arrive.sampling", never_with=("pooling",)),
         Option("rescale", "rescale", "precondition"),
     )
     # These take a second process, a connector's worker half, or a layer that the model lacks.

@@ -50,7 +50,7 @@ class Read(Struct):
     """For one module of a drafter: the tokens after a position that its KV depends on."""
 
 
-class Placement(Struct):
+class AttentionInputs(Struct):
     """Consecutive rows of one request, as a layer of attention gets them."""
 
     group: int
@@ -69,7 +69,7 @@ class Inputs(Struct):
     tokens: list[int] = []
     media: list[tuple[str, int] | None] = []
     adapters: list[int] = []
-    placements: list[Placement] = []
+    placements: list[AttentionInputs] = []
 
 
 class Verified(Struct):

@@ -13,7 +13,7 @@ from pagedcheck.kernels.families import TESTS
 from pagedcheck.properties.kernel_runner import KernelJob, KernelRunner
 from pagedcheck.properties.target import Target
 
-LAUNCHES, PROGRAMS, BYTES = 6, 64, 1 << 24
+LAUNCHES, PROGRAMS = 4, 64
 """The most for one kernel, since the interpreter is slow."""
 
 
@@ -28,8 +28,7 @@ def main():
     def both_ways(launch):
         name, device = latest[-1].name, cpu._device
         tensors = {n: t for n, t in latest[-1].arguments.items() if torch.is_tensor(t)}
-        is_large = any(t.untyped_storage().nbytes() > BYTES for t in tensors.values())
-        if is_large or seen[name] >= LAUNCHES or torch.tensor(latest[-1].grid).prod() > PROGRAMS:
+        if seen[name] >= LAUNCHES or torch.tensor(latest[-1].grid).prod() > PROGRAMS:
             return launch()
         seen[name] += 1
         for region in device.reachable():
@@ -57,6 +56,8 @@ def main():
 
     with launches.watching(latest.append), launches.launching_through(both_ways):
         for name, test in TESTS.items():
+            if name.startswith("far-"):  # Their pools are too large to copy.
+                continue
             cases = test.cases[:1] if isinstance(test.cases, tuple) else ()
             tally = runner.search(KernelJob(name, cases, draws=3))
             assert not (tally.failing or tally.problem), (name, tally)

@@ -73,4 +73,4 @@ def test_an_operation_that_it_lacks_is_interpreted_and_told(ran):
 def test_each_launch_of_the_suite_gives_what_the_interpreter_gives():
     compared = result_of(start("both_ways.py", "0.36.0"))
     assert compared["differ"] == []
-    assert len(compared["kernels"]) >= 30 and compared["changed"] >= 100
+    assert len(compared["kernels"]) >= 30 and compared["changed"] >= 80

@@ -67,8 +67,6 @@ def _replacements(device: str) -> list[Replacement]:
     )
     view = memory.mapped if device == "cpu" else memory.mapped_on_a_gpu
     shared = [
-        # vLLM's compiled extension has it, and some releases go there past the platform.
-        (torch.ops._C, "get_cuda_view_from_cpu_tensor", view),
         (platform, "get_accelerator_view_from_cpu_tensor", staticmethod(view)),
         (platform, "_enum", _CudaOnceImported()),
         (platform, "device_type", "cuda" if device == "cuda" else memory.DEVICE),

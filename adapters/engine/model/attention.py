@@ -13,7 +13,7 @@ from vllm.v1.attention.backends.triton_attn import TritonAttentionBackend
 from pagedcheck.adapters.engine.model.batch import BatchRow, Tokens
 from pagedcheck.adapters.engine.model.layer import STAMP, TAG, Layer
 from pagedcheck.spec import rules
-from pagedcheck.spec.observations.worker import Placement, Read, StateBytes
+from pagedcheck.spec.observations.worker import AttentionInputs, Read, StateBytes
 from pagedcheck.spec.oracle import UNWRITTEN
 from pagedcheck.spec.protocols.engine import DeviceFault
 
@@ -64,7 +64,7 @@ class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
             for row, start, end, length, table in self._queries(tokens, metadata):
                 position, before = tokens.positions[start], length - (end - start)
                 row.inputs.placements.append(
-                    Placement(self.group, position, before, mapping[start:end])
+                    AttentionInputs(self.group, position, before, mapping[start:end])
                 )
                 read = self._read(slots, row, "attention", before, length, table)
                 # The table of a local chunk begins with that chunk.
