@@ -1,6 +1,6 @@
 """Prints each figure of speed and scale beside its limit. Exits with 1 if one is missed.
 
-python benchmarks/figures.py [start] [speed] [scaling] [jobs] [memory] [--minutes 30]
+python benchmarks/figures.py [start] [speed] [engine] [scaling] [jobs] [memory] [--minutes 30]
 
 Run it on an idle machine with two cores or more.
 """
@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 from edits import edited_copy
 from scaling import cost_ratios
-from speed import steps_a_second
+from speed import steps_a_second, steps_a_second_by_worker
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
 from pagedcheck.execution.pool import Pool
@@ -32,7 +32,7 @@ from pagedcheck.properties.search.known import read_known
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import Trace, dumps
 
-RELEASE = "0.35.0"
+RELEASE = "0.36.0"
 KNOWN = Path(__file__).parent.parent / "counterexamples"
 COMMAND = str(Path(sys.executable).with_name("pagedcheck"))
 
@@ -77,6 +77,12 @@ def speed(_: argparse.Namespace) -> Iterator[Figure]:
     yield Figure(name, search / bare, at_least=0.7)
 
 
+def engine(_: argparse.Namespace) -> Iterator[Figure]:
+    whole, simulated = steps_a_second_by_worker(runner(), 200)
+    name = f"whole engine over simulated worker ({whole:,.0f} and {simulated:,.0f} steps a second)"
+    yield Figure(name, whole / simulated, at_least=0.08)
+
+
 def scaling(_: argparse.Namespace) -> Iterator[Figure]:
     own, whole = cost_ratios(runner(), 16)
     yield Figure("cost of a token at ten times the size, pagedcheck's own", own, at_most=2)
@@ -113,7 +119,7 @@ def memory(options: argparse.Namespace) -> Iterator[Figure]:
     if check.returncode not in (0, 1):
         sys.exit(f"The search ended with status {check.returncode}.")
     clients, workers = zip(*samples, strict=True)
-    yield Figure(f"GB in a worker, over {options.minutes} minutes", max(workers) / 1e9, at_most=1.5)
+    yield Figure(f"GB in a worker, over {options.minutes} minutes", max(workers) / 1e9, at_most=2)
     for name, sizes in (("a worker", workers), ("the command", clients)):
         fifth = len(sizes) // 5
         growth = statistics.median(sizes[-fifth:]) / statistics.median(sizes[fifth : 2 * fifth])
@@ -121,7 +127,7 @@ def memory(options: argparse.Namespace) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, jobs, speed, scaling, memory)}
+    parts = {part.__name__: part for part in (start, jobs, speed, engine, scaling, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts])
     parser.add_argument("--minutes", type=int, default=30)

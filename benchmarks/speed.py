@@ -12,6 +12,8 @@ from collections import deque
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec.structs import replace
+
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Budget, Search
@@ -109,9 +111,14 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
     return tapes
 
 
+def _simulated_only(runner: Runner) -> Plan:
+    features = Coverage(None, runner.lacks()).features
+    return Plan.with_edges(0, tuple(name for name in features if name != "runner"))
+
+
 def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
     """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
-    plan = Plan.with_edges(0, Coverage(None, runner.lacks()).features)
+    plan = _simulated_only(runner)
     guide = Guide("0", features=plan.features)
     runner.search(Plan(1, plan.features), range(300))  # Lazy imports and first calls.
     gc.freeze()
@@ -127,4 +134,27 @@ def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
         start = time.process_time()
         steps[1] += sum(tape.replay() for tape in tapes)
         seconds[1] += time.process_time() - start
+    return steps[0] / seconds[0], steps[1] / seconds[1]
+
+
+def steps_a_second_by_worker(runner: Runner, episodes: int) -> tuple[float, float]:
+    """Of the search on the whole engine, and with the simulated worker, by turns. The second has
+    ten times the episodes. Building each engine is in the time.
+    """
+    simulated = _simulated_only(runner)
+    plans = (
+        replace(simulated, features=(*simulated.features, "runner"), runner_percent=100),
+        simulated,
+    )
+    for plan in plans:
+        runner.search(replace(plan, seed=1), range(100))  # Lazy imports and first calls.
+    gc.freeze()
+    steps, seconds = [0, 0], [0.0, 0.0]
+    for first in range(0, episodes, 10):
+        for side, numbers in enumerate(
+            (range(first, first + 10), range(10 * first, 10 * first + 100))
+        ):
+            start = time.process_time()
+            steps[side] += runner.search(plans[side], numbers).steps
+            seconds[side] += time.process_time() - start
     return steps[0] / seconds[0], steps[1] / seconds[1]
