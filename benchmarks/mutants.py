@@ -28,7 +28,7 @@ RUNNER_FILES = dict.fromkeys(
     (
         *("model_runner.py", "input_batch.py", "states.py", "block_table.py", "buffer_utils.py"),
         *("async_utils.py", "structured_outputs.py", "lora_utils.py", "pool/pooling_runner.py"),
-        *("mm/encoder_cache.py", "mm/encoder_runner.py"),
+        *("mm/encoder_cache.py", "mm/encoder_runner.py", "mm/rope.py"),
         *("model_states/default.py", "model_states/mamba_hybrid.py"),
         *(f"sample/{name}.py" for name in ("sampler", "states", "penalties", "bad_words")),
         *("sample/logit_bias.py", "spec_decode/rejection_sampler.py", "spec_decode/utils.py"),

@@ -264,6 +264,12 @@ class Config(Data, frozen=True):
     batches, as by default, or full ones for all."""
     device_lags: bool = False
     """The runner's device gets to its queued work only when the host waits for it."""
+    mrope: bool = False
+    """The runner's model takes positions in three dimensions, which its media shift."""
+    rebuilds_metadata: bool = False
+    """The runner's attention backend can't update its metadata from one draft to the next."""
+    verified_rows: int = 0
+    """The most rows of logits that the runner verifies at once. 0: as many as fit a gigabyte."""
 
     @property
     def is_tiered(self) -> bool:

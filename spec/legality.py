@@ -136,9 +136,12 @@ def _rare_models(config: Config) -> Claims:
 
 def _runner(config: Config) -> Claims:
     if not config.runner:
-        is_plain = config.cuda_graphs == "none" and not config.device_lags
-        yield is_plain, "cuda_graphs and device_lags need runner"
+        yield config.cuda_graphs == "none", "cuda_graphs needs runner"
+        for name in ("device_lags", "mrope", "rebuilds_metadata", "verified_rows"):
+            yield not getattr(config, name), f"{name} needs runner"
         return
+    yield not config.mrope or config.max_media > 0, "mrope needs max_media"
+    yield _within("verified_rows", config.verified_rows, 0, MAX_BLOCKS)
     node = config.main
     for name, is_on in (
         ("a connector", config.connector or config.encoder_connector),

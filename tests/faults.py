@@ -82,6 +82,10 @@ RUNNER_FAULTS = {
         f"{RUNNER}/block_table.py", r"(kv_block_size \+ )block_offsets", r"\1(block_offsets + group_id) % kv_block_size"),
     ("spec", "runner.drafts"): (
         f"{RUNNER}/model_runner.py", r"(draft_tokens\[input_batch\.idx_mapping\] = draft_tokens)\n", r"\1.flip(0)\n"),
+    ("multimodal", "runner.inputs positions"): (
+        f"{RUNNER}/mm/rope.py", r"prefill_delta_ptr \+ req_state_idx", "prefill_delta_ptr + batch_idx"),
+    ("multimodal host-memory", "holding.host-memory ended request"): (
+        f"{RUNNER}/mm/encoder_cache.py", r"self\.mm_features\.pop\(req_id, None\)", "pass"),
     ("pooling", "runner.pooled"): (
         "pool/metadata.py", r"last_token_indices_gpu=cumsum\[1:\] - 1", "last_token_indices_gpu=cumsum[:-1]"),
     ("async", "runner.no-race host buffer"): (

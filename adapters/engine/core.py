@@ -1,5 +1,6 @@
 """vLLM's `EngineCore` behind the `Engine` protocol. Its own loop drives the steps."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -16,11 +17,13 @@ from pagedcheck.adapters.crashes import calling_back, under_test
 from pagedcheck.adapters.engine.model import loader, sampling
 from pagedcheck.adapters.engine.worker import RunnerWorker
 from pagedcheck.adapters.planner import start_up
+from pagedcheck.adapters.scheduler.containers import entries_of
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.reference.warm_up import DummyRunFailed
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Step, StepResult
+from pagedcheck.spec.protocols.reports import Container
 from pagedcheck.spec.protocols.worker import Host
 from pagedcheck.spec.scenario import Arrive
 
@@ -55,11 +58,14 @@ class WholeEngine(VllmEngine):
         """What stands for each request in a hidden state."""
         self.output: Any = None
         """The runner's, for the step that retires."""
+        self.recent: deque[list[str]] = deque(maxlen=layout.node.steps_in_flight + 1)
+        """The requests of the last batches."""
         runner, batch = self.gpu_worker.model_runner, self.models.batch
         prepare = runner.prepare_inputs
 
         def prepare_inputs(*arguments: Any, **options: Any) -> Any:
             batch.begin(input_batch := prepare(*arguments, **options))
+            self.recent.append(list(input_batch.req_ids))
             return input_batch
 
         runner.prepare_inputs = prepare_inputs
@@ -135,6 +141,14 @@ class WholeEngine(VllmEngine):
 
     def abort(self, request: str) -> None:
         under_test("finish_requests", self.core.abort_requests, [request])
+
+    def containers(self) -> list[Container]:
+        """What the runner keeps of its last batches is bounded, and so is no leak."""
+        earlier = set(self.requests).difference(*self.recent)
+        return super().containers() + entries_of(self.gpu_worker.model_runner, earlier)
+
+    def reset_media(self) -> None:
+        under_test("reset_encoder_cache", self.core.reset_encoder_cache)
 
     def rescale(self, raises: bool) -> bool:
         """As when expert parallelism rescales, for which vLLM first lets its requests end. With

@@ -12,7 +12,7 @@ from vllm.v1.worker.gpu import cudagraph_utils, model_runner
 from pagedcheck.adapters.crashes import under_test
 from pagedcheck.adapters.engine.device import memory, platform
 from pagedcheck.adapters.engine.device.lag import lag
-from pagedcheck.adapters.engine.model import loader
+from pagedcheck.adapters.engine.model import loader, rope
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import EngineCrash
 
@@ -49,10 +49,16 @@ class GpuWorker(gpu_worker.Worker):  # type: ignore[misc]
     @contextmanager
     def _with_encoder(self) -> Iterator[None]:
         """Only the worker may think so. The rest of vLLM would ask for a real model's processor."""
-        if not self.models.layout.config.max_media:
+        config = self.models.layout.config
+        if not config.max_media:
             yield
             return
-        with patch.object(type(self.model_config), "supports_multimodal_inputs", True):
+        with patch.multiple(
+            type(self.model_config),
+            supports_multimodal_inputs=True,
+            uses_mrope=config.mrope,
+            mrope_num_dims=rope.DIMENSIONS,
+        ):
             yield
 
     def _maybe_get_memory_pool_context(self, tag: str) -> AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from unittest.mock import patch
 from vllm.config import CUDAGraphMode
 from vllm.distributed.elastic_ep import elastic_execute
 from vllm.v1.worker.gpu import warmup
+from vllm.v1.worker.gpu.spec_decode import rejection_sampler
 
 from pagedcheck.adapters.engine.core import WholeEngine
 from pagedcheck.adapters.engine.device import platform
@@ -17,7 +18,7 @@ from pagedcheck.adapters.planner import configs, models, pins
 from pagedcheck.spec.layout import Layout
 
 NEEDED_BY = ("runner",)
-
+_CHUNK_BYTES = rejection_sampler.MAX_CHUNK_BYTES
 
 switch_device_off = platform.switch_off
 
@@ -26,7 +27,11 @@ def start(
     layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any], device: str
 ) -> WholeEngine:
     platform.switch_on(device, layout.config.device_lags)
-    return WholeEngine(layout, _vllm_config(layout, scheduler_cls, pinned), device)
+    config = _vllm_config(layout, scheduler_cls, pinned)
+    # A real batch has over a thousand rows before it is verified in chunks.
+    row_bytes = 4 * config.model_config.get_vocab_size()
+    rejection_sampler.MAX_CHUNK_BYTES = layout.config.verified_rows * row_bytes or _CHUNK_BYTES
+    return WholeEngine(layout, config, device)
 
 
 def without_warm_up_guard() -> AbstractContextManager[object]:

@@ -51,6 +51,7 @@ class RunnerWorker:
         self.num_steps = 0
         self.known: dict[str, int] = {}
         """The tokens that each request was sent with, and has sampled since."""
+        self.computed: dict[str, int] = {}
         self.drafts_made: dict[str, int] = {}
         self.num_verifications: Counter[str] = Counter()
 
@@ -62,7 +63,9 @@ class RunnerWorker:
             name = work.request
             queued.promised.append(self._promised(work, model))
             right = model.accepted_drafts(self.num_verifications[name])
-            queued.rows.append(BatchRow(name, self.engine.numbers[name], model, right))
+            queued.rows.append(row := BatchRow(name, self.engine.numbers[name], model, right))
+            if work.tokens is not None:
+                row.placeholders = work.num_drafts
             made = self.layout.node.num_drafts if step.max_drafts is None else step.max_drafts
             self.drafts_made[name] = 0 if step.skip_drafts else made
         self.queue.append(queued)
@@ -114,11 +117,14 @@ class RunnerWorker:
     def _feed(self, work: Work, row: BatchRow, tokens: list[int]) -> Feed:
         known = self.known[row.name] if work.tokens is None else len(work.tokens)
         self.known[row.name] = known + len(tokens)
-        start = row.inputs.positions[0] if row.inputs.positions else work.start
+        # The runner may go by the scheduler's count or by its own. Any third is its fault.
+        goes_by_own = work.tokens is None and row.inputs.positions[:1] != [work.start]
+        row.inputs.start = start = self.computed[row.name] if goes_by_own else work.start
         accepted = max(len(tokens) - 1, 0)
         if work.num_drafts:
             self.host.saw("accepted draft" if accepted == work.num_drafts else "rejected draft")
-        return Feed(start, known, start + work.num_tokens - work.num_drafts + accepted)
+        self.computed[row.name] = start + work.num_tokens - work.num_drafts + accepted
+        return Feed(start, known, self.computed[row.name])
 
     def _tell(self, row: BatchRow, feed: Feed, num_sampled: int) -> None:
         self.host.observe(row.inputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,8 +24,8 @@ from pagedcheck.spec.scenario import Scenario
 
 EPISODES_PER_CONFIG = 2
 """vLLM takes as long to validate a configuration as to run a short episode."""
-CANDIDATES = 5
-"""Drawing one takes a tenth as long as running it."""
+CANDIDATES, CANDIDATES_FOR_ONE_PAIR = 5, 40
+"""Drawing one takes a tenth as long as running it. The pairs that are left last are the rarest."""
 EDGE_PERIOD = 16
 """One episode in so many has production sizes. Those take longer, and find less of most bugs."""
 
@@ -130,13 +131,15 @@ class Plan(Struct, frozen=True):
         required = features_for({*chain(*pairs), *(required_by(pins) if pins else ())})
         if required is None:
             return None
-
-        def num_met(scenario: Scenario) -> int:
-            return sum(map(options_of(scenario).issuperset, pairs))
-
         choose = SeededChoices(f"pairs {self.seed} {index}{again}")
-        features = (draw_features(choose, self.features, required) for _ in range(CANDIDATES))
-        return max((_scenario(choose, choose, each, pins) for each in features), key=num_met)
+        drawn: list[tuple[int, Scenario]] = []
+        for _ in range(max(CANDIDATES, CANDIDATES_FOR_ONE_PAIR // len(pairs))):
+            features = draw_features(choose, self.features, required)
+            scenario = _scenario(choose, choose, features, pins)
+            drawn.append((sum(map(options_of(scenario).issuperset, pairs)), scenario))
+            if drawn[-1][0] == len(pairs):
+                break
+        return max(drawn, key=itemgetter(0))[1]
 
 
 def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:

@@ -39,7 +39,7 @@ SET_UP_STEPS = 30
 SMALL_CONTEXT = 128
 """A variation of a longer one would take as long as dozens of episodes."""
 MEETING_PERIOD, PAIRS_AN_EPISODE = 5, 8
-MEETING_TRIES = 24
+MEETING_TRIES = 12
 """After so many, the tree is taken to refuse the pair."""
 REFUSED_BATCHES = 6
 """An option that was drawn in so many and never ran is taken to be one that the tree lacks."""

@@ -37,7 +37,7 @@ class Multimodal(Feature):
     """Images in prompts, with the encoder's budget and cache, chunked or whole."""
 
     name, frequency, exercised_by = "multimodal", "side", ("encoded media",)
-    keys, other_keys = ("config.max_media",), ("arrive.media", "node.whole_media")
+    keys, other_keys = ("config.max_media",), ("arrive.media", "node.whole_media", "config.mrope")
     _states = ("partial-hits", "mamba-checkpoints")
     options = (Option("whole-media", "node.whole_media", never_with=_states),)
 
@@ -77,7 +77,7 @@ class EncoderCache(Feature):
 
     name, frequency, exercised_by = "encoder-cache", "rare", ("loaded media or media reset",)
     keys = ("config.encoder_connector", "config.spare_media", "reset-media")
-    options = (Option("encoder-connector", "config.encoder_connector"),)
+    options = (Option("encoder-connector", "config.encoder_connector", never_with=("runner",)),)
     needs, thrives_on = ("multimodal",), ("chunked-prefill", "priority")
     weight = 2  # It rules little out.
     # These loosen the pool or hold requests back, and the cache's hard cases need a crowd.
@@ -91,7 +91,7 @@ class EncoderCache(Feature):
         if not choose.chance(60):
             return config  # With neither option, a release that lacks them can run it too.
         spare = choose.pick((0, 0, config.max_media, 3 * drawn.block_size))
-        return replace(config, encoder_connector=True, spare_media=spare)
+        return replace(config, encoder_connector="runner" not in drawn.features, spare_media=spare)
 
     def draw_limits(self, choose: Choices, drawn: Deployment, config: Config) -> Config:
         """A crowd whose prompts advance by small chunks, so that victims are caught mid-prompt."""

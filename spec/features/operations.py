@@ -83,7 +83,7 @@ class Statistics(Feature):
 
 
 class MemoryAudit(Feature):
-    """An audit of the idle scheduler's containers."""
+    """An audit of the idle engine's containers."""
 
     name, frequency, exercised_by = "host-memory", "optional", ("memory audit",)
     keys = ("config.audits_memory",)

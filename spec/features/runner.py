@@ -19,12 +19,23 @@ class RealRunner(Feature):
     """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker."""
 
     name, frequency, keys = "runner", "engine", ("config.runner",)
-    other_keys = ("config.cuda_graphs", "config.device_lags", "arrive.sampling", "rescale")
+    other_keys = (
+        "config.cuda_graphs",
+        "config.device_lags",
+        "config.mrope",
+        "config.rebuilds_metadata",
+        "config.verified_rows",
+        "arrive.sampling",
+        "rescale",
+    )
     options = (
         Option("cuda-graphs", "config.cuda_graphs"),
         Option("lagging-device", "config.device_lags"),
         Option("sampling", "arrive.sampling", never_with=("pooling",)),
         Option("rescale", "rescale", "precondition"),
+        Option("mrope", "config.mrope", "precondition"),
+        Option("rebuilt-metadata", "config.rebuilds_metadata", "precondition"),
+        Option("chunked-verification", "config.verified_rows", "precondition"),
     )
     # These take a second process, a connector's worker half, or a layer that the model lacks.
     excludes = (
@@ -35,7 +46,6 @@ class RealRunner(Feature):
         "pipeline",
         "context-parallel",
         "cross-attention",
-        "encoder-cache",
         "encoder-only",
         "scheduler-classes",
         "engine-options",
@@ -49,7 +59,14 @@ class RealRunner(Feature):
             graphs = "full" if takes_full and choose.chance(30) else "piecewise"
         if TABLE_ALIGNMENT % drawn.block_size == 0 and choose.chance(8):
             config = replace(config, max_model_len=TABLE_ALIGNMENT)
-        return replace(config, runner=True, cuda_graphs=graphs, device_lags=choose.chance(50))
+        config = replace(config, runner=True, cuda_graphs=graphs, device_lags=choose.chance(50))
+        if config.max_media:
+            config = replace(config, mrope=choose.chance(50))
+        if num_drafts := config.main.num_drafts:
+            rebuilds = choose.chance(30)
+            rows = choose.integer(1, 3 * num_drafts) if choose.chance(30) else 0
+            config = replace(config, rebuilds_metadata=rebuilds, verified_rows=rows)
+        return config
 
     def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:
         return [lambda choose: Rescale(choose.chance(30))] if choose.chance(10) else []

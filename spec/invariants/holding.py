@@ -136,8 +136,8 @@ class RowsReleased(Invariant):
 
 
 class HostMemory(Invariant):
-    """When the engine is idle the scheduler keeps nothing for ended requests, and nothing larger
-    than its pool accounts for.
+    """When the engine is idle neither the scheduler nor the model runner keeps anything for ended
+    requests, and the scheduler nothing larger than its pool accounts for.
     """
 
     name = "holding.host-memory"

@@ -23,12 +23,11 @@ class OwnInputs(_OfTheRunner):
 
     def on_inputs(self, chunk: Chunk, inputs: Inputs) -> None:
         work, sequence, who = chunk.work, chunk.sequence, repr(inputs.request)
-        first = inputs.positions[0] if inputs.positions else work.start
+        first = inputs.start
         if inputs.positions != list(range(first, first + work.num_tokens)):
-            message = (
-                f"The step runs {work.num_tokens} tokens of {who}. The model gets the positions"
-            )
-            self.fail(f"{message} {inputs.positions}.", "positions", culprit="worker")
+            step = f"The step runs {work.num_tokens} tokens of {who} from position {first}."
+            message = f"{step} The model gets the positions {inputs.positions}."
+            self.fail(message, "positions", culprit="worker")
         real = range(first, first + work.num_tokens - work.num_drafts)
         for what, fed, own in (
             ("tokens", inputs.tokens, sequence.tokens[real.start : real.stop]),

@@ -70,6 +70,8 @@ class Inputs(Struct):
     media: list[tuple[str, int] | None] = []
     adapters: list[int] = []
     placements: list[AttentionInputs] = []
+    start: int = 0
+    """Where the positions should start, by what the runner was told and has computed."""
 
 
 class Verified(Struct):

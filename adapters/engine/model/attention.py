@@ -32,14 +32,27 @@ class _Backend(TritonAttentionBackend):  # type: ignore[misc]
         return True
 
 
+class _RebuiltEachPass(_Backend.get_builder_cls()):  # type: ignore[misc]
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.supports_draft_decode_metadata_update = False
+
+
+class _RebuildingBackend(_Backend):
+    @staticmethod
+    def get_builder_cls() -> type:
+        return _RebuiltEachPass
+
+
 class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
     num_heads = 1
     last_module = 0
     """The modules of a drafter share one layer, and each has a word of the slot."""
+    rebuilds_metadata = False
 
     def get_attn_backend(self) -> Any:
         if self.kind.kind != "chunked-local":
-            return _Backend
+            return _RebuildingBackend if self.rebuilds_metadata else _Backend
         create = chunked_local_attention.create_chunked_local_attention_backend
         return create(_Backend, self.kind.window)
 

@@ -52,6 +52,8 @@ class BatchRow:
         self.tokens, self.stamps = model.tokens, model.stamps
         self.right_drafts = right_drafts
         """How many of the drafts that are made in this step are to be right."""
+        self.placeholders = 0
+        """Its last rows, if they pad the end of a prompt. The sampler rejects them unseen."""
         self.inputs = Inputs(name)
         self.seen: list[WorkerObservation] = []
         self.saved_a_checkpoint = False

@@ -97,6 +97,7 @@ class Models:
         else:
             description = layers.with_manager(layout, kind, vllm_config.max_concurrent_batches)
             layer = AttentionLayer(vllm_config, self.batch, number, kind, description)
+            layer.rebuilds_metadata = layout.config.rebuilds_metadata
         self.layers[layer.layer_name] = layer
         return layer
 

@@ -8,7 +8,7 @@ import torch
 from vllm.forward_context import get_forward_context
 
 from pagedcheck.adapters.engine.device.graphs import as_kernel
-from pagedcheck.adapters.engine.model import recurrence, sampling
+from pagedcheck.adapters.engine.model import recurrence, rope, sampling
 from pagedcheck.adapters.engine.model.batch import (
     BatchRow,
     Hidden,
@@ -67,7 +67,7 @@ def logits_tensor(logits: Any, like: Any) -> Any:
 
 
 class TargetModel(Embedder):
-    supports_eagle3 = supports_lora = True
+    supports_eagle3 = supports_lora = supports_mrope = True
     has_own_lm_head = has_own_embed_tokens = False
     embedding_modules: dict[str, str] = {}
 
@@ -86,9 +86,13 @@ class TargetModel(Embedder):
     @as_kernel
     def forward(self, input_ids: Any, positions: Any, inputs_embeds: Any = None, **_: Any) -> Any:
         embeddings = self.embeddings(input_ids, inputs_embeds)
-        tokens = Tokens(positions.tolist(), REJECTED)
+        in_3d = positions.T.tolist() if positions.dim() > 1 else None
+        tokens = Tokens((positions[0] if in_3d else positions).tolist(), REJECTED)
         for row, start, end in self.batch.spans(self.batch.query_start_loc):
-            self._feed(row, range(start, min(end, len(embeddings))), embeddings, tokens)
+            span = range(start, min(end, len(embeddings)))
+            if in_3d:
+                tokens.positions[start : span.stop] = rope.indices(row, in_3d[start : span.stop])
+            self._feed(row, span, embeddings, tokens)
         if (context := get_forward_context()).attn_metadata is not None:
             for layer in self.layers:
                 layer.run(tokens, context)
@@ -151,6 +155,9 @@ class TargetModel(Embedder):
     def embed_multimodal(self, item: Any) -> list[Any]:
         """An item's input is its number and its length."""
         return [to_tensor([(0, n, i) for i in range(length)], item) for n, length in item.tolist()]
+
+    def get_mrope_input_positions(self, tokens: Sequence[int], features: Any) -> tuple[Any, int]:
+        return rope.of_prompt(len(tokens), features)
 
     def get_mamba_state_copy_funcs(self, kinds: object) -> Any:
         return recurrence.COPIES
