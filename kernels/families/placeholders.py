@@ -34,8 +34,8 @@ def padded_input_ids(step: StepInputs, rig: Rig) -> None:
         device=rig.device,
     )
     state.draft_tokens.fill_(PLACEHOLDER)
-    state.free_indices[:] = reversed(step.idx_mapping.tolist())
     for request in step.requests:
+        state.free_indices[:] = [request.slot]  # Which of several it takes is vLLM's choice.
         prompt = step.all_token_ids[request.slot, : request.prefill_len].tolist()
         state.add_request(
             req_id=str(request.slot),

@@ -181,6 +181,13 @@ def test_planted_faults_are_caught_by_the_composite_checks(edited, faults):
     }
 
 
+def test_which_free_row_a_request_takes_is_policy(edited):
+    oldest = ("worker/gpu/states.py", r"free_indices\.pop\(\)", "free_indices.pop(0)")
+    with kernels_of(edited("copy", [oldest])) as pool:
+        result = run_kernel_tests(pool, [TESTS["padded-input-ids"]])
+    assert (result.findings, result.problem) == ([], None)
+
+
 def test_cuda_without_a_gpu_could_not_check(cli):
     no_gpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     ran = cli(
