@@ -58,7 +58,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def pool():
     with Pool(Target(plugins=Plugins(invariants=("rules.py:Killer",)))) as pool:
-        pool.wait_until_loaded()
+        # A worker that is stopped just after its fork would hold the server's socket open for ever.
+        pool.submit(Runner.lacks).result()
         yield pool
 
 
