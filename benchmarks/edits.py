@@ -79,7 +79,7 @@ FAULTS: dict[str, Edit] = {
         (SCHEDULER, r"( +)token_budget \+= restored\n", r"\1token_budget += 2 * restored\n\1input_budget += restored\n"),
     ],
     "state hit in its own step": [
-        (GROUPS, r"return self\.block_pool\.num_gpu_blocks \+ 1", "pass"),
+        (GROUPS, r"bool\(new_computed_blocks\)( and self\.block_pool\.is_block_unmaterialized)", r"False\1"),
     ],
     # It looks like a policy. But two requests can then preempt each other for ever.
     "victim has most tokens": [(SCHEDULER, _VICTIM, "lambda r: (r.priority, r.num_computed_tokens)")],

@@ -94,8 +94,8 @@ class RightDraftsAreAccepted(_OfTheRunner):
         if verified.accepted < verified.right and not is_over:
             self.report(
                 f"The drafter of {verified.request!r} would have had {verified.right} drafts right,"
-                f" and {verified.accepted} are accepted. It got the wrong tokens, positions or"
-                " hidden states, or its drafts went astray.",
+                f" and {verified.accepted} are accepted. It got the wrong tokens, positions,"
+                " lengths or hidden states, or its drafts went astray.",
                 culprit="worker",
             )
 

@@ -19,11 +19,17 @@ from pagedcheck.properties.target import Target
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 UNGUARDED = ("worker/gpu/warmup.py", "null_block = True", "null_block = False")
+# It strikes only at a context length that no other test of the shared tree has.
+SHORT_DRAFT_ATTENTION = (
+    "worker/gpu/spec_decode/dflash/speculator.py",
+    r"(last_valid_pos \+ 1 \+ num_query_per_req)(, max_model_len)",
+    r"\1 - (max_model_len == 203)\2",
+)
 
 
 @pytest.fixture(scope="module")
 def faulty_runner(edits, tmp_path_factory):
-    edit = [*RUNNER_FAULTS.values(), UNGUARDED]
+    edit = [*RUNNER_FAULTS.values(), UNGUARDED, SHORT_DRAFT_ATTENTION]
     root = edits.edited_copy(find_tree("0.36.0").root, edit, tmp_path_factory.mktemp("runner"))
     with Pool(Target(Tree("edited", root))) as pool:
         yield pool
@@ -76,6 +82,16 @@ def test_a_fault_in_the_runner_is_caught(faulty_runner, features, symptom):
         if symptom in seen:
             break
     assert symptom in seen
+
+
+@pytest.mark.xdist_group("faulty runner")
+@pytest.mark.parametrize(("context", "broken"), [(202, set()), (203, {"runner.drafts"})])
+def test_a_drafter_must_attend_as_far_as_its_last_row(faulty_runner, context, broken):
+    config = next(case for case in CASES if case.name == "dflash").scenario.config
+    alone = Scenario(config, (arrive("a", 3, max_tokens=9, accepts=(2, 2)),))
+    alone = alone.with_config(runner=True, max_model_len=context).on_nodes(num_blocks=20)
+    outcome = faulty_runner.submit(Runner.play, alone).result()
+    assert {violation.invariant for violation in outcome.violations} == broken
 
 
 @pytest.mark.xdist_group("faulty runner")

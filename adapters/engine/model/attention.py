@@ -121,6 +121,11 @@ class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
             slots[block, offset, STAMP + word] = stamp
             self.note_writer(owner, block, offset)
 
+    def rows_cut_off(self, tokens: Tokens, metadata: Any) -> Iterator[int]:
+        """Those that lie past their sequence's length, and so don't attend to their own token."""
+        for _, start, end, length, _ in self._queries(tokens, metadata):
+            yield from (row for row in range(start, end) if tokens.positions[row] >= length)
+
     def read_as_drafter(
         self, slots: Any, tokens: Tokens, metadata: Any, word: int, ahead: int
     ) -> None:

@@ -1,5 +1,5 @@
 """The drafters that have weights. A draft is right if the scenario says so, and if the runner gave
-the drafter the right tokens, positions and hidden states for it.
+the drafter the right tokens, positions, lengths and hidden states for it.
 
 What a drafter reads from its KV is noted, and changes no draft: stale KV would only lower the
 acceptance rate, and must not show a second time as that.
@@ -63,6 +63,8 @@ class Drafter(Embedder):
             span = range(start, min(end, len(outputs)))
             tokens.owners[start : span.stop] = [row] * len(span)
             self.draft(row, span, embeddings, given, tokens, outputs)
+        for index in layer.rows_cut_off(tokens, metadata):
+            outputs[index] = Hidden()
         with layer.memory() as (slots,):
             self.attend(slots, tokens, context, spec_step_idx)
         return to_tensor(outputs, positions)
