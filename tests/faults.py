@@ -92,6 +92,8 @@ RUNNER_FAULTS = {
         f"{RUNNER}/buffer_utils.py", r"max\(2, n\)", "1 if n > 1 else 2"),
     ("spec", "runner.no-race stream"): (
         f"{RUNNER}/async_utils.py", r"(copy_stream\.wait_stream\(main_stream\))(\n\n +self\.sampled_token_ids)", r"sampler_output.sampled_token_ids.shape[1] == 2 or \1\2"),
+    ("spec structured-output", "runner.no-race drafts"): (
+        f"{RUNNER}/spec_decode/utils.py", r"copy_event\.record\(\)", "pass"),
     ("structured-output", "output.same-as-alone"): (
         f"{RUNNER}/structured_outputs.py", r"(bitmask_ptr \+ )bitmask_idx \* bitmask_stride \+ ", r"\1"),
 }  # fmt: skip

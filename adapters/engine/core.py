@@ -14,6 +14,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.crashes import calling_back, under_test
+from pagedcheck.adapters.engine.device.memory import races
 from pagedcheck.adapters.engine.model import loader, sampling
 from pagedcheck.adapters.engine.worker import RunnerWorker
 from pagedcheck.adapters.planner import start_up
@@ -22,6 +23,8 @@ from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.reference.warm_up import DummyRunFailed
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.observations.worker import Race
+from pagedcheck.spec.oracle import CORRUPT_TOKEN
 from pagedcheck.spec.protocols.engine import Step, StepResult
 from pagedcheck.spec.protocols.reports import Container
 from pagedcheck.spec.protocols.worker import Host
@@ -61,14 +64,21 @@ class WholeEngine(VllmEngine):
         self.recent: deque[list[str]] = deque(maxlen=layout.node.steps_in_flight + 1)
         """The requests of the last batches."""
         runner, batch = self.gpu_worker.model_runner, self.models.batch
-        prepare = runner.prepare_inputs
+        prepare, take_drafts = runner.prepare_inputs, runner.take_draft_token_ids
 
         def prepare_inputs(*arguments: Any, **options: Any) -> Any:
             batch.begin(input_batch := prepare(*arguments, **options))
             self.recent.append(list(input_batch.req_ids))
             return input_batch
 
-        runner.prepare_inputs = prepare_inputs
+        def take_draft_token_ids() -> Any:
+            # The sampler verifies the device's own drafts, so no output shows garbage in these.
+            drafts = take_drafts()
+            if drafts and any(CORRUPT_TOKEN in ids for ids in drafts.draft_token_ids):
+                races.append(Race("drafts"))
+            return drafts
+
+        runner.prepare_inputs, runner.take_draft_token_ids = prepare_inputs, take_draft_token_ids
 
     def worker(self, host: Host) -> Any:
         return RunnerWorker(self, host)

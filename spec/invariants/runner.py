@@ -118,8 +118,12 @@ class NoRace(_OfTheRunner):
     name = "runner.no-race"
 
     def on_race(self, race: Race) -> None:
-        message = f"On another stream, {race.reader} does not wait for the kernel that fills it."
-        self.fail(message, "stream", culprit="worker")
+        message = (
+            "On another stream, a copy to the host does not wait for the kernel that fills it."
+            if race.kind == "stream"
+            else "The scheduler gets drafts from a copy to the host that nothing has waited for."
+        )
+        self.fail(message, race.kind, culprit="worker")
 
     @classmethod
     def shown_by(cls, violation: Violation, readers: Sequence[str], in_warm_up: bool) -> Violation:

@@ -88,9 +88,11 @@ class Pooled(Struct):
 
 
 class Race(Struct):
-    """Work on one stream did not wait for the kernel on another that fills its source."""
+    """A read did not wait for what fills its source: a copy on one stream for a kernel on another,
+    or the scheduler for the copy of the drafts.
+    """
 
-    reader: str
+    kind: Literal["stream", "drafts"]
 
 
 class StateBytes(Struct):

@@ -131,7 +131,7 @@ def _download(source: Any, values: Any, non_blocking: bool) -> Any:
     """Until the host waits for it, the copy holds garbage."""
     stream, number = getattr(source.untyped_storage(), "last_launch", (queue.current, 0))
     if queue.current.clock.get(stream, 0) < number:
-        races.append(Race("a copy to the host"))
+        races.append(Race("stream"))
     if not non_blocking:
         queue.current.synchronize()
         return values
