@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ import edits
 import harmless
 import reverts
 import runner_edits
+from survivors import RUNNER_LABELS
 
 from pagedcheck.adapters.trees.releases import cache_dir, find_tree
 
@@ -96,6 +98,10 @@ def main() -> None:
         with log.open("a") as file:
             print(json.dumps(rows[name]), file=file)
         print(*rows[name].values(), sep=" | ", flush=True)
+    if given.kind == "runner-mutants":
+        label = {name: RUNNER_LABELS.get(name.split()[0], ("fault",))[0] for name in names}
+        print("Labels and statuses:", dict(Counter((label[n], rows[n]["status"]) for n in names)))
+        names = [name for name in names if label[name] not in ("equivalent", "policy")]
     wrong = [name for name in names if rows[name]["status"] not in right]
     seconds = [rows[name]["seconds"] for name in names]
     print(f"{len(names) - len(wrong)} of {len(names)} right. Wrong: {wrong}")

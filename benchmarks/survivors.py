@@ -128,3 +128,95 @@ LABELS: dict[str, tuple[str, str]] = {
         "page, and its own last page stays null.",
     ),
 }  # fmt: skip
+
+# Of the model runner, under `vllm/v1/worker/gpu`.
+RUNNER_LABELS: dict[str, tuple[str, str]] = {
+    "async_utils.py:208:16": (
+        "hole",
+        "A connector's transfers are not reported.",
+    ),
+    "block_table.py:64:35": (
+        "equivalent",
+        "It is a default, and the only caller passes a value.",
+    ),
+    "block_table.py:96:29": (
+        "equivalent",
+        "It is a first size, and the pool grows on demand.",
+    ),
+    "buffer_utils.py:216:41": (
+        "equivalent",
+        "It is a first size, and the pool grows on demand.",
+    ),
+    "input_batch.py:265:67": (
+        "hole",
+        "A dummy run gets a context at the limit too. Only profiling and context parallelism make"
+        " one.",
+    ),
+    "lora_utils.py:51:11": (
+        "policy",
+        "A batch gets the graph for one more adapter than it needs.",
+    ),
+    "model_runner.py:511:16": (
+        "hole",
+        "Batch-sharded sampling is never set up.",
+    ),
+    "model_runner.py:700:8": (
+        "hole",
+        "Encoder outputs outlive a reload of the weights.",
+    ),
+    "model_runner.py:1173:15": (
+        "hole",
+        "Memory profiling runs the pooler in place of the sampler.",
+    ),
+    "pool/pooling_runner.py:180:12": (
+        "hole",
+        "Memory profiling gives the pooler too few tokens.",
+    ),
+    "spec_decode/dflash/speculator.py:81:8": (
+        "hole",
+        "DFlash keeps the target's context parallelism.",
+    ),
+    "spec_decode/dflash/speculator.py:132:16": (
+        "policy",
+        "Hidden states are combined before the graph, and not in it.",
+    ),
+    "spec_decode/dflash/speculator.py:241:8": (
+        "hole",
+        "LiLiCorr, which is not run, gets no anchor under a full graph.",
+    ),
+    "spec_decode/dflash/speculator.py:720:12": (
+        "hole",
+        "LiLiCorr, which is not run, gets no anchor.",
+    ),
+    "spec_decode/dflash/speculator.py:1022:23": (
+        "hole",
+        "DFlash attends to too few tokens. `runner.drafts` now checks a drafter's lengths.",
+    ),
+    "spec_decode/multi_module_mtp/speculator.py:137:40": (
+        "hole",
+        "Breakable CUDA graphs replay the wrong module.",
+    ),
+    "spec_decode/multi_module_mtp/speculator.py:482:23": (
+        "hole",
+        "Multi-module MTP's later modules get no embeddings on a model with media. No episode had"
+        " all three.",
+    ),
+    "spec_decode/multi_module_mtp/speculator.py:1105:14": (
+        "hole",
+        "Multi-module MTP shifts embeddings into the wrong rows on a model with media.",
+    ),
+    "spec_decode/standalone_ar/speculator.py:535:12": (
+        "hole",
+        "Rows of padding keep old lengths in a draft model's pass.",
+    ),
+    "spec_decode/target_dependent_ar/speculator.py:649:7": (
+        "equivalent",
+        "It prepares a pass that never comes. The kernel's reference leaves those buffers alone, "
+        "so the gate fails it.",
+    ),
+    "spec_decode/utils.py:97:12": (
+        "hole",
+        "The scheduler reads drafts before their copy has ended. `runner.no-race` now checks "
+        "that.",
+    ),
+}  # fmt: skip
