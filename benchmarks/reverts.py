@@ -126,6 +126,9 @@ REVERTS: dict[str, Edit] = {
         (REJECTION, r"(is_valid_draft = draft_sampled >= )0", r"\1(-1 if USE_BLOCK_VERIFICATION else 0)"),
         (REJECTION, r"tl\.maximum\(0, draft_sampled\)", r"draft_sampled if USE_BLOCK_VERIFICATION else \g<0>"),
     ],
+    "dflash-query-past-context-limit": [
+        ("worker/gpu/spec_decode/dflash/speculator.py", r" & \(query_pos < max_model_len\)", ""),
+    ],
     "placeholder-resamples-from-residual": [(REJECTION, r" or not is_valid_rejected_draft:", ":")],
     "fixed-position-drafter-sees-rejected": [
         ("worker/gpu/spec_decode/target_dependent_ar/speculator.py", r"target_seq_len - num_rejected(?=\n +if ADVANCE)", r"\g<0> if ADVANCE_DRAFT_POSITIONS else target_seq_len"),
