@@ -190,7 +190,7 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
     ),
     "spec_decode/dflash/speculator.py:1022:23": (
         "hole",
-        "DFlash attends to too few tokens. `runner.drafts` now checks a drafter's lengths.",
+        "DFlash attends to too few tokens.",
     ),
     "spec_decode/multi_module_mtp/speculator.py:137:40": (
         "hole",
@@ -198,8 +198,7 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
     ),
     "spec_decode/multi_module_mtp/speculator.py:482:23": (
         "hole",
-        "Multi-module MTP's later modules get no embeddings on a model with media. No episode had"
-        " all three.",
+        "Multi-module MTP's later modules get no embeddings on a model with media.",
     ),
     "spec_decode/multi_module_mtp/speculator.py:1105:14": (
         "hole",
@@ -216,7 +215,6 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
     ),
     "spec_decode/utils.py:97:12": (
         "hole",
-        "The scheduler reads drafts before their copy has ended. `runner.no-race` now checks "
-        "that.",
+        "The scheduler reads drafts before their copy has ended.",
     ),
 }  # fmt: skip
