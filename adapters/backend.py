@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from pagedcheck.adapters.connectors import translator_for
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
+from pagedcheck.adapters.hardware import libraries
 from pagedcheck.adapters.planner import configs, layers, new_options, pins, runner_order, start_up
 from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
 from pagedcheck.adapters.scheduler import state_changes, step_fields
@@ -22,7 +23,9 @@ from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.hardware import Hardware, Network
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
@@ -47,6 +50,7 @@ class VllmBackend:
         self.custom_connector: type[NoConnector] | None = None
         self.pinned: dict[str, Any] = {}
         self.setup = lru_cache(maxsize=64)(self._setup)
+        libraries.install()
         configs.prepare()
         start_up.prepare()
         try:
@@ -76,6 +80,16 @@ class VllmBackend:
         self.pinned = known_to_vllm(pins.parse(plugins.settings).for_vllm, strict=not is_base)
         self.forget_configurations()
 
+    def hardware(self, config: Config, network: Network, log: EpisodeLog) -> Hardware:
+        if reason := self.lacks.get("connector-workers"):
+            raise Unsupported(reason)
+        from pagedcheck.adapters.connectors.workers import seams
+
+        self.switch_device_off()
+        if config.runner:
+            self._runner().switch_device_on(config, self.device)
+        return seams.start_machine(config, network, log)
+
     def build(self, layout: Layout, connector: Connector | None) -> VllmEngine:
         config = layout.config
         # vLLM sees to these in the model's own config, which the stand-in lacks.
@@ -84,6 +98,8 @@ class VllmBackend:
         if layout.encoder_len and config.drafter not in (None, "ngram", "suffix"):
             raise Unsupported("vLLM has no drafter with weights for encoder-decoder models")
         try:
+            if config.has_real_workers:
+                return self._with_real_workers(layout)
             if config.runner:
                 return self._whole_engine(layout)
             self.switch_device_off()
@@ -93,14 +109,32 @@ class VllmBackend:
         except Exception as error:
             raise at_start_up(error) from error
 
+    def _with_real_workers(self, layout: Layout) -> VllmEngine:
+        """Nothing is kept for the next episode, since the start-up builds the connectors."""
+        from pagedcheck.adapters.connectors.workers import options, ranks, seams
+
+        seams.start_engine_process(layout.name)
+        halves, pinned = options.BothHalves, self._pinned(layout.config)
+        if layout.config.runner:
+            return self._runner().start(layout, halves, self.scheduler_cls, pinned, self.device)
+        transfer = halves.transfer_config(layout)
+        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
+        setup = start_up.start_up(layout, vllm_config, partial(ranks.Ranks, layout))
+        return VllmEngine(setup, halves, None)
+
     def _whole_engine(self, layout: Layout) -> VllmEngine:
+        runner, pinned = self._runner(), self._pinned(layout.config)
+        runner.switch_device_on(layout.config, self.device)
+        return runner.start(layout, NoConnector, self.scheduler_cls, pinned, self.device)
+
+    def _runner(self) -> Any:
         if "runner" in self.lacks:
             raise Unsupported(self.lacks["runner"])
         with timers_paused():  # The model runner takes seconds to import.
             from pagedcheck.adapters.engine import start
 
         self.switch_device_off = start.switch_device_off
-        return start.start(layout, self.scheduler_cls, self._pinned(layout.config), self.device)
+        return start
 
     def _pinned(self, config: Config) -> dict[str, Any]:
         drawn = pins.parse(new_options.for_vllm(config.settings)).for_vllm

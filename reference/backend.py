@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import NoReturn, ParamSpec, TypeVar
 
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.limits import beyond_the_reference
@@ -43,6 +43,9 @@ class ReferenceBackend:
     engine_type: type[ReferenceEngine] = ReferenceEngine
     guards: Mapping[str, WarmUpGuard] = field(default_factory=lambda: GUARDS)
     lacks: Mapping[str, str] = field(default_factory=lambda: LACKS)
+
+    def hardware(self, *_: object) -> NoReturn:
+        raise Unsupported("the reference has no connector with a worker half of its own")
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         config = layout.config

@@ -1,6 +1,7 @@
 """Keeps the ledger. It judges nothing, and notes the situations that the search steers by."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -128,6 +129,27 @@ class Bookkeeper(Ledger):
         for chunk in (chunk for step in self.queue for chunk in step.chunks):
             if not set().union(*chunk.tables).isdisjoint(failure.blocks):
                 chunk.request.ran_on_failed_load = True
+
+    def note_reports(self, step: InFlightStep) -> list[RequestRecord]:
+        """Of a connector's own worker half we know only what it reports. Returns the requests whose
+        loads have failed.
+        """
+        result, failed = step.result, []
+        has_failures = result.failed_requests or result.invalid_blocks
+        for request in self.requests.values() if has_failures else ():
+            blocks = set(result.invalid_blocks).intersection(chain(*request.tables))
+            has_failed = blocks or request.name in result.failed_requests
+            if request.loading and has_failed and request.name not in self._failing:
+                self.fail_load(FailedLoad(request.name, sorted(blocks), sync=False))
+                failed.append(request)
+        loaded = [self.requests.get(name) for name in result.loaded if name not in self._failing]
+        for request in (*step.sync_loads, *filter(None, loaded)):
+            self.saw("load by a real worker")
+            self.saw("sync load" if request in step.sync_loads else "async load")
+            self.saw("load from a store" if request.leg == "local" else "P/D transfer")
+        if result.sent:
+            self.saw("delayed send")
+        return failed
 
     def note_result(self, result: StepResult) -> None:
         for name in self._failing.intersection(result.loaded):

@@ -41,6 +41,15 @@ def _tokens(tokens: Sequence[int]) -> str:
     return f"[{' '.join(map(str, tokens[:16]))}{' ...' * (len(tokens) > 16)}]"
 
 
+_FAULTS: dict[scenario.FaultKind, str] = {
+    "transfer": "the next transfer fails",
+    "notification": "the next notification is lost",
+    "connection": "the next connection fails",
+    "store": "the store loses half of what it has",
+    "restart": "the prefill node restarts",
+}
+
+
 class Journal:
     def __init__(self, log: EpisodeLog) -> None:
         self.entries: list[Entry] = []
@@ -50,7 +59,7 @@ class Journal:
         self.num_writes_seen: Counter[str] = Counter()
 
     def watch(self, ledger: Ledger, memory: KVMemory) -> None:
-        memory.log = []
+        memory.log, self.num_writes_seen[ledger.layout.name] = [], 0
         self.watched[ledger.layout.name] = ledger, memory
 
     def complete_entry(self) -> None:
@@ -101,6 +110,10 @@ class Journal:
                 self.begin(node, "speak").append(Line(event.request, "its next turn, or its end"))
             case scenario.Pause():
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
+            case scenario.Wait():
+                self.begin(node, "wait").append(Line(what=f"{event.seconds} s pass"))
+            case scenario.Fault():
+                self.begin(node, "fault").append(Line(what=_FAULTS[event.kind]))
             case scenario.WarmUp():
                 self.begin(node, "warm-up").append(Line(what=event.guard))
             case scenario.Rescale():

@@ -12,6 +12,10 @@ class Network:
     def ready(self) -> list[Pending]:
         return [transfer for transfer in self.in_flight if transfer.is_ready()]
 
+    def drop(self, node: NodeName) -> None:
+        for transfer in [each for each, at in self.in_flight.items() if at == node]:
+            del self.in_flight[transfer]
+
     def land(self, transfer: Pending) -> None:
         del self.in_flight[transfer]
         transfer.land()

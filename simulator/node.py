@@ -202,6 +202,9 @@ class Node:
             journal.running(self.layout.name, step)
         step.result = result = self.worker.run()
         ledger.queue.popleft()
+        if config.has_real_workers:
+            for request in ledger.note_reports(step):
+                self.tell("on_failed_load", request)
         if result.loaded:
             ledger.note_result(result)
         while self.aborts_mid_step:
@@ -250,7 +253,7 @@ class Node:
             self.ledger.end_turn(request)
         elif output.finish is not None:
             self.ledger.finish(request)
-            if is_done and self.on_finish is not None:
+            if self.on_finish is not None:
                 self.on_finish(output)
         return request.finished
 

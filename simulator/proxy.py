@@ -10,35 +10,89 @@ from pagedcheck.spec.scenario import Arrive
 
 class Proxy:
     def __init__(self, prefill: Node, decode: Node) -> None:
-        self.prefill, self.decode = prefill, decode
+        assert decode.layout.config.connector is not None
+        self.decode, self.connector = decode, decode.layout.config.connector
         self.arrivals: dict[str, Arrive] = {}
         self.aborted: set[str] = set()
         """The client went away before the decode node had the request."""
-        prefill.host.proxy = decode.host.proxy = self
-        prefill.on_finish = self._forward
-        decode.worker.connect(prefill.worker)
+        self.conversations: list[Output] = []
+        """The ends of turns whose KV the decode node keeps for the prefill node to read."""
+        if self.connector.bidirectional:
+            decode.on_finish = self.conversations.append
+        self._connect(prefill)
+
+    def _connect(self, prefill: Node) -> None:
+        self.prefill = prefill
+        prefill.host.proxy = self.decode.host.proxy = self
+        prefill.on_finish = self._on_prefilled
+        self.decode.worker.connect(prefill.worker)
+
+    def replace_prefill(self, prefill: Node) -> None:
+        """The old one has died, and with it the requests that it had not answered."""
+        for request in self.prefill.ledger.requests.values():
+            if not request.finished:
+                self._give_up(request.name)
+        self._connect(prefill)
 
     def arrive(self, arrive: Arrive) -> None:
         self.arrivals[arrive.request] = arrive
-        self.prefill.add(arrive, "prefill")
+        self.prefill.add(arrive, "prefill", self._last_turn_of(arrive))
+        if self.connector.concurrent_proxy:
+            self._forward(arrive.request, None)
+
+    def _last_turn_of(self, arrive: Arrive) -> object:
+        """The ticket of a turn that this request goes on from."""
+        stamps: list[int] = []
+        for output in self.conversations:
+            self.decode.ledger.oracle.stamp(arrive, arrive.prompt, stamps)
+            last = self.decode.ledger.requests[output.request]
+            said = last.sequence.stamps[: last.known]
+            if output.ticket and len(stamps) > len(said) and stamps[: len(said)] == said:
+                self.conversations.remove(output)
+                return output.ticket
+        return None
 
     def node_to_abort_on(self, request: str) -> Node:
         """An abort that reaches the prefill node also stops the proxy."""
         if request in self.arrivals and request not in self.decode.ledger.requests:
             self.aborted.add(request)
             return self.prefill
+        if request in self.arrivals and self.connector.concurrent_proxy:
+            self._abort_on(self.prefill, request)
         return self.decode
+
+    def _abort_on(self, node: Node, request: str) -> None:
+        label = f"proxy aborts {request!r}"
+        node.host.send(Pending(label, lambda: node.abort(request)))
+
+    def _give_up(self, request: str) -> None:
+        self.aborted.add(request)
+        if request in self.decode.ledger.requests:
+            self._abort_on(self.decode, request)
+
+    def note_wait(self, seconds: int) -> None:
+        for name, request in self.prefill.ledger.requests.items():
+            theirs = self.decode.ledger.requests.get(name)
+            is_wanted = theirs is not None and (theirs.loading or not theirs.finished)
+            goes_on = request.sending and not is_wanted
+            request.unwanted_seconds = request.unwanted_seconds + seconds if goes_on else 0
 
     def is_abandoned(self, request: str) -> bool:
         record = self.decode.ledger.requests.get(request)
         return request in self.aborted or bool(record and record.finished and not record.loading)
 
-    def _forward(self, output: Output) -> None:
-        def land() -> None:
-            if output.request not in self.aborted:
-                self.decode.add(self.arrivals[output.request], "decode", output.ticket)
+    def _on_prefilled(self, output: Output) -> None:
+        if output.finish != "done":
+            self._give_up(output.request)
+        elif not self.connector.concurrent_proxy:
+            self._forward(output.request, output.ticket)
 
-        self.decode.host.send(Pending(f"proxy forwards {output.request!r}", land))
+    def _forward(self, request: str, ticket: object) -> None:
+        def land() -> None:
+            if request not in self.aborted:
+                self.decode.add(self.arrivals[request], "decode", ticket)
+
+        self.decode.host.send(Pending(f"proxy forwards {request!r}", land))
 
     def note_pull(self, pull: Pulled) -> None:
         log, nodes = self.decode.log, (self.prefill, self.decode)

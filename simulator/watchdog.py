@@ -5,12 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pagedcheck.spec.protocols.engine import Hang
+
 PATIENCE_SECONDS = 1.0
 """CPU time, so that a loaded machine raises no alarm. A step takes under a millisecond."""
-
-
-class Hang(BaseException):
-    """Not an `Exception`, so that the code under test does not swallow it."""
 
 
 @contextmanager

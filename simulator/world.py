@@ -1,7 +1,8 @@
 """Plays a scenario on an engine and says what broke."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 
 from msgspec import Struct
 
@@ -9,9 +10,9 @@ from pagedcheck.simulator.journal import Entry, Journal
 from pagedcheck.simulator.network import Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.simulator.proxy import Proxy
-from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, Hang, watchdog
+from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, watchdog
 from pagedcheck.spec import scenario as events
-from pagedcheck.spec.config import Config
+from pagedcheck.spec.config import LEASE_SECONDS, Config, NodeName
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.invariants import INVARIANTS
@@ -21,7 +22,7 @@ from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.log import Decision, EpisodeLog, EpisodeOver
 from pagedcheck.spec.oracle import Oracle
 from pagedcheck.spec.protocols.backend import Backend
-from pagedcheck.spec.protocols.engine import EngineCrash
+from pagedcheck.spec.protocols.engine import EngineCrash, Hang
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import Event, Scenario
@@ -30,6 +31,10 @@ EMPTY_ROUNDS = 24
 """Rounds in which nothing runs or lands before the engine counts as stalled. Deferred lookups
 and the steps in flight account for at most 10 and 16."""
 
+IDLE_ROUNDS = 6
+"""With real workers, time passes after so many such rounds."""
+WAITS = (1, LEASE_SECONDS + 1, 600, 600)
+"""Seconds. The longest of vLLM's timeouts for a peer is 540."""
 
 RUNNER_SLOWNESS = 3
 """A warm-up of the real runner takes as long as hundreds of simulated steps."""
@@ -59,6 +64,7 @@ def play(
         world = World(scenario.config, backend, observers, record)
         journal = world.journal
         with (
+            closing(world),
             world.guarded(patience),
             backend.watching(journal.state_change) if journal else nullcontext(),
         ):
@@ -95,20 +101,41 @@ class World:
         self.is_over = False
         self.num_ticks = 0
         shared = (*INVARIANTS, *observers), Oracle(config), self.network, self.log, self.journal
-        self.nodes = {name: Node(Layout(config, name), backend, *shared) for name in config.nodes}
+        self._new_node = lambda name: Node(Layout(config, name), backend, *shared)
+        self.hardware = None
+        if config.has_real_workers:
+            self.hardware = backend.hardware(config, self.network, self.log)
+        try:
+            with self.hardware or nullcontext():
+                self.nodes = {name: self._start(name) for name in config.nodes}
+        except BaseException:
+            self.close()
+            raise
         self.main = self.active = self.nodes["main"]
         self.proxy = Proxy(self.nodes["prefill"], self.main) if config.prefill else None
+
+    def _start(self, name: NodeName) -> Node:
+        node = self._new_node(name)
         if self.journal is not None:
-            for node in self.nodes.values():
-                self.journal.watch(node.ledger, node.worker.memory)
+            self.journal.watch(node.ledger, node.worker.memory)
+        return node
+
+    def close(self) -> None:
+        if self.hardware is not None:
+            self.hardware.close()
+
+    def _turn_to(self, node: Node) -> Node:
+        self.active = node
+        if self.hardware is not None:
+            self.hardware.select(node.layout.name)
+        return node
 
     @contextmanager
     def guarded(self, patience: float = PATIENCE_SECONDS) -> Iterator[None]:
         """Whatever ends the episode inside this block becomes a violation."""
         try:
-            with watchdog(
-                lambda: self.num_ticks, patience * (RUNNER_SLOWNESS if self.config.runner else 1)
-            ):
+            patience *= RUNNER_SLOWNESS if self.config.runner or self.hardware else 1
+            with watchdog(lambda: self.num_ticks, patience), self.hardware or nullcontext():
                 yield
         except (EpisodeOver, EngineCrash, Hang) as end:
             self.is_over = True
@@ -121,7 +148,7 @@ class World:
             raise Unsupported(self.log.unread)
 
     def apply(self, event: Event) -> None:
-        node = self.active = self._node_for(event)
+        node = self._turn_to(self._node_for(event))
         if self.journal is not None:
             self.journal.event(node.layout.name, event)
         match event:
@@ -138,6 +165,10 @@ class World:
                 if ready and event.pick is not None:
                     ready = [ready[event.pick % len(ready)]]
                 self._land(ready)
+            case events.Wait():
+                self._wait(event.seconds)
+            case events.Fault():
+                self._fail(event.kind)
             case events.Abort(mid_step=True):
                 if event.request in node.ledger.requests:
                     node.aborts_mid_step.append(event.request)
@@ -166,15 +197,56 @@ class World:
         return self.main
 
     def _tick(self, node: Node, force: bool = False) -> None:
-        self.num_ticks, self.active = self.num_ticks + 1, node
-        node.tick(force)
+        self.num_ticks += 1
+        self._turn_to(node).tick(force)
+        if self.hardware is not None:
+            self.hardware.tick()
 
     def _land(self, transfers: list[Pending]) -> None:
         for transfer in transfers:
-            self.active = self.nodes[self.network.in_flight[transfer]]
+            if transfer not in self.network.in_flight:  # An earlier one had to wait for it.
+                continue
+            self._turn_to(self.nodes[self.network.in_flight[transfer]])
             if self.journal is not None:
                 self.journal.landing(self.active.layout.name, transfer.label)
             self.network.land(transfer)
+            if self.hardware is not None:
+                self.hardware.run_threads()
+
+    def _wait(self, seconds: int) -> None:
+        """An engine that has work goes on stepping all the while, and leases count on that. So the
+        nodes catch up with each other before the clock jumps, and after.
+        """
+        assert self.hardware is not None
+        self._catch_up()
+        self.log.is_disturbed = True
+        self.log.saw("time passes")
+        if self.proxy is not None:
+            self.proxy.note_wait(seconds)
+        self.hardware.wait(seconds)
+        self._catch_up()
+        for node in self.nodes.values():
+            self._turn_to(node).tell("on_time_passed", self.hardware.has_copies_in_flight)
+
+    def _catch_up(self) -> None:
+        assert self.hardware is not None
+        for node in [*self.nodes.values()] * len(self.nodes):
+            for _ in range(node.engine.traits.steps_in_flight):
+                self.hardware.settle()
+                self._tick(node)
+        self.hardware.settle()
+
+    def _fail(self, kind: events.FaultKind) -> None:
+        assert self.hardware is not None
+        self.log.is_disturbed = True
+        if kind != "restart":
+            return self.hardware.fail(kind)
+        assert self.proxy is not None
+        self.log.saw("restart")
+        self.hardware.kill("prefill")
+        self.network.drop("prefill")
+        self.nodes["prefill"] = self._start("prefill")
+        return self.proxy.replace_prefill(self.nodes["prefill"])
 
     def _release_all(self) -> None:
         """Nothing is held back any more, by a pause or by a client with more to say."""
@@ -195,6 +267,7 @@ class World:
         )
         last_busy = dict.fromkeys(nodes, 0)
         now = last_landing = last_progress = 0
+        waits = list(WAITS) if self.hardware else []
         while self.network.in_flight or not all(node.is_asleep for node in nodes):
             now += 1
             if landing := self.network.ready():
@@ -206,17 +279,19 @@ class World:
                 if node.num_busy_steps > busy_steps:
                     last_busy[node] = now
                 if node.progress > progress:
-                    last_progress = now
+                    last_progress, waits = now, list(WAITS) if self.hardware else []
             quiet = now - max(last_landing, *last_busy.values())
-            if quiet >= EMPTY_ROUNDS or now - last_progress >= patience:
+            if waits and quiet >= IDLE_ROUNDS:
+                self.apply(events.Wait(waits.pop(0)))
+                last_landing = last_progress = now
+            elif quiet >= EMPTY_ROUNDS or now - last_progress >= patience:
                 break
         # The decode node first: when it is stuck, the prefill node only waits to be read.
         for node in reversed(nodes):
             if node.ledger.num_unfinished:
                 node.tell("on_stall", now - last_busy[node] < EMPTY_ROUNDS)
         for node in nodes:
-            self.active = node
-            node.tell("on_idle")
+            self._turn_to(node).tell("on_idle")
 
     def outcome(self) -> Outcome:
         if self.journal is not None:

@@ -21,8 +21,16 @@ GroupKind = Literal[
     "ring",
 ]
 ConnectorKind = Literal[
-    "simulated", "nixl-pull", "nixl-push", "mooncake", "offloading", "mooncake-store", "hisparse"
+    "simulated",
+    "nixl-pull",
+    "nixl-push",
+    "mooncake",
+    "offloading",
+    "mooncake-store",
+    "hisparse",
+    "simple-offload",
 ]
+KvLayout = Literal["", "LBHNC", "LBNHC", "BLHNC", "BLNHC"]
 Role = Literal["kv_consumer", "kv_producer", "kv_both"]
 NodeName = Literal["main", "prefill"]
 SchedulerClass = Literal["default", "prefix-lm", "diffusion"]
@@ -31,7 +39,19 @@ Setting = Annotated[str, Meta(pattern=r'^\w+\.\w+=(true|false|[0-9.]{1,9}|"[^"]{
 """As `--set` spells it."""
 
 PD_CONNECTORS: tuple[ConnectorKind, ...] = ("nixl-pull", "nixl-push", "mooncake")
-STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store")
+STORE_CONNECTORS: tuple[ConnectorKind, ...] = ("offloading", "mooncake-store", "simple-offload")
+CONNECTOR_NAMES: dict[ConnectorKind, str] = {
+    "nixl-pull": "NixlConnector",
+    "nixl-push": "NixlPushConnector",
+    "mooncake": "MooncakeConnector",
+    "offloading": "OffloadingConnector",
+    "mooncake-store": "MooncakeStoreConnector",
+    "simple-offload": "SimpleCPUOffloadConnector",
+    "hisparse": "HiSparseConnector",
+}
+LEASE_SECONDS = 30
+"""For how long a prefill node keeps blocks without word from the decode node."""
+MAX_TENSOR_PARALLEL = 4
 RARE_KINDS: tuple[GroupKind, ...] = ("reference-window", "draft-window", "replayed-window", "ring")
 """Each belongs to a few model families, and is a feature of the same name."""
 ADMISSION_SWITCHES = (
@@ -179,6 +199,14 @@ class NodeConfig(Data, frozen=True):
     adaptive_threshold: bool = False
     max_scheduled_tokens: int = 0
     """A limit below the token budget, which leaves out the rows that a drafter adds."""
+    # Only a connector's own worker half can tell these.
+    tensor_parallel: int = 1
+    kv_layout: KvLayout = ""
+    """The order of layers, blocks, heads and tokens in memory. Empty: the connector's choice."""
+    block_scale: int = 1
+    """Its attention blocks are so many times as large as the model's layers say."""
+    kernel_block_size: int = 0
+    """Its attention kernel splits each block into blocks of this size. 0: it takes them whole."""
 
     @property
     def tunes_admission(self) -> bool:
@@ -203,7 +231,7 @@ class ConnectorConfig(Data, frozen=True):
     host_buffer: bool = False
     """NIXL: the prefill node stages KV in host memory."""
     store_blocks: int = 0
-    """Offloading and HiSparse: the capacity of the CPU tier."""
+    """The capacity of the CPU tier, or of Mooncake Store. On a P/D pair, each node also offloads."""
     hot_blocks: int = 0
     """HiSparse: the GPU blocks that a request needs in order to read pages from the host."""
     stores_decodes: bool = False
@@ -222,6 +250,29 @@ class ConnectorConfig(Data, frozen=True):
     """Simulated: what it claims when its tokens end inside a block."""
     delay_sends: Literal["never", "finished", "always"] = "never"
     """Simulated: whose blocks it keeps to send. `always` includes aborted requests."""
+    real_workers: bool = False
+    """Its own worker half runs, and not our model of it. All that follows needs this."""
+    slow_threads: bool = False
+    """Its threads run, and its notifications arrive, only when the scenario lands them."""
+    decode_host_buffer: bool = False
+    """NIXL: the decode node stages KV in host memory."""
+    bidirectional: bool = False
+    """NIXL pull: for a conversation's next turn, the prefill node reads the decode node's KV."""
+    concurrent_proxy: bool = False
+    """NIXL push and Mooncake: the proxy sends a request to both nodes at once."""
+    layerwise: bool = False
+    """Mooncake: each layer is sent as soon as it has been computed."""
+    blocks_per_chunk: int = 1
+    """Offloading: the blocks that are stored under one key."""
+    disk_tier: bool = False
+    """Offloading: a tier of files lies behind the CPU's."""
+    lazy_stores: bool = False
+    """SimpleCPUOffload: a block is stored only when it is about to be evicted."""
+
+    @property
+    def hides_stores(self) -> bool:
+        """Whether it may store blocks with no step saying so in a way that we can read."""
+        return self.real_workers and (self.kind not in PD_CONNECTORS or self.store_blocks > 0)
 
 
 class Config(Data, frozen=True):
@@ -263,13 +314,21 @@ class Config(Data, frozen=True):
     """The runner warms up and captures graphs: full ones for decodes and piecewise ones for other
     batches, as by default, or full ones for all."""
     device_lags: bool = False
-    """The runner's device gets to its queued work only when the host waits for it."""
+    """The device gets to its queued work only when the host waits for it."""
     mrope: bool = False
     """The runner's model takes positions in three dimensions, which its media shift."""
     rebuilds_metadata: bool = False
     """The runner's attention backend can't update its metadata from one draft to the next."""
     verified_rows: int = 0
     """The most rows of logits that the runner verifies at once. 0: as many as fit a gigabyte."""
+    kv_heads: int = 1
+    """Of each attention layer, over all ranks."""
+    mla: bool = False
+    """Its attention keeps one latent vector for a token, of which each rank has a copy."""
+
+    @property
+    def has_real_workers(self) -> bool:
+        return self.connector is not None and self.connector.real_workers
 
     @property
     def is_tiered(self) -> bool:

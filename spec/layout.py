@@ -25,6 +25,8 @@ class Layout:
         self.groups = tuple(
             replace(group, block_size=config.max_model_len)
             if group.kind == "mamba" and not node.prefix_cache
+            else replace(group, block_size=group.block_size * node.block_scale)
+            if node.block_scale > 1
             else group
             for group in config.groups
         )

@@ -3,12 +3,21 @@
 Whether a server starts with a configuration is for the engine under test to say.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
-from pagedcheck.spec.config import PD_CONNECTORS, RARE_KINDS, Config
+from pagedcheck.spec.config import (
+    MAX_TENSOR_PARALLEL,
+    PD_CONNECTORS,
+    RARE_KINDS,
+    STORE_CONNECTORS,
+    Config,
+)
 from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.features.keys import keys_of
+from pagedcheck.spec.features.workers import ConnectorWorkers
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive, Land, Media, ResetCache, Scenario, Tick
+from pagedcheck.spec.scenario import Arrive, Fault, Land, Media, ResetCache, Scenario, Tick, Wait
 
 # Far above any shrunk trace, and low enough that a hostile one can't exhaust a machine.
 MAX_EVENTS = 10_000
@@ -27,6 +36,8 @@ MAX_TURNS = 100
 MAX_CLIENTS = 8
 MAX_RANKS = 2
 MAX_PAGE = 4
+MAX_MIRRORED_SLOTS = 20_000
+MAX_STORED = 1_000
 
 Claims = Iterator[tuple[bool, str]]
 
@@ -46,6 +57,7 @@ def _claims(scenario: Scenario) -> Claims:
     yield from _connector(config)
     yield from _rare_models(config)
     yield from _runner(config)
+    yield from _real_workers(config)
     for name in config.nodes:
         yield from _node(Layout(config, name))
     yield from _events(scenario)
@@ -137,20 +149,66 @@ def _rare_models(config: Config) -> Claims:
 def _runner(config: Config) -> Claims:
     if not config.runner:
         yield config.cuda_graphs == "none", "cuda_graphs needs runner"
-        for name in ("device_lags", "mrope", "rebuilds_metadata", "verified_rows"):
+        yield config.has_real_workers or not config.device_lags, "device_lags needs runner"
+        for name in ("mrope", "rebuilds_metadata", "verified_rows"):
             yield not getattr(config, name), f"{name} needs runner"
         return
     yield not config.mrope or config.max_media > 0, "mrope needs max_media"
     yield _within("verified_rows", config.verified_rows, 0, MAX_BLOCKS)
     node = config.main
     for name, is_on in (
-        ("a connector", config.connector or config.encoder_connector),
+        ("a modelled connector", config.connector and not config.has_real_workers),
+        ("an encoder connector", config.encoder_connector),
         ("several ranks", node.pipeline_stages > 1 or config.context_parallel > 1),
         ("this kind of layer", config.has_group("cross-attention", *RARE_KINDS)),
         ("this kind of engine", config.encoder_only or node.prefill_hold),
         ("another scheduler class", node.scheduler != "default"),
     ):
         yield not is_on, f"runner does not go with {name}"
+
+
+def _real_workers(config: Config) -> Claims:
+    connector, nodes = config.connector, config.nodes.values()
+    keys = keys_of(Scenario(config, ())).intersection(ConnectorWorkers.other_keys)
+    if connector is None or not connector.real_workers:
+        yield not keys, f"{min(keys, default='')} needs real_workers"
+        yield (
+            not connector or connector.kind != "simple-offload",
+            "simple-offload needs real_workers",
+        )
+        return
+    kind, is_pair = connector.kind, config.prefill is not None
+    yield kind in (*PD_CONNECTORS, *STORE_CONNECTORS), f"{kind} has no worker half that can run"
+    is_flat = config.context_parallel == 1 and all(node.pipeline_stages == 1 for node in nodes)
+    yield is_flat, "real_workers does not go with a pipeline or with context_parallel"
+    of_memory = sorted(key for key in keys if not key.startswith("connector."))
+    yield not (config.runner and of_memory), f"runner does not go with {of_memory}"
+    for name, kinds in (
+        ("decode_host_buffer", ("nixl-pull", "nixl-push")),
+        ("bidirectional", ("nixl-pull",)),
+        ("concurrent_proxy", ("nixl-push", "mooncake")),
+        ("layerwise", ("mooncake",)),
+        ("blocks_per_chunk", ("offloading",)),
+        ("disk_tier", ("offloading",)),
+        ("lazy_stores", ("simple-offload",)),
+    ):
+        yield kind in kinds or f"connector.{name}" not in keys, f"{name} is not for {kind}"
+    yield _within("blocks_per_chunk", connector.blocks_per_chunk, 1, MAX_PAGE)
+    yield _within("store_blocks", connector.store_blocks, kind == "simple-offload", MAX_STORED)
+    shares = (1, 2, MAX_TENSOR_PARALLEL)
+    yield config.kv_heads in shares, f"kv_heads must be one of {shares}"
+    yield config.kv_heads == 1 or not config.mla, "mla has one head"
+    yield len({node.num_drafts for node in nodes}) == 1, "real workers need equal num_drafts"
+    size = math.lcm(*(group.block_size for group in config.groups))
+    for node in nodes:
+        yield node.tensor_parallel in shares, f"tensor_parallel must be one of {shares}"
+        scales = is_pair and node is config.main and not config.has_group("mamba")
+        yield _within("block_scale", node.block_scale, 1, MAX_PAGE if scales else 1)
+        slots = node.num_blocks * size * node.block_scale
+        yield _within("with real workers, the slots of a pool", slots, 1, MAX_MIRRORED_SLOTS)
+        yield _within("kernel_block_size", node.kernel_block_size, 0, size)
+        whole = all(g.block_size % (node.kernel_block_size or 1) == 0 for g in config.groups)
+        yield whole, "kernel_block_size must divide each block"
 
 
 def _connector(config: Config) -> Claims:
@@ -169,11 +227,13 @@ def _connector(config: Config) -> Claims:
         yield _within("store_threshold", connector.store_threshold, 0, MAX_EVENTS)
         yield _within("sync_load_blocks", connector.sync_load_blocks, 0, MAX_BLOCKS)
     else:
-        yield config.is_tiered or not connector.store_blocks, "store_blocks is for offloading"
-        tuned = connector.stores_decodes or connector.store_threshold or connector.sync_load_blocks
+        has_store = config.is_tiered or connector.real_workers
+        yield has_store or not connector.store_blocks, "store_blocks is for offloading"
+        tuned = connector.store_threshold or connector.sync_load_blocks
+        tuned = tuned or (connector.stores_decodes and not connector.real_workers)
         yield not tuned and connector.eviction == "lru", f"{kind} takes no option of offloading"
     yield config.is_tiered or not connector.hot_blocks, "hot_blocks is for hisparse"
-    if kind == "mooncake-store":
+    if kind == "mooncake-store" and not connector.real_workers:
         is_plain = config.has_group("full") and not config.is_hybrid
         yield is_plain, "mooncake-store is modelled for one full group only"
     if kind != "simulated":
@@ -227,7 +287,15 @@ def _events(scenario: Scenario) -> Claims:
             ticks += event.times
         elif isinstance(event, ResetCache) and event.connector:
             kind = config.connector and config.connector.kind
-            yield kind in (None, "simulated", "offloading"), f"a reset of {kind} is not modelled"
+            is_modelled = kind in (None, "simulated", "offloading")
+            yield is_modelled or config.has_real_workers, f"a reset of {kind} is not modelled"
+        elif isinstance(event, Wait):
+            yield config.has_real_workers, "wait needs real_workers"
+            yield _within("seconds", event.seconds, 1, MAX_TICKS)
+        elif isinstance(event, Fault):
+            yield config.has_real_workers, "fault needs real_workers"
+            can_restart = config.prefill is not None and not config.runner
+            yield can_restart or event.kind != "restart", "a restart needs a simulated prefill node"
         elif isinstance(event, Land) and event.pick is not None:
             yield _within("pick", event.pick, 0, MAX_EVENTS)
     yield _within("the number of ticks", ticks, 0, MAX_TICKS)

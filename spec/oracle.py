@@ -13,12 +13,13 @@ from pagedcheck.spec.protocols.engine import Leg
 from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, text_token
 
 # Stamps that belong to no prefix.
-UNWRITTEN, REJECTED, GUESSED, FAILED = -1, -2, -3, -4
+UNWRITTEN, REJECTED, GUESSED, FAILED, GARBLED = -1, -2, -3, -4, -5
 _NOT_A_PREFIX = {
     UNWRITTEN: "nothing (it was never written)",
     REJECTED: "the KV of a rejected draft or a padded row",
     GUESSED: "draft KV computed from guessed tokens",
     FAILED: "the remains of a failed load",
+    GARBLED: "KV of another layer or head, or pieces that do not belong together",
 }
 
 DISCARDED_TOKEN = 9

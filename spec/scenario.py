@@ -160,6 +160,23 @@ class Land(Data, frozen=True, tag="land", tag_field="event"):
     pick: int | None = None
 
 
+class Wait(Data, frozen=True, tag="wait", tag_field="event"):
+    """Time passes, as far as a connector's own worker half can tell."""
+
+    seconds: int = 1
+
+
+FaultKind = Literal["transfer", "notification", "connection", "store", "restart"]
+
+
+class Fault(Data, frozen=True, tag="fault", tag_field="event"):
+    """Under a connector's own worker half: the next transfer, notification or connection fails, the
+    outside store loses half of what it has, or the prefill node restarts.
+    """
+
+    kind: FaultKind = "transfer"
+
+
 class Abort(Data, frozen=True, tag="abort", tag_field="event"):
     request: str
     mid_step: bool = False
@@ -205,7 +222,20 @@ class Pause(Data, frozen=True, tag="pause", tag_field="event"):
     node: NodeName = "main"
 
 
-Event = Arrive | Tick | Land | Abort | ResetCache | ResetMedia | WarmUp | Rescale | Speak | Pause
+Event = (
+    Arrive
+    | Tick
+    | Land
+    | Wait
+    | Fault
+    | Abort
+    | ResetCache
+    | ResetMedia
+    | WarmUp
+    | Rescale
+    | Speak
+    | Pause
+)
 
 
 class Scenario(Data, frozen=True):

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from vllm import config as configs
@@ -13,6 +12,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1 import base
 from vllm.v1 import outputs
 
 from pagedcheck.adapters.drift import has, needed_by
+from pagedcheck.adapters.hardware import threads
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Leg, StepResult, Traits
@@ -27,10 +27,6 @@ from pagedcheck.spec.protocols.transfers import (
 )
 
 NEEDED_BY = ("pd", "connector", "offloading", "hisparse")
-# Leases and heartbeats read the clock. With this one they never fire, and runs repeat.
-_STOPPED_CLOCK = SimpleNamespace(
-    **{**vars(time), **dict.fromkeys(("time", "monotonic", "perf_counter"), lambda: 1000.0)}
-)
 
 
 class NoConnector:
@@ -67,6 +63,9 @@ class NoConnector:
         """What the worker half adds to a `ModelRunnerOutput`."""
         return {}
 
+    def heard(self, result: StepResult) -> None:
+        """The scheduler has processed it."""
+
     def finished(self, request: str, params: Any) -> None:
         """The engine has told the client that a request ended."""
 
@@ -84,53 +83,12 @@ def _failures(result: StepResult) -> dict[str, Any]:
     return {name: set(failed) for name, failed in failures.items() if failed}
 
 
-class Translator(NoConnector):
-    name: ClassVar[str]
-    """The connector's name in vLLM's registry, or its class in `module`."""
-    module: ClassVar[str | None] = None
+class Tap(NoConnector):
+    """Notes the scheduler's calls to its connector, which are all that the contract has."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._tap(self.connector)
-
-    @classmethod
-    @cache
-    def connector_class(cls) -> Any:
-        transfer = configs.KVTransferConfig(
-            kv_connector=cls.name, kv_connector_module_path=cls.module, kv_role="kv_both"
-        )
-        try:
-            connector_type = factory.KVConnectorFactory.get_connector_class(transfer)
-        except ValueError as error:
-            raise Unsupported(f"this vLLM has no {cls.name}") from error
-        for name, module in list(sys.modules.items()):
-            if name.startswith("vllm.distributed.kv_transfer") and vars(module).get("time") is time:
-                vars(module)["time"] = _STOPPED_CLOCK
-        cls.prepare()
-        return connector_type
-
-    @classmethod
-    def prepare(cls) -> None:
-        """Make the imported connector safe to build, or raise `Unsupported`."""
-
-    @classmethod
-    def options(cls, layout: Layout) -> dict[str, Any]:
-        """Further fields of its `KVTransferConfig`."""
-        return {}
-
-    @classmethod
-    def transfer_config(cls, layout: Layout) -> dict[str, Any]:
-        cls.connector_class()
-        assert layout.config.connector is not None
-        recompute = layout.config.connector.recompute_failures
-        return {
-            "kv_connector": cls.name,
-            "kv_connector_module_path": cls.module,
-            "kv_role": layout.role,
-            "engine_id": layout.name,
-            "kv_load_failure_policy": "recompute" if recompute else "fail",
-            **cls.options(layout),
-        }
 
     @needed_by("store-reset")
     def resets_store(self) -> bool:
@@ -139,24 +97,13 @@ class Translator(NoConnector):
             return False
         return type(self.connector).reset_cache is not base.KVConnectorBase_V1.reset_cache
 
-    @property
-    def num_workers(self) -> int:
-        return self.layout.node.pipeline_stages * self.layout.config.context_parallel
-
-    def worker_metadata(self, jobs: list[int]) -> Any:
-        """How the connector's worker half reports finished jobs."""
-        raise NotImplementedError
-
     def runner_fields(self, result: StepResult) -> dict[str, Any]:
-        if not (result.loaded or result.sent or result.invalid_blocks or result.jobs):
-            return {}
-        output = outputs.KVConnectorOutput(
-            finished_recving=set(result.loaded) or None,
-            finished_sending=set(result.sent) or None,
-            kv_connector_worker_meta=self.worker_metadata(result.jobs) if result.jobs else None,
-            **_failures(result),
-        )
-        return {"kv_connector_output": output}
+        return {"kv_connector_output": result.handle}
+
+    def heard(self, result: StepResult) -> None:
+        # A scheduler half may hold back a send that has ended before its request.
+        output: Any = result.handle
+        result.sent = sorted(output.finished_sending or ())
 
     def note(self, call: ConnectorCall) -> None:
         self.calls.append(call)
@@ -186,3 +133,69 @@ class Translator(NoConnector):
         connector.get_num_new_matched_tokens = tapped_lookup
         connector.update_state_after_alloc = tapped_allocated
         setattr(connector, finish_name, tapped_finish)
+
+
+class Translator(Tap):
+    """Tells our model of a worker half what the connector's metadata asks for."""
+
+    name: ClassVar[str]
+    """The connector's name in vLLM's registry, or its class in `module`."""
+    module: ClassVar[str | None] = None
+
+    @classmethod
+    @cache
+    def connector_class(cls) -> Any:
+        transfer = configs.KVTransferConfig(
+            kv_connector=cls.name, kv_connector_module_path=cls.module, kv_role="kv_both"
+        )
+        try:
+            connector_type = factory.KVConnectorFactory.get_connector_class(transfer)
+        except ValueError as error:
+            raise Unsupported(f"this vLLM has no {cls.name}") from error
+        for name, module in list(sys.modules.items()):
+            if name.startswith("vllm.distributed.kv_transfer") and vars(module).get("time") is time:
+                vars(module)["time"] = threads.Clock()
+        cls.prepare()
+        return connector_type
+
+    @classmethod
+    def prepare(cls) -> None:
+        """Make the imported connector safe to build, or raise `Unsupported`."""
+
+    @classmethod
+    def options(cls, layout: Layout) -> dict[str, Any]:
+        """Further fields of its `KVTransferConfig`."""
+        return {}
+
+    @classmethod
+    def transfer_config(cls, layout: Layout) -> dict[str, Any]:
+        cls.connector_class()
+        assert layout.config.connector is not None
+        recompute = layout.config.connector.recompute_failures
+        return {
+            "kv_connector": cls.name,
+            "kv_connector_module_path": cls.module,
+            "kv_role": layout.role,
+            "engine_id": layout.name,
+            "kv_load_failure_policy": "recompute" if recompute else "fail",
+            **cls.options(layout),
+        }
+
+    @property
+    def num_workers(self) -> int:
+        return self.layout.node.pipeline_stages * self.layout.config.context_parallel
+
+    def worker_metadata(self, jobs: list[int]) -> Any:
+        """How the connector's worker half reports finished jobs."""
+        raise NotImplementedError
+
+    def runner_fields(self, result: StepResult) -> dict[str, Any]:
+        if not (result.loaded or result.sent or result.invalid_blocks or result.jobs):
+            return {}
+        output = outputs.KVConnectorOutput(
+            finished_recving=set(result.loaded) or None,
+            finished_sending=set(result.sent) or None,
+            kv_connector_worker_meta=self.worker_metadata(result.jobs) if result.jobs else None,
+            **_failures(result),
+        )
+        return {"kv_connector_output": output}

@@ -10,6 +10,7 @@ from typing import Any
 
 from pagedcheck.adapters.connectors.base import Translator
 from pagedcheck.adapters.drift import has
+from pagedcheck.adapters.hardware.threads import running
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.protocols.transfers import Load, Store, Transfer
 
@@ -57,7 +58,8 @@ class MooncakeStore(Translator):
     def prepare(cls) -> None:
         if not has("MooncakeStoreWorkerMetadata"):
             raise Unsupported("this Mooncake Store has no store jobs, which the model needs")
-        _scheduler.LookupKeyClient = _LookupClient
+        real = _scheduler.LookupKeyClient
+        _scheduler.LookupKeyClient = lambda config: (real if running() else _LookupClient)(config)
 
     def transfers(self, metadata: Any) -> list[Transfer]:
         transfers: list[Transfer] = []

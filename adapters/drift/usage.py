@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 ADAPTERS = Path(__file__).parent.parent
 # These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself.
-_APART = {"compat.py", "drift", "fields.py", "pins.py", "trees", "under_proof.py"}
+_APART = {"compat.py", "drift", "fields.py", "hardware", "pins.py", "trees", "under_proof.py"}
 _OURS = {
     "arrive",
     "call",

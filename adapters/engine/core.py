@@ -44,13 +44,15 @@ class _Tapped:
 
 
 class WholeEngine(VllmEngine):
-    def __init__(self, layout: Layout, vllm_config: Any, device: str) -> None:
+    def __init__(
+        self, layout: Layout, vllm_config: Any, halves: type[NoConnector], device: str
+    ) -> None:
         self.vocab_size = vllm_config.model_config.get_vocab_size()
         self.models = loader.Models(layout, self.vocab_size, device)
         loader.starting[:] = [self.models]
         np.random.seed(0)  # The sampler draws its seeds from there.
         setup = start_up.start_up(layout, vllm_config, UniProcExecutor)
-        super().__init__(setup, NoConnector, None)
+        super().__init__(setup, halves, None)
         assert self.models.target is not None
         if len(self.models.target.layers) != len(self.layout.groups):
             raise Unsupported("vLLM gives the drafter's layer a cache group of its own")

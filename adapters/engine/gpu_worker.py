@@ -13,6 +13,7 @@ from pagedcheck.adapters.crashes import under_test
 from pagedcheck.adapters.engine.device import memory, platform
 from pagedcheck.adapters.engine.device.lag import lag
 from pagedcheck.adapters.engine.model import loader, rope
+from pagedcheck.adapters.hardware import copies
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import EngineCrash
 
@@ -81,6 +82,9 @@ class GpuWorker(gpu_worker.Worker):  # type: ignore[misc]
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         self.models.assign_groups(kv_cache_config)
         super().initialize_from_config(kv_cache_config)
+        if self.models.layout.config.connector is not None:
+            storage = next(iter(self.models.layers.values())).words[0].untyped_storage()
+            copies.add_cache(torch.empty(0, dtype=torch.int32).set_(storage).numpy())
 
     def compile_or_warm_up_model(self) -> Any:
         """A warm-up takes as long as an episode, so an engine without graphs starts cold."""

@@ -10,11 +10,14 @@ from vllm.distributed.elastic_ep import elastic_execute
 from vllm.v1.worker.gpu import warmup
 from vllm.v1.worker.gpu.spec_decode import rejection_sampler
 
+from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.engine.core import WholeEngine
 from pagedcheck.adapters.engine.device import platform
 from pagedcheck.adapters.engine.gpu_worker import GpuWorker
 from pagedcheck.adapters.engine.model import loader
 from pagedcheck.adapters.planner import configs, models, pins
+from pagedcheck.spec.config import Config
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 
 NEEDED_BY = ("runner",)
@@ -23,15 +26,25 @@ _CHUNK_BYTES = rejection_sampler.MAX_CHUNK_BYTES
 switch_device_off = platform.switch_off
 
 
+def switch_device_on(config: Config, device: str) -> None:
+    """Once for all the nodes of an episode."""
+    if config.connector is not None and device != "cpu":
+        raise Unsupported("the fakes under a connector move host memory, and not a GPU's")
+    platform.switch_on(device, config.device_lags)
+
+
 def start(
-    layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any], device: str
+    layout: Layout,
+    halves: type[NoConnector],
+    scheduler_cls: type | None,
+    pinned: Mapping[str, Any],
+    device: str,
 ) -> WholeEngine:
-    platform.switch_on(device, layout.config.device_lags)
-    config = _vllm_config(layout, scheduler_cls, pinned)
+    config = _vllm_config(layout, halves.transfer_config(layout), scheduler_cls, pinned)
     # A real batch has over a thousand rows before it is verified in chunks.
     row_bytes = 4 * config.model_config.get_vocab_size()
     rejection_sampler.MAX_CHUNK_BYTES = layout.config.verified_rows * row_bytes or _CHUNK_BYTES
-    return WholeEngine(layout, config, device)
+    return WholeEngine(layout, config, halves, device)
 
 
 def without_warm_up_guard() -> AbstractContextManager[object]:
@@ -40,7 +53,12 @@ def without_warm_up_guard() -> AbstractContextManager[object]:
     return patch.object(holder, "preserve_serving_state", lambda *_: nullcontext())
 
 
-def _vllm_config(layout: Layout, scheduler_cls: type | None, pinned: Mapping[str, Any]) -> Any:
+def _vllm_config(
+    layout: Layout,
+    transfer: dict[str, Any] | None,
+    scheduler_cls: type | None,
+    pinned: Mapping[str, Any],
+) -> Any:
     graphs, node = layout.config.cuda_graphs, layout.node
     # Two sizes, so that most batches are padded and some fit no graph.
     sizes = sorted({min(size * (1 + node.num_drafts), node.token_budget) for size in (2, 5)})
@@ -54,7 +72,7 @@ def _vllm_config(layout: Layout, scheduler_cls: type | None, pinned: Mapping[str
             "cudagraph_capture_sizes": sizes,
         },
     }
-    built = configs.vllm_config(layout, None, scheduler_cls, pins.merged(own, pinned))
+    built = configs.vllm_config(layout, transfer, scheduler_cls, pins.merged(own, pinned))
     if layout.recurrent:
         models.make_hybrid(built.model_config)
         recurrent = next(group for group in layout.groups if group.kind == "mamba")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from unittest.mock import patch
 
+from pagedcheck.adapters.connectors.workers.reports import read_reports
 from pagedcheck.adapters.engine.device.lag import lag
 from pagedcheck.adapters.engine.device.memory import races
 from pagedcheck.adapters.engine.device.streams import queue
@@ -112,6 +113,8 @@ class RunnerWorker:
                 self.host.saw("pooled prompt")
                 self.host.observe(Pooled(row.name, hidden_rows(vectors[row.name][None])[0].stamp))
                 result.pooled.append(row.name)
+        if self.layout.config.connector is not None:
+            read_reports(self.engine.output.kv_connector_output, result)
         return result
 
     def _feed(self, work: Work, row: BatchRow, tokens: list[int]) -> Feed:
@@ -138,6 +141,12 @@ class RunnerWorker:
                     end = min(end, feed.known + num_sampled - (seen.ahead or 0)) * bool(num_sampled)
                 seen.stamps = seen.stamps[: max(end - seen.start, 0)]
             self.host.observe(seen)
+
+    def connect(self, prefill: object) -> None:
+        """Their connectors find each other."""
+
+    def clear_store(self) -> None:
+        """Its connector does."""
 
     def lagging(self) -> Lagging | None:
         queue.wait_for()

@@ -10,7 +10,7 @@ from vllm.v1 import kv_cache_interface as interface
 from vllm.v1.core import single_type_kv_cache_manager as managers
 
 from pagedcheck.adapters.drift import has, needed_by
-from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.config import MAX_TENSOR_PARALLEL, CacheGroup
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 
@@ -18,17 +18,32 @@ from pagedcheck.spec.layout import Layout
 _BY_MANAGER = has("KVCacheLayerConfig.manager_config")
 _RARE = ("reference-window", "draft-window", "replayed-window", "ring", "mamba-checkpoints")
 _NO_MANAGER = "it is modelled only where a layer names its manager"
-LACKS = {} if _BY_MANAGER else dict.fromkeys((*_RARE, "hisparse", "runner"), _NO_MANAGER)
+LACKS = (
+    {}
+    if _BY_MANAGER
+    else dict.fromkeys((*_RARE, "hisparse", "runner", "connector-workers"), _NO_MANAGER)
+)
 
 
 RUNNER_SLOT_BYTES = 256
 """The real runner allocates the cache. This holds a stamp for each draft."""
+LAYER_COPIES = 2
+"""A connector's own worker half gets each layer so many times, so that it can mix them up."""
 
 
 def page_bytes(layout: Layout) -> int:
     """Of a block of the plainest layer. Offloading rounds it up to whole pages of memory."""
-    unit = RUNNER_SLOT_BYTES if layout.config.runner else mmap.PAGESIZE
-    return unit * math.lcm(*(group.block_size for group in layout.config.groups))
+    config, unit = layout.config, mmap.PAGESIZE
+    if config.runner:
+        unit = RUNNER_SLOT_BYTES
+    elif config.has_real_workers:  # Small, since it is compared at each step.
+        unit = (96 if layout.recurrent else 16) * _heads(layout) * layout.node.block_scale
+    return unit * math.lcm(*(group.block_size for group in config.groups))
+
+
+def _heads(layout: Layout) -> int:
+    """On one rank."""
+    return max(layout.config.kv_heads // layout.node.tensor_parallel, 1)
 
 
 def by_worker(layout: Layout, steps_in_flight: int) -> list[dict[str, Any]]:
@@ -46,10 +61,11 @@ def by_worker(layout: Layout, steps_in_flight: int) -> list[dict[str, Any]]:
     else:
         describe = with_manager if _BY_MANAGER else _as_spec
         layers = [describe(layout, group, steps_in_flight) for group in layout.groups]
+        layers *= LAYER_COPIES if config.has_real_workers else 1
     return [
         {f"layers.{stage * len(layers) + index}": layer for index, layer in enumerate(layers)}
         for stage in range(layout.node.pipeline_stages)
-        for _ in range(config.context_parallel)
+        for _ in range(config.context_parallel * layout.node.tensor_parallel)
     ]
 
 
@@ -67,7 +83,7 @@ def as_planned(layout: Layout, cache: Any) -> Layout:
             size = planned.block_size if _BY_MANAGER else planned.kv_cache_spec.block_size
             group = replace(group, block_size=size * config.context_parallel)
         groups.append(group)
-    node = replace(layout.node, num_blocks=cache.num_blocks)
+    node = replace(layout.node, num_blocks=cache.num_blocks, block_scale=1)
     return Layout(replace(config, groups=tuple(groups), **{layout.name: node}), layout.name)
 
 
@@ -99,12 +115,39 @@ def _attention(kind: Any, layout: Layout, layer: CacheGroup, **more: Any) -> Any
     size, dtype = block_size_on_a_rank(layout, layer), torch.float16
     if layer.precision == "fp8":
         dtype = torch.float8_e4m3fn
-    head_size = layer.page * page_bytes(layout) // (2 * size * dtype.itemsize)
-    return kind(block_size=size, num_kv_heads=1, head_size=head_size, dtype=dtype, **more)
+    heads = _heads(layout)
+    head_size = layer.page * page_bytes(layout) // (2 * size * heads * dtype.itemsize)
+    if layout.config.mla:
+        kind, head_size = _latent_attention(), 2 * head_size
+    return kind(block_size=size, num_kv_heads=heads, head_size=head_size, dtype=dtype, **more)
+
+
+@needed_by("connector-workers")
+def _latent_attention() -> Any:
+    return interface.MLAAttentionSpec
+
+
+@needed_by("connector-workers")
+def _sharded_state(layout: Layout, layer: CacheGroup) -> Any:
+    """As Mamba2's: a convolution over two projections, and a temporal state, each split by heads."""
+    from vllm.model_executor.layers.mamba import mamba_utils
+
+    if not hasattr(mamba_utils, "create_conv_temporal_state_spec"):
+        raise Unsupported("this vLLM's states do not say how they are split over ranks")
+    heads, is_dim_first = MAX_TENSOR_PARALLEL // layout.node.tensor_parallel, True
+    spec = interface.MambaSpec(
+        block_size=layer.block_size,
+        shapes=((2 * heads, 2), (heads, 2)),
+        dtypes=(torch.int32, torch.int32),
+        page_size_padded=layer.page * page_bytes(layout),
+    )
+    return mamba_utils.create_conv_temporal_state_spec(spec, {"x": heads, "B": heads}, is_dim_first)
 
 
 @needed_by("mamba")
 def _state(layout: Layout, layer: CacheGroup, **more: Any) -> Any:
+    if layout.config.has_real_workers and not layout.config.runner:
+        return _sharded_state(layout, layer)
     shape = (1, layer.page * page_bytes(layout) // torch.float16.itemsize)
     one_state = {"shapes": (shape,), "dtypes": (torch.float16,)}
     return interface.MambaSpec(block_size=layer.block_size, **one_state | more)

@@ -16,6 +16,7 @@ from vllm.model_executor.models import ModelRegistry
 from pagedcheck.adapters.drift import has, needed_by
 from pagedcheck.adapters.drift.errors import at_start_up
 from pagedcheck.adapters.trees.releases import cache_dir, filling
+from pagedcheck.spec.config import MAX_TENSOR_PARALLEL
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -173,10 +174,20 @@ def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
         name, vocab_size(layout), "pooling" if config.pooling else "auto", _key(pinned)
     )
     model = _with_context(template, config.max_model_len)
+    if config.has_real_workers:
+        _give_heads(model, layout)
     for group in config.groups:
         if group.kind == "chunked-local":  # vLLM refuses this beside some drafters.
             model.attention_chunk_size = group.window
     return model
+
+
+@needed_by("connector-workers")
+def _give_heads(model: Any, layout: Layout) -> None:
+    model.model_arch_config = shape = copy.copy(model.model_arch_config)
+    shape.total_num_kv_heads, shape.is_deepseek_mla = layout.config.kv_heads, layout.config.mla
+    if not layout.config.runner:
+        shape.total_num_attention_heads = MAX_TENSOR_PARALLEL
 
 
 def _with_context(template: Any, max_model_len: int) -> Any:
@@ -226,6 +237,8 @@ def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | N
 
 def parallel_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
     stages, ranks = layout.node.pipeline_stages, layout.config.context_parallel
+    if layout.node.tensor_parallel > 1:
+        pinned = {"tensor_parallel_size": layout.node.tensor_parallel, **(pinned or {})}
     return copy.copy(_parallel_template(stages, ranks, _key(pinned)))
 
 

@@ -28,7 +28,7 @@ class Setup(NamedTuple):
     core: Any
 
 
-class _Executor:
+class DescribingExecutor:
     def __init__(self, layout: Layout, vllm_config: Any) -> None:
         self.describe = partial(layers.by_worker, layout, vllm_config.max_concurrent_batches)
 
@@ -55,8 +55,9 @@ def prepare() -> None:
     core.freeze_gc_heap = lambda: None
 
 
-def start_up(layout: Layout, vllm_config: Any, executor: type | None = None) -> Setup:
-    """`executor` is a real one, for the whole engine."""
+def start_up(
+    layout: Layout, vllm_config: Any, executor: Callable[[Any], Any] | None = None
+) -> Setup:
     scheduler_config, handed = vllm_config.scheduler_config, dict[str, Any]()
     scheduler_type, unused = scheduler_config.get_scheduler_cls(), []
 
@@ -68,7 +69,7 @@ def start_up(layout: Layout, vllm_config: Any, executor: type | None = None) -> 
     chosen, scheduler_config.scheduler_cls = scheduler_config.scheduler_cls, record
     engine = core.EngineCore(
         vllm_config,
-        executor or partial(_Executor, layout),
+        executor or partial(DescribingExecutor, layout),
         log_stats=layout.node.stats,
         include_finished_set=layout.node.stats,
     )
@@ -76,7 +77,7 @@ def start_up(layout: Layout, vllm_config: Any, executor: type | None = None) -> 
     if layout.recurrent:
         _as_hybrid(vllm_config).validate_block_size()
     _require_as_asked(layout, vllm_config)
-    if executor is None:
+    if not layout.config.runner:
         _without_masks(engine)
 
     cache = handed["kv_cache_config"]

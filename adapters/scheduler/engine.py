@@ -68,7 +68,11 @@ class VllmEngine:
         self._has_work = scheduler.should_schedule if wakes else scheduler.has_requests
 
     def worker(self, host: Host) -> Worker:
-        return ReferenceWorker(self, host, guards={})
+        if not self.layout.config.has_real_workers:
+            return ReferenceWorker(self, host, guards={})
+        from pagedcheck.adapters.connectors.workers.worker import WorkerWithConnector
+
+        return WorkerWithConnector(self, host, self.setup.core.model_executor)
 
     def add(self, arrive: Arrive, leg: Leg, ticket: object) -> None:
         if leg == "prefill":
@@ -185,6 +189,8 @@ class VllmEngine:
         self.last_outputs = by_client = under_test(
             "update_from_output", update, step.handle, output
         )
+        if result.handle is not None:
+            self.translator.heard(result)
         outputs = []
         for client, batch in by_client.items():
             for index, item in enumerate(batch.outputs):

@@ -63,6 +63,8 @@ class SchedulerMachine(RuleBasedStateMachine):
         try:
             yield
         except Unsupported:
+            if self.world is not None:
+                self.world.close()
             self.world = None
             hypothesis.reject()
 
@@ -92,6 +94,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         if not world.is_over:
             with self._unless_refused(), world.guarded():
                 world.drain()
+        world.close()
         scenario = Scenario(self.history.config, tuple(self.events))
         for violation in world.outcome().violations:
             finding = Finding(scenario, violation)

@@ -22,10 +22,16 @@ NO_WARM_UP = "its guards are the reference's, and `runner` episodes run vLLM's o
 
 
 class ReferenceWorker:
-    def __init__(self, engine: EngineView, host: Host, guards: Mapping[str, WarmUpGuard]) -> None:
+    def __init__(
+        self,
+        engine: EngineView,
+        host: Host,
+        guards: Mapping[str, WarmUpGuard],
+        memory: Memory | None = None,
+    ) -> None:
         self.layout = layout = engine.layout
         self.phases, self.host, self.guards = engine.traits.phases, host, guards
-        self.memory = memory = Memory(layout)
+        self.memory = memory = memory or Memory(layout)
         self.attention = Attention(layout, memory, host)
         self.recurrence = Recurrence(layout, memory, host) if layout.recurrent else None
         self.tiers = Tiers(layout, memory, host) if layout.config.is_tiered else None
@@ -63,7 +69,7 @@ class ReferenceWorker:
         parts = [self._plan(work, model, queued.number) for work, model in fed]
         if parts:
             self.host.feed([Feed(part.start, part.known, part.good_end) for part in parts])
-        if step.transfers or step.zero or step.copies or self.recurrence:
+        if self.layout.config.connector or step.zero or step.copies or self.recurrence:
             self._before_forward(queued, parts)
         result = self._forward(step, parts) if parts or self.tiers else StepResult()
         self.connector.after_forward(queued, result)

@@ -9,12 +9,15 @@ from pagedcheck.spec.features.base import Feature, Option
 from pagedcheck.spec.features.keys import keys_of
 from pagedcheck.spec.scenario import Scenario
 
-_MODULES = "scheduling connectors models layers media requests operations tuning runner"
+_MODULES = "scheduling connectors workers models layers media requests operations tuning runner"
 FEATURE = {
     kind.name: kind()
     for module in _MODULES.split()
     for kind in vars(import_module(f".{module}", __name__)).values()
-    if isinstance(kind, type) and issubclass(kind, Feature) and "name" in vars(kind)
+    if isinstance(kind, type)
+    and issubclass(kind, Feature)
+    and "name" in vars(kind)
+    and kind.__module__.endswith(module)
 }
 """By name, in the order in which they draw."""
 FEATURES = tuple(FEATURE)

@@ -8,6 +8,7 @@ from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import PD_CONNECTORS, STORE_CONNECTORS, Config, ConnectorConfig, Role
 from pagedcheck.spec.features.base import Deployment, Feature, Option, Workload
 from pagedcheck.spec.features.keys import without
+from pagedcheck.spec.features.workers import ConnectorWorkers
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 TRANSFERS = ("pd", "connector", "offloading", "load-failure")
@@ -21,7 +22,10 @@ class _Connector(Feature):
 
     def simpler(self, scenario: Scenario) -> Iterator[Scenario]:
         local = without(scenario, ["arrive.disaggregated", "arrive.load_failure"])
-        for node in scenario.config.nodes.values():
+        local = without(local, (*ConnectorWorkers.keys, *ConnectorWorkers.other_keys))
+        if not local.config.runner:
+            local = without(local, ["config.device_lags"])
+        for node in local.config.nodes.values():
             yield local.with_config(main=node, prefill=None, connector=None)
         for field in ConnectorConfig.__struct_fields__[1:]:
             yield without(scenario, [f"connector.{field}"])
@@ -123,8 +127,9 @@ class AnyConnector(_Connector):
 class LoadFailure(Feature):
     """Failed blocks and requests, under both policies."""
 
-    name, needs, exercised_by = "load-failure", ("connector or pd",), ("failed load",)
-    keys = ("arrive.load_failure",)
+    name, needs, exercised_by = "load-failure", ("connector or pd or offloading",), ("failed load",)
+    keys = ("arrive.load_failure", "fault")
+    needs_beside = (("offloading", "connector-workers"),)  # The model of a store never fails.
     options = (Option("recompute", "connector.recompute_failures", "paired"),)
 
     def draw_config(self, choose: Choices, drawn: Deployment, config: Config) -> Config:

@@ -47,7 +47,8 @@ class StoreReset(Feature):
     exercised_by = ("cache reset",)
 
     def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:
-        if workload.config.connector and workload.config.connector.kind not in self.connectors:
+        connector = workload.config.connector
+        if connector and connector.kind not in self.connectors and not connector.hides_stores:
             return []
         return [lambda choose: ResetCache(choose.chance(60), "main", True, choose.chance(50))]
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.config import RARE_KINDS, Config, CudaGraphs
 from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Option, Workload
-from pagedcheck.spec.features.connectors import TRANSFERS
 from pagedcheck.spec.scenario import Arrive, Rescale, Sampling
 
 TABLE_ALIGNMENT = 128
@@ -37,12 +36,12 @@ class RealRunner(Feature):
         Option("rebuilt-metadata", "config.rebuilds_metadata", "precondition"),
         Option("chunked-verification", "config.verified_rows", "precondition"),
     )
-    # These take a second process, a connector's worker half, or a layer that the model lacks.
+    needs_beside = (("pd", "connector-workers"), ("offloading", "connector-workers"))
+    # These take a second process, our model of a worker half, or a layer that the model lacks.
     excludes = (
-        *TRANSFERS,
+        "connector",
         *RARE_KINDS,
         "hisparse",
-        "store-reset",
         "pipeline",
         "context-parallel",
         "cross-attention",

@@ -13,7 +13,9 @@ def _declared_in(*modules: str) -> tuple[type[Invariant], ...]:
 
 # The hooks of one kind run in this order. A malformed step is reported as such before anything
 # tries to follow its tables.
-INVARIANTS = _declared_in("headline", "step", "settings", "connector", "runner", "content")
+INVARIANTS = _declared_in(
+    "headline", "step", "settings", "connector", "transfers", "runner", "content"
+)
 INVARIANTS += _declared_in(
     "ownership", "progress", "holding", "output", "cache", "reuse", "events", "stats"
 )

@@ -102,6 +102,12 @@ class Observer:
 
     def on_store(self, stored: worker.Stored) -> None: ...
 
+    def on_failed_load(self, request: RequestRecord) -> None:
+        """A connector's own worker half has reported that its load failed."""
+
+    def on_time_passed(self, has_copies_in_flight: bool) -> None:
+        """Seconds have, and since then the node has taken a few steps if it had work."""
+
     def on_warm_up(self, run: worker.DummyRun) -> None: ...
 
     def on_reset(self) -> None:

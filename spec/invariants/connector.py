@@ -97,7 +97,7 @@ class StoresInFull(Invariant):
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
         connector, kinds = layout.config.connector, [group.kind for group in layout.groups]
-        if connector is None or connector.store_threshold > 1:
+        if connector is None or connector.store_threshold > 1 or connector.real_workers:
             return False
         return connector.kind in STORE_CONNECTORS and kinds == ["full"]
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pagedcheck.spec import rules
+from pagedcheck.spec.finding import Culprit
 from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
@@ -47,7 +48,12 @@ class _ReadsOwnKv(Invariant):
                 f" {describe(wrong.found)}{_by(writer)}"
             )
         what = f"{reader} reads position {wrong.position}, which it {_HOW_IT_CAME[origin]}"
-        self.report(f"{what}, from {source}.", signature, [block], writer=writer)
+        self.report(f"{what}, from {source}.", signature, [block], _culprit(self, origin), writer)
+
+
+def _culprit(invariant: Invariant, origin: str) -> Culprit:
+    """Our model of a worker half does as it is told. The real one may be at fault itself."""
+    return "connector" if origin == "loaded" and invariant.config.has_real_workers else "scheduler"
 
 
 def _by(writer: str) -> str:
@@ -118,7 +124,8 @@ class State(Invariant):
             f" and is {describe(wrong.found)}{_by(writer)}.",
             "failed load" if wrong.found == FAILED else chunk.admission.origin(read.start),
             [block],
-            writer=writer,
+            _culprit(self, chunk.admission.origin(read.start)),
+            writer,
         )
 
 

@@ -51,7 +51,8 @@ class PreemptionFrees(Invariant):
     )
 
     def __init__(self) -> None:
-        self.has_stored = False
+        connector = self.config.connector
+        self.has_stored = connector is not None and connector.hides_stores
         """A store may pin a victim's blocks, and the scheduler can't know for how long."""
         self.victims: list[tuple[str, list[int]]] = []
         """Those of this step, each with the blocks that its preemption ought to release."""

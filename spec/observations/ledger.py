@@ -56,6 +56,8 @@ class RequestRecord:
         self.furthest = self.emitted = 0
         self.tokens_in_flight = self.drafts_in_flight = self.stores_in_flight = 0
         self.num_admissions = self.num_proposals = self.num_failed_loads = 0
+        self.unwanted_seconds = 0
+        """P/D: for how long it has waited to be read while the decode node did not have it."""
         self.rank = 0
         """How many admissions the node had made before its latest."""
         self.running = self.loading = self.sending = self.finished = False

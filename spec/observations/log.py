@@ -33,6 +33,8 @@ class EpisodeLog:
         self.decisions: list[Decision] = []
         self.unread: str | None = None
         """What some step said that the adapter could not read."""
+        self.is_disturbed = False
+        """There has been a fault under a connector, or time has passed."""
 
     def saw(self, situation: str) -> None:
         self.situations[situation] += 1

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from pagedcheck.spec.config import Config
 from pagedcheck.spec.layout import Layout
+from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.protocols.engine import Engine
+from pagedcheck.spec.protocols.hardware import Hardware, Network
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
@@ -19,6 +22,9 @@ class Backend(Protocol):
         """Features that it can never run, each with the reason. One that begins with `MOVED` may
         also be about something that is no feature.
         """
+
+    def hardware(self, config: Config, network: Network, log: EpisodeLog) -> Hardware:
+        """For an episode whose connectors run their own worker halves. May raise `Unsupported`."""
 
     def build(self, layout: Layout, connector: Connector | None) -> Engine:
         """Make an empty engine, or raise `Unsupported`. `connector` is the simulated one."""

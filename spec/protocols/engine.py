@@ -101,6 +101,8 @@ class StepResult(Struct):
     invalid_blocks: list[int] = []
     jobs: list[int] = []
     """Store and load jobs that have ended."""
+    handle: object = None
+    """What a connector's own worker halves have said, for the engine to pass on."""
 
 
 class Output(Struct):
@@ -270,6 +272,10 @@ class EngineCrash(Exception):
     place: str = ""
     statement: str = ""
     culprit: Literal["scheduler", "connector", "worker"] = "scheduler"
+
+
+class Hang(BaseException):
+    """Not an `Exception`, so that the code under test does not swallow it."""
 
 
 class DeviceFault(Exception):

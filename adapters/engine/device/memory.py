@@ -1,13 +1,14 @@
-"""Device memory, pinned host memory, and the copies between them."""
+"""Device memory, and the copies between it and the host's."""
 
 import weakref
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
+from pagedcheck.adapters.engine.device import pinning
 from pagedcheck.adapters.engine.device.lag import lag
 from pagedcheck.adapters.engine.device.streams import queue
 from pagedcheck.kernels.regions import LIMITS, Region
@@ -16,7 +17,6 @@ from pagedcheck.spec.oracle import CORRUPT_TOKEN
 
 NEEDED_BY = ("runner",)
 _TENSOR = torch._C.TensorBase
-_FACTORIES = ("empty", "empty_like", "full", "ones", "tensor", "zeros", "arange")
 
 
 class _Type(str):
@@ -42,24 +42,6 @@ DEVICE = _Device("cpu")
 _addressed: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 """The storages whose addresses the host has asked for, as it does for a table of pointers."""
 races: list[Race] = []
-
-
-def _is_pinned(tensor: Any, *_: object) -> bool:
-    return hasattr(tensor.untyped_storage(), "is_page_locked")
-
-
-def _pin(tensor: Any) -> Any:
-    tensor.untyped_storage().is_page_locked = True
-    return tensor
-
-
-def _pinning(factory: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(factory)
-    def make(*arguments: Any, pin_memory: bool = False, **options: Any) -> Any:
-        tensor = factory(*arguments, **options)
-        return _pin(tensor) if pin_memory else tensor
-
-    return make
 
 
 def _data_ptr(tensor: Any) -> int:
@@ -122,7 +104,9 @@ def _to(tensor: Any, *arguments: Any, non_blocking: bool = False, **options: Any
         return move()
     if target is not DEVICE:
         return _download(tensor, move(copy=True), non_blocking)
-    if _is_pinned(tensor) or not tensor.untyped_storage().resizable():  # The latter is NumPy's.
+    if (
+        pinning.is_pinned(tensor) or not tensor.untyped_storage().resizable()
+    ):  # The latter is NumPy's.
         return _upload(tensor, non_blocking, partial(move, copy=True))
     return move()
 
@@ -152,11 +136,9 @@ def replacements() -> list[tuple[Any, str, Any]]:
         "data_ptr": _data_ptr,
         "device": DEVICE,
         "is_cuda": True,
-        "is_pinned": _is_pinned,
-        "pin_memory": lambda tensor, *_: tensor if _is_pinned(tensor) else _pin(tensor.clone()),
         "to": _to,
     }
     return [
-        *((torch, name, _pinning(getattr(torch, name))) for name in _FACTORIES),
+        *pinning.replacements(),
         *((torch.Tensor, *each) for each in methods.items()),
     ]

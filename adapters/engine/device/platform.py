@@ -10,15 +10,13 @@ from typing import Any
 import torch
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from vllm.platforms import current_platform
-from vllm.platforms.interface import DeviceCapability, PlatformEnum
+from vllm.platforms.interface import DeviceCapability
 
-from pagedcheck.adapters.engine.device import graphs, memory, streams
+from pagedcheck.adapters.engine.device import basics, graphs, memory, streams
 from pagedcheck.adapters.engine.device.lag import lag
-from pagedcheck.adapters.trees.loader import modules_loading
 from pagedcheck.kernels import cpu, launches
 
 NEEDED_BY = ("runner",)
-Replacement = tuple[Any, str, Any]
 _ANSWERS = {
     "get_current_memory_usage": 0,
     "get_device_capability": DeviceCapability(9, 0),
@@ -43,24 +41,10 @@ _PROPERTIES = SimpleNamespace(
     shared_memory_per_multiprocessor=1 << 16,
     shared_memory_per_block_optin=1 << 16,
 )
-_UNSET = object()
-
-
-class _CudaOnceImported:
-    """On CUDA, vLLM's modules would import its compiled extensions. And a module must be the same
-    whichever episode was the first to need it.
-    """
-
-    def __get__(self, *_: object) -> Any:
-        return PlatformEnum.UNSPECIFIED if modules_loading else PlatformEnum.CUDA
-
-
-def _nothing(*_: object, **__: object) -> None:
-    pass
 
 
 @cache
-def _replacements(device: str) -> list[Replacement]:
+def _replacements(device: str) -> list[basics.Replacement]:
     platform = type(current_platform)
     answers = (
         (name, classmethod(lambda *_, a=answer, **__: a)) for name, answer in _ANSWERS.items()
@@ -68,11 +52,11 @@ def _replacements(device: str) -> list[Replacement]:
     view = memory.mapped if device == "cpu" else memory.mapped_on_a_gpu
     shared = [
         (platform, "get_accelerator_view_from_cpu_tensor", staticmethod(view)),
-        (platform, "_enum", _CudaOnceImported()),
+        (platform, "_enum", basics.CudaOnceImported()),
         (platform, "device_type", "cuda" if device == "cuda" else memory.DEVICE),
         *((platform, *answer) for answer in answers),
         # A start-up collects garbage several times, and each takes as long as ten episodes.
-        *((gc, name, _nothing) for name in ("collect", "freeze", "unfreeze")),
+        *((gc, name, basics.nothing) for name in ("collect", "freeze", "unfreeze")),
         *graphs.replacements(),  # A GPU's own can't capture a model that runs on the host.
     ]
     if device == "cuda":
@@ -81,7 +65,10 @@ def _replacements(device: str) -> list[Replacement]:
         *shared,
         *streams.replacements(),
         *memory.replacements(),
-        *((torch.accelerator, name, _nothing) for name in ("empty_cache", "set_device_index")),
+        *(
+            (torch.accelerator, name, basics.nothing)
+            for name in ("empty_cache", "set_device_index")
+        ),
         (torch.accelerator, "get_memory_info", lambda *_: (1 << 36, 1 << 36)),
         (torch.cuda, "get_device_properties", lambda *_: _PROPERTIES),
         (torch.cuda, "get_device_capability", lambda *_: (9, 0)),
@@ -100,10 +87,7 @@ def switch_on(device: str, lags: bool) -> None:
     """For a new engine."""
     switch_off()
     launches.install(device)
-    replacements = _replacements(device)
-    before = [(owner, name, vars(owner).get(name, _UNSET)) for owner, name, _ in replacements]
-    _switched.callback(_set, before)
-    _set(replacements)
+    _switched.enter_context(basics.replaced(_replacements(device)))
     _switched.enter_context(launches.launching_through(_launch))
     if device == "cpu":
         streams.queue.clear()
@@ -111,9 +95,7 @@ def switch_on(device: str, lags: bool) -> None:
         lag.clear(lags)
         kernels = cpu.Device(memory.limits_of, memory.reachable)
         _switched.enter_context(cpu.using(kernels))
-    # This fills `torch.empty` with NaN or the largest integer, so that reading it fails alike.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    _switched.callback(torch._C._set_deterministic_algorithms, False)
+    _switched.enter_context(basics.filling_empty_tensors())
 
 
 def _launch(kernel: Callable[[], Any]) -> Any:
@@ -123,14 +105,6 @@ def _launch(kernel: Callable[[], Any]) -> Any:
         return lag.run(kernel)
 
     return graphs.on_device(run)
-
-
-def _set(replacements: list[Replacement]) -> None:
-    for owner, name, value in replacements:
-        if value is _UNSET:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, value)
 
 
 @cache

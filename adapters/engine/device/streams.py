@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from vllm.utils import torch_utils
 
-NEEDED_BY = ("runner",)
+NEEDED_BY = ("runner", "connector-workers")
 Clock = dict["Stream", int]
 """For each stream, how much of its work must have ended."""
 
@@ -15,22 +15,46 @@ class Queued(NamedTuple):
     stream: "Stream"
     number: int
     complete: Callable[[], None]
+    is_transfer: bool
+    """A connector's copy. Unlike other work, it moves its bytes only when it completes."""
+
+    def is_within(self, clock: Clock) -> bool:
+        return self.number <= clock.get(self.stream, 0)
 
 
 class Stream:
-    def __init__(self, *_: object, **__: object) -> None:
+    def __init__(self, *_: object, compute_of: object = None, **__: object) -> None:
+        """`compute_of` is the device whose compute stream this is, on which work runs at once."""
         self.clock: Clock = {}
         self.outer: list[Stream] = []
+        self.runs_at_once = compute_of is not None
+        self.device: object = compute_of or queue.current.device
+        self.cuda_stream = self
+        self.before_event: Callable[[], None] = lambda: None
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -5
+
+    def now(self) -> Clock:
+        self.before_event()
+        return self.clock
 
     def advance(self) -> int:
         self.clock[self] = number = self.clock.get(self, 0) + 1
         return number
 
-    def wait_event(self, other: "Event | Stream") -> None:
-        for stream, number in other.clock.items():
-            self.clock[stream] = max(self.clock.get(stream, 0), number)
+    def wait_event(self, event: "Event") -> None:
+        self._wait_for(event.clock)
 
-    wait_stream = wait_event
+    def wait_stream(self, other: "Stream") -> None:
+        self._wait_for(other.now())
+
+    def _wait_for(self, clock: Clock) -> None:
+        if self.runs_at_once and queue.has_transfer(clock):
+            queue.wait_for(clock)
+        for stream, number in clock.items():
+            self.clock[stream] = max(self.clock.get(stream, 0), number)
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         event = event or Event()
@@ -38,7 +62,7 @@ class Stream:
         return event
 
     def synchronize(self) -> None:
-        queue.wait_for(self.clock)
+        queue.wait_for(self.now())
 
     def __enter__(self) -> "Stream":
         self.outer.append(queue.current)
@@ -54,7 +78,7 @@ class Event:
         self.clock: Clock = {}
 
     def record(self, stream: Stream | None = None) -> None:
-        self.clock = dict((stream or queue.current).clock)
+        self.clock = dict((stream or queue.current).now())
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or queue.current).wait_event(self)
@@ -63,47 +87,63 @@ class Event:
         queue.wait_for(self.clock)
 
     def query(self) -> bool:
-        """Whoever polls would get a yes in the end."""
+        """The scenario says when a transfer ends. Of other work, whoever polls would get a yes."""
+        if queue.has_transfer(self.clock):
+            return False
         self.synchronize()
         return True
+
+    def elapsed_time(self, end: "Event") -> float:
+        return 1.0
 
 
 class Queue:
     """The work that the host has not waited for."""
 
     def __init__(self) -> None:
-        self.current = Stream()
+        self.current = Stream(compute_of=self)
         self.pending: list[Queued] = []
         self.last_launch = self.current, 0
 
     def clear(self) -> None:
-        self.current = torch_utils._current_stream_tls.value = Stream()
+        self.select(Stream(compute_of=self))
         self.pending = []
 
-    def add(self, complete: Callable[[], None]) -> None:
+    def select(self, stream: Stream) -> None:
+        self.current = torch_utils._current_stream_tls.value = stream
+
+    def add(
+        self, complete: Callable[[], None], stream: Stream | None = None, is_transfer: bool = False
+    ) -> None:
         """`complete` is called when the host can first be sure that this work has ended."""
-        self.pending.append(Queued(self.current, self.current.advance(), complete))
+        stream = stream or self.current
+        self.pending.append(Queued(stream, stream.advance(), complete, is_transfer))
+
+    def has_transfer(self, clock: Clock) -> bool:
+        return any(each.is_transfer and each.is_within(clock) for each in self.pending)
 
     def wait_for(self, clock: Clock | None = None) -> None:
-        pending, self.pending = self.pending, []
-        for queued in pending:
-            if clock is None or queued.number <= clock.get(queued.stream, 0):
-                queued.complete()
-            else:
-                self.pending.append(queued)
+        """Without a clock, for the work of every device."""
+        ended = [each for each in self.pending if clock is None or each.is_within(clock)]
+        if ended:
+            self.pending = [each for each in self.pending if clock and not each.is_within(clock)]
+        for queued in ended:
+            queued.complete()
+
+    def wait_for_device(self) -> None:
+        self.current.before_event()
+        own = (each for each in self.pending if each.stream.device is self.current.device)
+        self.wait_for({each.stream: each.number for each in own})
 
 
 queue = Queue()
 
 
 def replacements() -> list[tuple[Any, str, Any]]:
-    def set_stream(stream: Stream) -> None:
-        queue.current = torch_utils._current_stream_tls.value = stream
-
     shared = {
         "current_stream": lambda *_, **__: queue.current,
-        "set_stream": set_stream,
-        "synchronize": lambda *_, **__: queue.wait_for(),
+        "set_stream": queue.select,
+        "synchronize": lambda *_, **__: queue.wait_for_device(),
     }
     return [
         *(

@@ -1,0 +1,42 @@
+"""What a connector's own worker half owes, beyond the right KV."""
+
+from pagedcheck.spec.config import LEASE_SECONDS
+from pagedcheck.spec.invariants.base import Invariant
+from pagedcheck.spec.observations.ledger import RequestRecord
+
+
+class Succeeds(Invariant):
+    """A load fails only if something has gone wrong under it.
+
+    A failed load is recomputed, so without this a connector that moves nothing would look sound.
+    """
+
+    name, _only_with = "transfer.succeeds", ("config.has_real_workers",)
+    silent = (
+        "The episode has had a fault, or time has passed, in which leases and timeouts run out."
+    )
+
+    def on_failed_load(self, request: RequestRecord) -> None:
+        if not (self._episode.is_disturbed or request.finished):
+            what = f"The load of {request.name!r} is reported as failed"
+            self.fail(f"{what}, though no transfer has failed or been late.", culprit="connector")
+
+
+class LeaseEnds(Invariant):
+    """A prefill node frees the blocks of a request once their lease has run out."""
+
+    name, _only_with = "progress.lease-ends", ("config.has_real_workers",)
+    silent = "The node is paused, or some copy is still in flight."
+
+    def on_time_passed(self, has_copies_in_flight: bool) -> None:
+        if has_copies_in_flight or self.ledger.holds != "nothing":
+            return
+        for request in self.ledger.requests.values():
+            if request.sending and request.unwanted_seconds > LEASE_SECONDS:
+                self.fail(
+                    f"Request {request.name!r} still holds its blocks. For"
+                    f" {request.unwanted_seconds} s the decode node has had no such request to"
+                    f" renew their lease for, and that lasts {LEASE_SECONDS} s.",
+                    blocks=self.ledger.needed_blocks(request),
+                    culprit="connector",
+                )

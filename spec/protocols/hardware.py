@@ -1,0 +1,44 @@
+"""What lies under connectors that run their own worker halves: threads, a clock and a network."""
+
+from typing import Protocol
+
+from pagedcheck.spec.config import NodeName
+from pagedcheck.spec.protocols.worker import Pending
+from pagedcheck.spec.scenario import FaultKind
+
+
+class Network(Protocol):
+    in_flight: dict[Pending, NodeName]
+
+    def land(self, transfer: Pending) -> None: ...
+
+
+class Hardware(Protocol):
+    """That of one episode. Engines may be called only while it is entered."""
+
+    @property
+    def has_copies_in_flight(self) -> bool: ...
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *error: object) -> None: ...
+
+    def select(self, node: NodeName) -> None:
+        """The next calls are that node's."""
+
+    def tick(self) -> None:
+        """A moment has passed."""
+
+    def run_threads(self) -> None:
+        """Unless the scenario is to say when each runs. Raises what has ended one."""
+
+    def settle(self) -> None:
+        """All happens that would not take seconds: only copies between machines stay in flight."""
+
+    def wait(self, seconds: float) -> None: ...
+
+    def fail(self, kind: FaultKind) -> None: ...
+
+    def kill(self, node: NodeName) -> None: ...
+
+    def close(self) -> None: ...
