@@ -1,5 +1,6 @@
 """Tells vLLM's exceptions from pagedcheck's own."""
 
+import re
 import sysconfig
 import traceback
 from collections.abc import Callable
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 _OURS = tuple(str(Path(__file__).parent.with_name(name)) for name in ("adapters", "kernels"))
 _HARDWARE = ("/torch/cuda/", "/torch/accelerator/", "/torch/_ops.py", "/triton/runtime/")
+_CONNECTORS = re.compile("kv_connector|kv_offload")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 
 
@@ -34,10 +36,11 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]
-        in_connector = any(f.name.startswith("tapped_") for f in frames) or "kv_connector" in path
+        in_connector = any(f.name.startswith("tapped_") for f in frames) or bool(_CONNECTORS.search(path))
         place = f"{path}:{own[-1].lineno}"
         culprit: Any = "connector" if in_connector else "scheduler"
-        if any("/v1/worker/" in frame.filename for frame in frames):
+        in_runner = ("/v1/worker/" in f.filename and "kv_conn" not in f.filename for f in frames)
+        if any(in_runner) and not in_connector:
             culprit = "worker"
         raise EngineCrash(name, error, place, own[-1].line or "", culprit) from error
 

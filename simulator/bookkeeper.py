@@ -141,6 +141,7 @@ class Bookkeeper(Ledger):
             has_failed = blocks or request.name in result.failed_requests
             if request.loading and has_failed and request.name not in self._failing:
                 self.fail_load(FailedLoad(request.name, sorted(blocks), sync=False))
+                request.load_failed = True  # One rank may say so before the others have ended.
                 failed.append(request)
         loaded = [self.requests.get(name) for name in result.loaded if name not in self._failing]
         for request in (*step.sync_loads, *filter(None, loaded)):

@@ -267,19 +267,19 @@ class World:
         )
         last_busy = dict.fromkeys(nodes, 0)
         now = last_landing = last_progress = 0
-        waits = list(WAITS) if self.hardware else []
+        progress, waits = sum(node.progress for node in nodes), list(WAITS) if self.hardware else []
         while self.network.in_flight or not all(node.is_asleep for node in nodes):
             now += 1
             if landing := self.network.ready():
                 self._land(landing)
                 last_landing = now
             for node in nodes:
-                busy_steps, progress = node.num_busy_steps, node.progress
+                busy_steps = node.num_busy_steps
                 self._tick(node, force=node.worker.has_reports and not node.ledger.queue)
                 if node.num_busy_steps > busy_steps:
                     last_busy[node] = now
-                if node.progress > progress:
-                    last_progress, waits = now, list(WAITS) if self.hardware else []
+            if progress < (progress := sum(node.progress for node in nodes)):
+                last_progress, waits = now, list(WAITS) if self.hardware else []
             quiet = now - max(last_landing, *last_busy.values())
             if waits and quiet >= IDLE_ROUNDS:
                 self.apply(events.Wait(waits.pop(0)))

@@ -199,6 +199,10 @@ def _real_workers(config: Config) -> Claims:
     yield config.kv_heads in shares, f"kv_heads must be one of {shares}"
     yield config.kv_heads == 1 or not config.mla, "mla has one head"
     yield len({node.num_drafts for node in nodes}) == 1, "real workers need equal num_drafts"
+    if config.prefill is not None:
+        layouts = config.main.kv_layout, config.prefill.kv_layout
+        permutes = kind == "nixl-pull" and layouts == ("LBNHC", "LBHNC") and not config.is_hybrid
+        yield permutes or len(set(layouts)) == 1, "only NIXL pull takes LBHNC into LBNHC"
     size = math.lcm(*(group.block_size for group in config.groups))
     for node in nodes:
         yield node.tensor_parallel in shares, f"tensor_parallel must be one of {shares}"

@@ -7,6 +7,8 @@ The oracle knows the scenario, and nothing of what an engine or a worker does.
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.protocols.engine import Leg
@@ -82,6 +84,7 @@ class TokenSequence:
 
     def __init__(self, oracle: Oracle, arrive: Arrive, leg: Leg, prompt_len: int = 0) -> None:
         """`prompt_len` is given where a connector has cut the prompt short."""
+        arrive = replace(arrive, min_tokens=0) if leg == "prefill" else arrive
         self.oracle, self.arrive, config = oracle, arrive, oracle.config
         self.prompt_len = prompt_len = prompt_len or len(arrive.prompt)
         # Steps in flight may run past a stop, and drafters read further still.

@@ -86,4 +86,7 @@ def register_host(address: int, length: int) -> int:
 def copy_blocks(source: Any, target: Any, source_blocks: Any, target_blocks: Any) -> None:
     """A platform's copy to or from a host buffer, for which the host waits."""
     here().stream.synchronize()
+    for cache, blocks in ((source, source_blocks), (target, target_blocks)):
+        if (block := int(blocks.max())) >= len(cache):
+            raise DeviceFault(f"block {block} is copied, of a cache that has {len(cache)}")
     target[target_blocks] = source[source_blocks]

@@ -41,7 +41,7 @@ class Attention:
             for block in row.tables[index][: group.fixed_blocks]:
                 if fills:
                     self.memory.open(block, index, part.writer).target[0] = row.model.own_stamp()
-                found = self.memory.stamps(block, index)
+                found = list(self.memory.stamps(block, index))
                 self.host.observe(Read(row.name, "scratch", index, 0, [block], found))
 
     def write(self, part: Pass, skip_drafts: bool) -> None:

@@ -41,7 +41,7 @@ class Recurrence:
                 entry = row.state_entry.get(index, rules.state_index(part.start, size))
                 if moving == (entry != rules.state_index(part.end, size)):
                     block = row.tables[index][entry + row.state_offset.get(index, 0)]
-                    found, position = self.memory.stamps(block, index), part.start - 1
+                    found, position = list(self.memory.stamps(block, index)), part.start - 1
                     self.host.observe(Read(row.name, "state", index, position, [block], found))
 
     def _write(self, part: Pass, finds_checkpoint: bool) -> None:

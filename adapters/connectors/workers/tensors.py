@@ -84,10 +84,11 @@ class MirroredMemory(Memory):
         """Into the tensors, what the worker has written."""
         for block_id in self.dirty:
             block = self.blocks[block_id]
-            if block.group < 0:
-                for cells in self.cells:
+            # What another group has left in the padding would travel with the block.
+            for index, cells in enumerate(self.cells):
+                if index != block.group:
                     self.words[cells.places[block_id]] = 0
-            else:
+            if block.group >= 0:
                 cells = self.cells[block.group]
                 stamps = np.array([block.target, block.draft], np.int32).T[..., None]
                 self.words[cells.places[block_id]] = stamps << _LABEL_BITS | cells.labels
