@@ -1,31 +1,41 @@
 """A vLLM tree as something that the simulator can run."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from functools import lru_cache, partial
-from typing import Any, get_args
+from types import ModuleType
+from typing import Any, cast, get_args
 
 from msgspec.structs import replace
 from vllm.v1.core.sched.interface import SchedulerInterface
 
 from pagedcheck.adapters.connectors import translator_for
-from pagedcheck.adapters.connectors.base import NoConnector
+from pagedcheck.adapters.connectors.choice import Connectors, WithAUsers
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
 from pagedcheck.adapters.hardware import libraries
 from pagedcheck.adapters.planner import configs, layers, new_options, pins, runner_order, start_up
 from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
+from pagedcheck.adapters.plugin_setup import PluginSetup
 from pagedcheck.adapters.scheduler import state_changes, step_fields
 from pagedcheck.adapters.scheduler.engine import VllmEngine
 from pagedcheck.adapters.trees.plugins import Plugins, resolve
 from pagedcheck.reference.worker.runner import NO_WARM_UP
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind, NodeConfig, NodeName
+from pagedcheck.spec.config import (
+    CacheGroup,
+    Config,
+    ConnectorConfig,
+    ConnectorKind,
+    NodeConfig,
+    NodeName,
+)
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.log import EpisodeLog
-from pagedcheck.spec.protocols.engine import Engine
-from pagedcheck.spec.protocols.hardware import Hardware, Network
+from pagedcheck.spec.protocols.engine import Engine, Hang
+from pagedcheck.spec.protocols.hardware import Hardware
+from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
@@ -47,7 +57,7 @@ class VllmBackend:
         self.device = device
         self.switch_device_off: Callable[[], None] = lambda: None
         self.scheduler_cls: type | None = None
-        self.custom_connector: type[NoConnector] | None = None
+        self.connectors, self.plugin_setup = Connectors(), PluginSetup()
         self.pinned: dict[str, Any] = {}
         self.setup = lru_cache(maxsize=64)(self._setup)
         libraries.install()
@@ -68,17 +78,54 @@ class VllmBackend:
 
     def use(self, plugins: Plugins, is_base: bool) -> None:
         """The base of a gate runs without a pinned field that only its head has."""
+        if plugins.setup:
+            set_up = resolve(plugins.setup)
+            try:
+                set_up(self.plugin_setup)
+            except Exception as error:
+                problem = f"{type(error).__name__}: {error}"
+                raise UsageError(f"--setup {plugins.setup} fails with {problem}") from error
         if plugins.scheduler_cls:
             self.scheduler_cls = found = resolve(plugins.scheduler_cls)
             if not (isinstance(found, type) and issubclass(found, SchedulerInterface)):
                 raise UsageError(f"{plugins.scheduler_cls!r} is not a vLLM scheduler class.")
             self.lacks["scheduler-classes"] = "--scheduler-cls takes their place"
-        if plugins.connector:
-            from pagedcheck.adapters.connectors.custom import custom_translator
-
-            self.custom_connector = custom_translator(plugins.connector, plugins.translator)
         self.pinned = known_to_vllm(pins.parse(plugins.settings).for_vllm, strict=not is_base)
+        if plugins.connector:
+            self._use_connector(WithAUsers(plugins))
         self.forget_configurations()
+
+    def _use_connector(self, connectors: WithAUsers) -> None:
+        self.connectors, is_pair = connectors, "prefill" in connectors.given
+        self.lacks["--prefill-connector" if is_pair else "--connector"] = "no episode used it"
+        if is_pair:
+            self.lacks["connector"] = "--connector is the decode node's"
+        if not connectors.runs_its_worker:
+            problem = None if connectors.is_translated else "it does nothing"
+        elif problem := self._worker_problem(is_pair):
+            connectors.runs_its_worker = False
+        if problem and is_pair:
+            raise CouldNotCheck(f"A pair needs the connector's worker half, and {problem}.")
+        if problem:
+            self.lacks["the worker half"] = f"{problem}, so no KV of this connector was checked"
+
+    def _worker_problem(self, is_pair: bool) -> str | None:
+        node = replace(PLAINEST.main, prefix_cache=True)
+        connector = ConnectorConfig("simulated")
+        config = replace(
+            PLAINEST, main=node, prefill=node if is_pair else None, connector=connector
+        )
+        config, log = self.as_run(config), EpisodeLog()
+        try:
+            with closing(self.hardware(config, Network(), log)) as hardware, hardware:
+                for name in config.nodes:
+                    self._with_real_workers(Layout(config, name))
+        except (Exception, Hang) as error:
+            return f"it can't start here ({log.unread or f'{type(error).__name__}: {error}'})"
+        return None
+
+    def as_run(self, config: Config) -> Config:
+        return self.connectors.as_run(config)
 
     def hardware(self, config: Config, network: Network, log: EpisodeLog) -> Hardware:
         if reason := self.lacks.get("connector-workers"):
@@ -101,9 +148,12 @@ class VllmBackend:
             if config.has_real_workers:
                 return self._with_real_workers(layout)
             if config.runner:
+                self._runner().switch_device_on(config, self.device)
                 return self._whole_engine(layout)
             self.switch_device_off()
-            return VllmEngine(self.setup(config, layout.name), self._translator(config), connector)
+            return VllmEngine(
+                self.setup(config, layout.name), self.connectors.halves(config), connector
+            )
         except Unsupported:
             raise
         except Exception as error:
@@ -111,23 +161,19 @@ class VllmBackend:
 
     def _with_real_workers(self, layout: Layout) -> VllmEngine:
         """Nothing is kept for the next episode, since the start-up builds the connectors."""
-        from pagedcheck.adapters.connectors.workers import options, ranks, seams
+        from pagedcheck.adapters.connectors.workers import ranks, seams
 
         seams.start_engine_process(layout.name)
-        halves, pinned = options.BothHalves, self._pinned(layout.config)
         if layout.config.runner:
-            return self._runner().start(layout, halves, self.scheduler_cls, pinned, self.device)
-        transfer = halves.transfer_config(layout)
-        vllm_config = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
-        setup = start_up.start_up(layout, vllm_config, partial(ranks.Ranks, layout))
-        return VllmEngine(setup, halves, None)
+            return self._whole_engine(layout)
+        setup = start_up.start_up(layout, self._vllm_config(layout), partial(ranks.Ranks, layout))
+        return VllmEngine(setup, self.connectors.halves(layout.config), None)
 
     def _whole_engine(self, layout: Layout) -> VllmEngine:
-        runner, pinned = self._runner(), self._pinned(layout.config)
-        runner.switch_device_on(layout.config, self.device)
-        return runner.start(layout, NoConnector, self.scheduler_cls, pinned, self.device)
+        halves, make_config = self.connectors.halves(layout.config), self._vllm_config
+        return cast(VllmEngine, self._runner().start(layout, halves, make_config, self.device))
 
-    def _runner(self) -> Any:
+    def _runner(self) -> ModuleType:
         if "runner" in self.lacks:
             raise Unsupported(self.lacks["runner"])
         with timers_paused():  # The model runner takes seconds to import.
@@ -136,24 +182,17 @@ class VllmBackend:
         self.switch_device_off = start.switch_device_off
         return start
 
-    def _pinned(self, config: Config) -> dict[str, Any]:
-        drawn = pins.parse(new_options.for_vllm(config.settings)).for_vllm
-        return pins.merged(drawn, self.pinned)
-
-    def _translator(self, config: Config) -> type[NoConnector]:
-        if config.connector is None:
-            return NoConnector
-        if config.connector.kind == "simulated" and self.custom_connector:
-            return self.custom_connector
-        return translator_for(config.connector.kind)
+    def _vllm_config(self, layout: Layout, defaults: Mapping[str, Any] = {}) -> Any:
+        drawn = pins.parse(new_options.for_vllm(layout.config.settings)).for_vllm
+        pinned = pins.merged(defaults, pins.merged(drawn, self.pinned))
+        transfer = self.connectors.halves(layout.config).transfer_config(layout)
+        built = configs.vllm_config(layout, transfer, self.scheduler_cls, pinned)
+        self.plugin_setup._configure(built)
+        return built
 
     def _setup(self, config: Config, name: NodeName) -> start_up.Setup:
-        layout, translator = Layout(config, name), self._translator(config)
-        transfer = translator.transfer_config(layout)
-        vllm_config = configs.vllm_config(
-            layout, transfer, self.scheduler_cls, self._pinned(config)
-        )
-        return start_up.start_up(layout, vllm_config)
+        layout = Layout(config, name)
+        return start_up.start_up(layout, self._vllm_config(layout))
 
     def forget_configurations(self) -> None:
         self.setup.cache_clear()

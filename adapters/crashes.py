@@ -36,7 +36,9 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]
-        in_connector = any(f.name.startswith("tapped_") for f in frames) or bool(_CONNECTORS.search(path))
+        in_connector = any(f.name.startswith("tapped_") for f in frames) or bool(
+            _CONNECTORS.search(path)
+        )
         place = f"{path}:{own[-1].lineno}"
         culprit: Any = "connector" if in_connector else "scheduler"
         in_runner = ("/v1/worker/" in f.filename and "kv_conn" not in f.filename for f in frames)

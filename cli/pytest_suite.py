@@ -41,6 +41,8 @@ def search_tests(
     examples: int = 100,
     scheduler_cls: str | None = None,
     connector: str | None = None,
+    prefill_connector: str | None = None,
+    setup: str | None = None,
     translator: str | None = None,
     invariants: Iterable[type[Invariant] | str] = (),
 ) -> Test:
@@ -49,7 +51,7 @@ def search_tests(
 
     `--hypothesis-profile=nightly` adds a fresh number to each seed, and multiplies the budgets.
     """
-    plugins = _plugins(scheduler_cls, connector, translator, invariants)
+    plugins = _plugins(scheduler_cls, connector, translator, invariants, prefill_connector, setup)
     chosen = None if features is None else parse_features(features)
     cases = [pytest.param(seed + n, id=f"seed-{seed + n}") for n in range(campaigns)]
     cases += [pytest.param(None, id="hypothesis")] if examples else []
@@ -97,13 +99,18 @@ def trace_tests(
     known: bool = False,
     scheduler_cls: str | None = None,
     connector: str | None = None,
+    prefill_connector: str | None = None,
+    setup: str | None = None,
     translator: str | None = None,
     invariants: Iterable[type[Invariant] | str] = (),
 ) -> Test:
     """One test for each trace under `folder`, which must hold. With `known`, each is an open
     defect: a strict xfail, which tells you when it has been fixed.
     """
-    plugins, root = _plugins(scheduler_cls, connector, translator, invariants), Path(folder)
+    plugins, root = (
+        _plugins(scheduler_cls, connector, translator, invariants, prefill_connector, setup),
+        Path(folder),
+    )
     paths = trace_paths(root) if root.is_dir() else []
     if not paths:
         raise UsageError(f"There is no .json trace in {root}.")
@@ -131,13 +138,15 @@ def _plugins(
     connector: str | None,
     translator: str | None,
     invariants: Iterable[type[Invariant] | str],
+    prefill_connector: str | None,
+    setup: str | None,
 ) -> Plugins:
     # The server is another process, and loads each class again from its file.
     names = (
         item if isinstance(item, str) else f"{inspect.getfile(item)}:{item.__qualname__}"
         for item in invariants
     )
-    return Plugins(scheduler_cls, connector, translator, tuple(names))
+    return Plugins(scheduler_cls, connector, translator, tuple(names), (), prefill_connector, setup)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from pagedcheck.adapters.trees.declarations import FILE
 from pagedcheck.adapters.trees.plugins import Plugins, split_name
@@ -106,9 +107,8 @@ def _own_code(target: Target) -> tuple[Plugins, Files]:
         modules.extend(_imports(path))
         return f"{home}:{attribute}"
 
-    scheduler, connector, translator = (name and moved(name) for name in plugins[:3])
-    invariants = tuple(map(moved, plugins.invariants))
-    renamed = Plugins(scheduler, connector, translator, invariants, plugins.settings)
+    names: dict[str, Any] = {field: moved(name) for field, name in plugins.by_option.items()}
+    renamed = plugins._replace(**names, invariants=tuple(map(moved, plugins.invariants)))
     seen = {"vllm", "pagedcheck", "__main__", *sys.stdlib_module_names}
     while modules:
         top = modules.pop().partition(".")[0]

@@ -48,9 +48,8 @@ class Target(NamedTuple):
             label, root = self.tree
             is_revision = not (is_release(label) or label == "installed" or Path(label).is_dir())
             arguments += ["--vllm", str(root) if is_revision else label]
-        flags = ("--scheduler-cls", "--connector", "--translator")
-        for flag, value in zip(flags, self.plugins[:3], strict=True):
-            arguments += [flag, value] if value else []
+        for field, name in self.plugins.by_option.items():
+            arguments += [f"--{field.replace('_', '-')}", name]
         for invariant in self.plugins.invariants:
             arguments += ["--invariant", invariant]
         for setting in self.plugins.settings:

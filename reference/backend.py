@@ -10,6 +10,7 @@ from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.limits import beyond_the_reference
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
 from pagedcheck.reference.worker.runner import ReferenceWorker
+from pagedcheck.spec.config import Config
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.features import FEATURES
@@ -43,6 +44,9 @@ class ReferenceBackend:
     engine_type: type[ReferenceEngine] = ReferenceEngine
     guards: Mapping[str, WarmUpGuard] = field(default_factory=lambda: GUARDS)
     lacks: Mapping[str, str] = field(default_factory=lambda: LACKS)
+
+    def as_run(self, config: Config) -> Config:
+        return config
 
     def hardware(self, *_: object) -> NoReturn:
         raise Unsupported("the reference has no connector with a worker half of its own")

@@ -10,7 +10,6 @@ from pagedcheck.simulator.connector import SimulatedConnector
 from pagedcheck.simulator.hooks import start_observers
 from pagedcheck.simulator.host import WorkerHost
 from pagedcheck.simulator.journal import Journal
-from pagedcheck.simulator.network import Network
 from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
@@ -18,6 +17,7 @@ from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.oracle import Oracle, TokenSequence
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.protocols.engine import Leg, Output
+from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.transfers import Allocated, Claimed, HandedOver
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import Arrive, Holding, ResetCache
@@ -36,7 +36,7 @@ class Node:
     ) -> None:
         self.network, self.log, self.journal = network, log, journal
         connector, self.simulated = layout.config.connector, None
-        if connector is not None and connector.kind == "simulated":
+        if connector is not None and connector.kind == "simulated" and not connector.real_workers:
             self.simulated = SimulatedConnector(layout, connector)
         self.engine = backend.build(layout, self.simulated)
         self.layout = layout = self.engine.layout

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import partial
 
 from msgspec import Struct
 
 from pagedcheck.simulator.journal import Entry, Journal
-from pagedcheck.simulator.network import Network
 from pagedcheck.simulator.node import Node
 from pagedcheck.simulator.proxy import Proxy
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS, watchdog
@@ -23,6 +21,7 @@ from pagedcheck.spec.observations.log import Decision, EpisodeLog, EpisodeOver
 from pagedcheck.spec.oracle import Oracle
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.protocols.engine import EngineCrash, Hang
+from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import Event, Scenario
@@ -33,7 +32,7 @@ and the steps in flight account for at most 10 and 16."""
 
 IDLE_ROUNDS = 6
 """With real workers, time passes after so many such rounds."""
-WAITS = (1, LEASE_SECONDS + 1, 600, 600)
+WAITS = (LEASE_SECONDS + 1, 600, 600)
 """Seconds. The longest of vLLM's timeouts for a peer is 540."""
 
 RUNNER_SLOWNESS = 3
@@ -96,12 +95,13 @@ class World:
         observers: Sequence[type[Observer]] = (),
         record: bool = False,
     ) -> None:
+        config = backend.as_run(config)
         self.config, self.log, self.network = config, EpisodeLog(), Network()
         self.journal = Journal(self.log) if record else None
         self.is_over = False
         self.num_ticks = 0
         shared = (*INVARIANTS, *observers), Oracle(config), self.network, self.log, self.journal
-        self._new_node = lambda name: Node(Layout(config, name), backend, *shared)
+        self._shared = backend, *shared
         self.hardware = None
         if config.has_real_workers:
             self.hardware = backend.hardware(config, self.network, self.log)
@@ -115,7 +115,7 @@ class World:
         self.proxy = Proxy(self.nodes["prefill"], self.main) if config.prefill else None
 
     def _start(self, name: NodeName) -> Node:
-        node = self._new_node(name)
+        node = Node(Layout(self.config, name), *self._shared)
         if self.journal is not None:
             self.journal.watch(node.ledger, node.worker.memory)
         return node
@@ -218,11 +218,11 @@ class World:
         nodes catch up with each other before the clock jumps, and after.
         """
         assert self.hardware is not None
+        if self.proxy is not None:
+            self.proxy.note_wait(seconds)
         self._catch_up()
         self.log.is_disturbed = True
         self.log.saw("time passes")
-        if self.proxy is not None:
-            self.proxy.note_wait(seconds)
         self.hardware.wait(seconds)
         self._catch_up()
         for node in self.nodes.values():
@@ -281,7 +281,7 @@ class World:
             if progress < (progress := sum(node.progress for node in nodes)):
                 last_progress, waits = now, list(WAITS) if self.hardware else []
             quiet = now - max(last_landing, *last_busy.values())
-            if waits and quiet >= IDLE_ROUNDS:
+            if waits and (quiet >= IDLE_ROUNDS or now - last_progress >= patience // 2):
                 self.apply(events.Wait(waits.pop(0)))
                 last_landing = last_progress = now
             elif quiet >= EMPTY_ROUNDS or now - last_progress >= patience:

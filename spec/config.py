@@ -231,7 +231,7 @@ class ConnectorConfig(Data, frozen=True):
     host_buffer: bool = False
     """NIXL: the prefill node stages KV in host memory."""
     store_blocks: int = 0
-    """The capacity of the CPU tier, or of Mooncake Store. On a P/D pair, each node also offloads."""
+    """The capacity of the CPU tier, or of Mooncake Store. With it, each P/D node offloads too."""
     hot_blocks: int = 0
     """HiSparse: the GPU blocks that a request needs in order to read pages from the host."""
     stores_decodes: bool = False

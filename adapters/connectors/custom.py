@@ -1,14 +1,11 @@
-"""A user's connector, which takes the simulated one's place."""
+"""A user's connector beside our model of a worker half, which its translator may instruct."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, SupportsHMA
-
 from pagedcheck.adapters.connectors.base import Translator
+from pagedcheck.adapters.connectors.given import GivenConnector
 from pagedcheck.adapters.trees.plugins import resolve
-from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.transfers import (
     Claimed,
@@ -24,7 +21,7 @@ NEEDED_BY = ("connector",)
 
 
 class _Custom(Translator):
-    extra_options: dict[str, Any] = {}
+    given: GivenConnector
     user_translator: Any = None
 
     def __init__(self, *arguments: Any) -> None:
@@ -35,9 +32,9 @@ class _Custom(Translator):
 
     @classmethod
     def options(cls, layout: Layout) -> dict[str, Any]:
-        if layout.config.is_hybrid and not issubclass(cls.connector_class(), SupportsHMA):
-            raise Unsupported(f"{cls.name} does not support hybrid models")
-        return cls.extra_options
+        cls.given.require_support(layout)
+        ours = "kv_role", "kv_load_failure_policy", "engine_id"  # The layout has these.
+        return {key: value for key, value in cls.given.fields.items() if key not in ours}
 
     def note(self, call: ConnectorCall) -> None:
         """Without a translator, trust the worker half to do what the scheduler half promised."""
@@ -64,33 +61,10 @@ class _Custom(Translator):
         return report(jobs) if report else None
 
 
-def custom_translator(connector: str, translator: str | None) -> type[Translator]:
-    """`connector` is a class, a registered name, or the JSON of `--kv-transfer-config`."""
-    options: dict[str, Any] = {"kv_connector": connector}
-    if connector.lstrip().startswith("{"):
-        try:
-            options = json.loads(connector)
-        except ValueError as error:
-            raise UsageError(f"--connector is not valid JSON: {error}.") from error
-    elif "." in connector:
-        found = resolve(connector)
-        if not (isinstance(found, type) and issubclass(found, KVConnectorBase_V1)):
-            raise UsageError(f"{connector!r} is not a subclass of KVConnectorBase_V1.")
-        options = {"kv_connector": found.__name__, "kv_connector_module_path": found.__module__}
-    if "kv_connector" not in options:
-        raise UsageError('The JSON of --connector needs a "kv_connector" key.')
-    # The search varies the role and the failure policy.
-    varied = "kv_role", "kv_load_failure_policy", "engine_id"
-    ours = "kv_connector", "kv_connector_module_path", *varied
-
+def custom_translator(connector: GivenConnector, translator: str | None) -> type[Translator]:
     class UserConnector(_Custom):
-        name = options["kv_connector"]
-        module = options.get("kv_connector_module_path")
-        extra_options = {key: value for key, value in options.items() if key not in ours}
+        given, name = connector, connector.name
+        module = connector.fields.get("kv_connector_module_path")
         user_translator = resolve(translator) if translator else None
 
-    try:
-        UserConnector.connector_class()
-    except (Unsupported, ImportError, AttributeError) as error:
-        raise UsageError(f"Could not load the connector {UserConnector.name!r}: {error}") from error
     return UserConnector

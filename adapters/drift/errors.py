@@ -9,6 +9,8 @@ from pagedcheck.adapters.drift.usage import ADAPTERS
 from pagedcheck.spec.errors import ASSERTS, MOVED, Unsupported
 
 _REFUSES = "vLLM refuses the configuration"
+PLUGIN_PACKAGES: set[str] = set()
+"""A user's connector may refuse a configuration as vLLM does."""
 _WRONG_SHAPE = ("missing", "unexpected_keyword_argument", "extra_forbidden")
 """pydantic's words for a call that does not fit the class, as against a value that it dislikes."""
 
@@ -56,7 +58,10 @@ def _is_raised_by_vllm(error: BaseException) -> bool:
         last = last.tb_next
     if last is None:
         return False
-    is_vllm = last.tb_frame.f_globals.get("__name__", "").startswith("vllm.")
+    is_vllm = last.tb_frame.f_globals.get("__name__", "").partition(".")[0] in (
+        "vllm",
+        *PLUGIN_PACKAGES,
+    )
     return is_vllm and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 

@@ -1,6 +1,6 @@
 """Starts the whole engine for one episode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from unittest.mock import patch
@@ -15,7 +15,7 @@ from pagedcheck.adapters.engine.core import WholeEngine
 from pagedcheck.adapters.engine.device import platform
 from pagedcheck.adapters.engine.gpu_worker import GpuWorker
 from pagedcheck.adapters.engine.model import loader
-from pagedcheck.adapters.planner import configs, models, pins
+from pagedcheck.adapters.planner import models
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
@@ -34,13 +34,9 @@ def switch_device_on(config: Config, device: str) -> None:
 
 
 def start(
-    layout: Layout,
-    halves: type[NoConnector],
-    scheduler_cls: type | None,
-    pinned: Mapping[str, Any],
-    device: str,
+    layout: Layout, halves: type[NoConnector], make_config: Callable[..., Any], device: str
 ) -> WholeEngine:
-    config = _vllm_config(layout, halves.transfer_config(layout), scheduler_cls, pinned)
+    config = _vllm_config(layout, make_config)
     # A real batch has over a thousand rows before it is verified in chunks.
     row_bytes = 4 * config.model_config.get_vocab_size()
     rejection_sampler.MAX_CHUNK_BYTES = layout.config.verified_rows * row_bytes or _CHUNK_BYTES
@@ -53,12 +49,7 @@ def without_warm_up_guard() -> AbstractContextManager[object]:
     return patch.object(holder, "preserve_serving_state", lambda *_: nullcontext())
 
 
-def _vllm_config(
-    layout: Layout,
-    transfer: dict[str, Any] | None,
-    scheduler_cls: type | None,
-    pinned: Mapping[str, Any],
-) -> Any:
+def _vllm_config(layout: Layout, make_config: Callable[..., Any]) -> Any:
     graphs, node = layout.config.cuda_graphs, layout.node
     # Two sizes, so that most batches are padded and some fit no graph.
     sizes = sorted({min(size * (1 + node.num_drafts), node.token_budget) for size in (2, 5)})
@@ -72,7 +63,7 @@ def _vllm_config(
             "cudagraph_capture_sizes": sizes,
         },
     }
-    built = configs.vllm_config(layout, transfer, scheduler_cls, pins.merged(own, pinned))
+    built = make_config(layout, own)
     if layout.recurrent:
         models.make_hybrid(built.model_config)
         recurrent = next(group for group in layout.groups if group.kind == "mamba")

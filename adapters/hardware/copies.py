@@ -63,9 +63,12 @@ def _on_stream(stream: Stream, copies: Sequence[Copy]) -> None:
         stream.synchronize()
 
 
-def swap_blocks_batch(sources: Any, targets: Any, sizes: Any, **_: object) -> None:
-    copies = zip(targets.tolist(), sources.tolist(), sizes.tolist(), strict=True)
+def on_current_stream(copies: Iterable[Copy]) -> None:
     _on_stream(queue.current, list(copies))
+
+
+def swap_blocks_batch(sources: Any, targets: Any, sizes: Any, **_: object) -> None:
+    on_current_stream(zip(targets.tolist(), sources.tolist(), sizes.tolist(), strict=True))
 
 
 def memcpy_batch_async(targets: int, sources: int, sizes: int, count: int, *more: Any) -> int:

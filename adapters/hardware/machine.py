@@ -21,7 +21,7 @@ from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.protocols.engine import Hang
-from pagedcheck.spec.protocols.hardware import Network
+from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import FaultKind
 
@@ -38,19 +38,17 @@ class Process:
 
     def __init__(self, node: NodeName, own: list[tuple[Any, str, Any]]) -> None:
         self.node, self.host, self.is_alive = node, HOSTS[node], True
-        self.own = [(vars(module), name, value) for module, name, value in own]
+        self.own: list[Any] = [[vars(module), name, value] for module, name, value in own]
         self.stream = Stream(compute_of=self)
         self.at_shutdown: list[Callable[[], object]] = []
         self.at_exit: list[Callable[[], object]] = []
 
     def swap(self) -> None:
         """Into the modules, or back out of them."""
-        own, self.own = self.own, []
-        for namespace, name, value in own:
-            self.own.append((namespace, name, namespace.get(name, _UNSET)))
-            if value is _UNSET:
-                del namespace[name]
-            else:
+        for each in self.own:
+            namespace, name, value = each
+            each[2] = namespace.pop(name, _UNSET)
+            if value is not _UNSET:
                 namespace[name] = value
 
 
@@ -158,7 +156,8 @@ class Machine:
             for tell in self.after_landing:
                 tell(f"the {label}")
 
-        process, pending = process or here(), Pending(label, landing, is_ready)
+        process = process or here()
+        pending = Pending(label, landing, is_ready if process.is_alive else lambda: False)
         self.in_flight[pending], self.network.in_flight[pending] = (kind, process), process.node
         return pending
 
@@ -235,8 +234,7 @@ class Machine:
     def _end(self, processes: list[Process]) -> None:
         for process in processes:
             process.is_alive = False
-        for pending in [each for each, (_, owner) in self.in_flight.items() if not owner.is_alive]:
-            self.cancel(pending)
+        self._cancel_those_of_the_dead()
         for process in processes:
             for close in process.at_exit:
                 close()
@@ -247,7 +245,12 @@ class Machine:
                 with self.inside(process), suppress(Exception, Hang):
                     shut_down()
         self.threads.kill([each for each in self.threads.live if not each.context[0].is_alive])
+        self._cancel_those_of_the_dead()
         self.error = error
+
+    def _cancel_those_of_the_dead(self) -> None:
+        for pending in [each for each, (_, owner) in self.in_flight.items() if not owner.is_alive]:
+            self.cancel(pending)
 
     def close(self) -> None:
         with self, self.on_close:

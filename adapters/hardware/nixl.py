@@ -177,7 +177,7 @@ class nixl_agent(Fake):
                 peer.notifications.setdefault(self.name, []).append(message)
 
         if not (self.process.is_alive and peer.process.is_alive):
-            return None
+            return
         (line := self.outgoing[peer.name]).append(arrive)
         if not self.machine.is_slow:
             arrive()

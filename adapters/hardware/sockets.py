@@ -167,7 +167,9 @@ class AsyncSocket(Socket):
 
             def wake() -> None:
                 if not loop.is_closed():
-                    loop.call_soon_threadsafe(lambda: woken.done() or woken.set_result(None))
+                    loop.call_soon_threadsafe(
+                        lambda: None if woken.done() else woken.set_result(None)
+                    )
 
             self.changed.waiters.append(wake)
             try:

@@ -114,7 +114,8 @@ def _attention(kind: Any, layout: Layout, layer: CacheGroup, **more: Any) -> Any
     """Its head is as wide as it takes to fill its page with K and V."""
     size, dtype = block_size_on_a_rank(layout, layer), torch.float16
     if layer.precision == "fp8":
-        dtype = torch.float8_e4m3fn
+        # A connector computes on its cache, and the CPU has few operations on 8-bit floats.
+        dtype = torch.uint8 if layout.config.has_real_workers else torch.float8_e4m3fn
     heads = _heads(layout)
     head_size = layer.page * page_bytes(layout) // (2 * size * heads * dtype.itemsize)
     if layout.config.mla:
@@ -129,19 +130,19 @@ def _latent_attention() -> Any:
 
 @needed_by("connector-workers")
 def _sharded_state(layout: Layout, layer: CacheGroup) -> Any:
-    """As Mamba2's: a convolution over two projections, and a temporal state, each split by heads."""
+    """As Mamba2's: a convolution of two projections and a temporal state, split by heads."""
     from vllm.model_executor.layers.mamba import mamba_utils
 
     if not hasattr(mamba_utils, "create_conv_temporal_state_spec"):
         raise Unsupported("this vLLM's states do not say how they are split over ranks")
-    heads, is_dim_first = MAX_TENSOR_PARALLEL // layout.node.tensor_parallel, True
+    heads = MAX_TENSOR_PARALLEL // layout.node.tensor_parallel
     spec = interface.MambaSpec(
         block_size=layer.block_size,
-        shapes=((2 * heads, 2), (heads, 2)),
+        shapes=((2, 2 * heads), (heads, 2)),  # Rows first, which is vLLM's default.
         dtypes=(torch.int32, torch.int32),
         page_size_padded=layer.page * page_bytes(layout),
     )
-    return mamba_utils.create_conv_temporal_state_spec(spec, {"x": heads, "B": heads}, is_dim_first)
+    return mamba_utils.create_conv_temporal_state_spec(spec, {"x": heads, "B": heads})
 
 
 @needed_by("mamba")

@@ -9,6 +9,7 @@ from pagedcheck.spec.protocols.engine import BlocksRemoved, BlocksStored, CacheC
 
 NEEDED_BY = ("kv-events",)
 _KINDS = {
+    "mla_attention": "full",
     "full_attention": "full",
     "sliding_window": "sliding-window",
     "chunked_local_attention": "chunked-local",

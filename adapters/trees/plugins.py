@@ -1,4 +1,4 @@
-"""Users' own classes: a scheduler, a connector, its translator, and invariants."""
+"""Users' own code: a scheduler, connectors, a translator, invariants and a set-up."""
 
 import importlib.util
 import pkgutil
@@ -17,10 +17,18 @@ class Plugins(NamedTuple):
     invariants: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     """Each `--set`, as it was given."""
+    prefill_connector: str | None = None
+    setup: str | None = None
+
+    @property
+    def by_option(self) -> dict[str, str]:
+        """Those that are given once at most."""
+        fields = ("setup", "scheduler_cls", "connector", "prefill_connector", "translator")
+        return {field: name for field in fields if (name := getattr(self, field))}
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (*self[:3], *self.invariants) if name]
+        return [*self.by_option.values(), *self.invariants]
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -32,6 +32,8 @@ def check_plugins(plugins: Plugins) -> None:
     """Bad input is refused before anything loads."""
     if plugins.translator and not plugins.connector:
         raise UsageError("--translator translates the metadata of a --connector. Name one.")
+    if plugins.prefill_connector and (plugins.translator or not plugins.connector):
+        raise UsageError("--prefill-connector needs the decode node's --connector, untranslated.")
     required_by(parse(plugins.settings))
 
 
@@ -43,6 +45,8 @@ def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Tar
         return Target(find_tree(vllm, lambda text: progress(text, 0)), plugins)
     if plugins.scheduler_cls or plugins.connector:
         raise UsageError("--scheduler-cls and --connector plug into vLLM. Name one with --vllm.")
+    if plugins.setup:
+        raise UsageError("--setup prepares a plugin of vLLM. Name one with --vllm.")
     if plugins.settings:
         raise UsageError("--set pins a field of vLLM's config. Name a vLLM with --vllm.")
     return Target(None, plugins)

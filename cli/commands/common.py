@@ -70,6 +70,14 @@ class PluginOptions:
             metavar="CLASS", help="Your KV connector: a class, or --kv-transfer-config JSON."
         ),
     ] = None
+    prefill_connector: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="The prefill node's, if --connector is one of a pair."),
+    ] = None
+    setup: Annotated[
+        str | None,
+        typer.Option(metavar="FUNCTION", help="Sets your plugin up, and installs its fakes."),
+    ] = None
     translator: Annotated[
         str | None,
         typer.Option(metavar="CLASS", help="Turns your connector's metadata into transfers."),
@@ -86,7 +94,8 @@ class PluginOptions:
     @property
     def plugins(self) -> Plugins:
         invariants, settings = tuple(self.invariant or ()), tuple(self.settings or ())
-        return Plugins(self.scheduler_cls, self.connector, self.translator, invariants, settings)
+        classes = self.scheduler_cls, self.connector, self.translator
+        return Plugins(*classes, invariants, settings, self.prefill_connector, self.setup)
 
 
 @dataclass

@@ -9,6 +9,7 @@ from pagedcheck.spec.errors import MOVED
 from pagedcheck.spec.features import FEATURE, FEATURES
 
 _ENOUGH_REFUSALS = 10
+_PLUGS_INTO = {"--connector": "connector", "--prefill-connector": "pd"}
 
 
 class Coverage:
@@ -61,8 +62,19 @@ class Coverage:
         return moved
 
     @property
+    def of_plugins(self) -> dict[str, str]:
+        """What is left unchecked of a user's connector."""
+        exercised = set(self.features).difference(self.unreached, self.lacking)
+        return {
+            name: reason
+            for name, reason in self.lacks.items()
+            if name not in FEATURES and not reason.startswith(MOVED)
+            if _PLUGS_INTO.get(name) not in exercised
+        }
+
+    @property
     def not_checked(self) -> dict[str, str]:
-        return {**self.unreached, **self.lacking, **self.moved}
+        return {**self.unreached, **self.lacking, **self.moved, **self.of_plugins}
 
     @property
     def unmet_pairs(self) -> list[Pair]:
@@ -95,6 +107,11 @@ class Coverage:
         if moved := self.moved:
             return f"Not checked: {', '.join(moved)}. {next(iter(moved.values()))}"
         gaps = self.unreached if self.asked is None else self.not_checked
+        gaps = {name: reason for name, reason in gaps.items() if name in FEATURES}
+        for option in _PLUGS_INTO.keys() & self.of_plugins:
+            if (feature := _PLUGS_INTO[option]) not in self._wanted:
+                return f"No episode used {option}. Add {feature} to --features."
+            return f"Not checked: {option} moved no KV. {feature}: {self.not_checked[feature]}."
         if gaps:
             advice = " Give the search more episodes." if self.unreached else ""
             return f"Not checked: {', '.join(gaps)}.{advice}"

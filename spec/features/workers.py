@@ -110,13 +110,15 @@ class ConnectorWorkers(Feature):
 
 def _faults(config: Config) -> tuple[FaultKind, ...]:
     assert config.connector is not None
-    kind, faults = config.connector.kind, tuple[FaultKind, ...]()
-    if config.prefill is not None:
-        faults = ("transfer", "transfer", "connection")
-        faults += ("notification",) * (kind in _NIXL) + ("restart",) * (not config.runner)
-    elif kind == "mooncake-store":
-        faults = ("transfer", "store")
-    return faults + ("store",) * config.connector.disk_tier
+    kind, is_pair = config.connector.kind, config.prefill is not None
+    weights: dict[FaultKind, int] = {
+        "transfer": 2 * (is_pair or kind == "mooncake-store"),
+        "notification": kind in _NIXL,
+        "connection": is_pair,
+        "store": kind == "mooncake-store" or config.connector.disk_tier,
+        "restart": is_pair and not config.runner,
+    }
+    return tuple(fault for fault, weight in weights.items() for _ in range(weight))
 
 
 def _draw_store(choose: Choices, config: Config, connector: ConnectorConfig) -> ConnectorConfig:

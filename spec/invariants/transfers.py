@@ -1,7 +1,8 @@
 """What a connector's own worker half owes, beyond the right KV."""
 
-from pagedcheck.spec.config import LEASE_SECONDS
+from pagedcheck.spec.config import LEASE_SECONDS, PD_CONNECTORS
 from pagedcheck.spec.invariants.base import Invariant
+from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.ledger import RequestRecord
 
 
@@ -12,9 +13,7 @@ class Succeeds(Invariant):
     """
 
     name, _only_with = "transfer.succeeds", ("config.has_real_workers",)
-    silent = (
-        "The episode has had a fault, or time has passed, in which leases and timeouts run out."
-    )
+    silent = "The episode has had a fault, or time has passed, in which a lease may run out."
 
     def on_failed_load(self, request: RequestRecord) -> None:
         if not (self._episode.is_disturbed or request.finished):
@@ -25,8 +24,13 @@ class Succeeds(Invariant):
 class LeaseEnds(Invariant):
     """A prefill node frees the blocks of a request once their lease has run out."""
 
-    name, _only_with = "progress.lease-ends", ("config.has_real_workers",)
+    name = "progress.lease-ends"
     silent = "The node is paused, or some copy is still in flight."
+
+    @classmethod
+    def applies_to(cls, layout: Layout) -> bool:
+        connector = layout.config.connector
+        return connector is not None and connector.real_workers and connector.kind in PD_CONNECTORS
 
     def on_time_passed(self, has_copies_in_flight: bool) -> None:
         if has_copies_in_flight or self.ledger.holds != "nothing":

@@ -8,7 +8,8 @@ from pagedcheck.spec.config import Config
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.log import EpisodeLog
 from pagedcheck.spec.protocols.engine import Engine
-from pagedcheck.spec.protocols.hardware import Hardware, Network
+from pagedcheck.spec.protocols.hardware import Hardware
+from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Connector
 from pagedcheck.spec.protocols.worker import Host, Worker
@@ -22,6 +23,9 @@ class Backend(Protocol):
         """Features that it can never run, each with the reason. One that begins with `MOVED` may
         also be about something that is no feature.
         """
+
+    def as_run(self, config: Config) -> Config:
+        """A user's connector brings its own role, policy and worker half."""
 
     def hardware(self, config: Config, network: Network, log: EpisodeLog) -> Hardware:
         """For an episode whose connectors run their own worker halves. May raise `Unsupported`."""

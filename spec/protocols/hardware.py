@@ -3,14 +3,7 @@
 from typing import Protocol
 
 from pagedcheck.spec.config import NodeName
-from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import FaultKind
-
-
-class Network(Protocol):
-    in_flight: dict[Pending, NodeName]
-
-    def land(self, transfer: Pending) -> None: ...
 
 
 class Hardware(Protocol):

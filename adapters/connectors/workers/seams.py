@@ -21,11 +21,11 @@ from vllm.platforms import current_platform
 
 from pagedcheck.adapters.compat import first_module
 from pagedcheck.adapters.engine.device import basics
-from pagedcheck.adapters.hardware import copies, event_loop, mooncake, sockets, threads
+from pagedcheck.adapters.hardware import copies, event_loop, mooncake, sockets
 from pagedcheck.adapters.hardware.machine import HOSTS, Machine, Process, current, here
 from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.observations.log import EpisodeLog
-from pagedcheck.spec.protocols.hardware import Network
+from pagedcheck.spec.protocols.network import Network
 
 NEEDED_BY = ("connector-workers",)
 _CONNECTORS = ("vllm.distributed.kv_transfer", "vllm.v1.kv_offload", "vllm.v1.simple_kv_offload")

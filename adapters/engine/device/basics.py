@@ -57,6 +57,6 @@ def switched_on() -> Iterator[None]:
     """For a connector beside the simulated worker."""
     streams.queue.clear()
     cuda = type(current_platform), "_enum", CudaOnceImported()
-    with replaced([cuda, *streams.replacements(), *pinning.replacements()]):
-        with filling_empty_tensors():
-            yield
+    replacements = [cuda, *streams.replacements(), *pinning.replacements()]
+    with replaced(replacements), filling_empty_tensors():
+        yield
