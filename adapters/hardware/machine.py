@@ -1,7 +1,9 @@
 """The machines of one episode: their processes, what is in flight between them, and its faults."""
 
+import logging
 import shutil
 import socket
+import sys
 import tempfile
 import threading
 from _thread import get_ident
@@ -296,7 +298,15 @@ def _no_socket(*_: object, **__: object) -> NoReturn:
     raise Unsupported("the connector opens a socket of its own")
 
 
+def _note_error(_: object, text: object, *arguments: object, **__: object) -> None:
+    """A connector logs what it catches, and that is all that says why a load has failed."""
+    log, error = current().log, sys.exc_info()[1]
+    said = logging.LogRecord("", 0, "", 0, text, arguments, None).getMessage()
+    log.first_error = log.first_error or (repr(error) if error else said)[:300]
+
+
 @cache
 def _install() -> None:
     threads.install(_start_thread)
     threads.replace(socket.socket, "__init__", _no_socket)
+    threads.replace(logging.Logger, "error", _note_error)

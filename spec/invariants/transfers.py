@@ -18,7 +18,12 @@ class Succeeds(Invariant):
     def on_failed_load(self, request: RequestRecord) -> None:
         if not (self._episode.is_disturbed or request.finished):
             what = f"The load of {request.name!r} is reported as failed"
-            self.fail(f"{what}, though no transfer has failed or been late.", culprit="connector")
+            logged = self._episode.first_error
+            self.fail(
+                f"{what}, though no transfer has failed or been late."
+                f"{logged and f' The connector has logged: {logged}'}",
+                culprit="connector",
+            )
 
 
 class LeaseEnds(Invariant):

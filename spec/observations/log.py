@@ -35,6 +35,8 @@ class EpisodeLog:
         """What some step said that the adapter could not read."""
         self.is_disturbed = False
         """There has been a fault under a connector, or time has passed."""
+        self.first_error = ""
+        """That a connector has logged."""
 
     def saw(self, situation: str) -> None:
         self.situations[situation] += 1

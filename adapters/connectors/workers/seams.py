@@ -34,9 +34,9 @@ _CONNECTORS = ("vllm.distributed.kv_transfer", "vllm.v1.kv_offload", "vllm.v1.si
 def start_machine(config: Config, network: Network, log: EpisodeLog) -> Machine:
     _install()
     machine = Machine(config, network, log)
-    machine.on_close.enter_context(basics.replaced(_replacements()))
     if not config.runner:  # The whole engine has these, and more.
         machine.on_close.enter_context(basics.switched_on())
+    machine.on_close.enter_context(basics.replaced(_replacements()))
     return machine
 
 
@@ -57,6 +57,8 @@ def start_engine_process(node: NodeName) -> None:
 def _replacements() -> Iterator[basics.Replacement]:
     platform, connectors = type(current_platform), factory.KVConnectorFactory
     yield connectors, "create_connector", _noting(connectors.create_connector)
+    for name in ("Stream", "stream", "current_stream"):
+        yield platform, name, staticmethod(getattr(torch.cuda, name))
     yield platform, "set_device", basics.nothing
     yield platform, "insert_blocks_to_device", staticmethod(copies.copy_blocks)
     yield platform, "swap_out_blocks_to_host", staticmethod(copies.copy_blocks)
