@@ -19,6 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import connector_edits
 import edits
 import harmless
 import reverts
@@ -35,6 +36,7 @@ KINDS: dict[str, tuple[dict[str, edits.Edit], int, list[str]]] = {
     "policies": (edits.HARMLESS, 0, []),
     "faults": (edits.FAULTS, 1, ["--fail-fast"]),
     "reverts": (reverts.REVERTS, 1, ["--fail-fast", "--known", str(KNOWN)]),
+    "connector-reverts": (connector_edits.REVERTS, 1, ["--fail-fast"]),
     "runner-harmless": (runner_edits.HARMLESS, 0, []),
     "runner-mutants": ({}, 1, ["--fail-fast"]),  # Drawn by --seed.
 }

@@ -1,5 +1,5 @@
-"""Every small change to vLLM's scheduler, cache managers, block pool and hashing, or to its model
-runner, made by machine.
+"""Every small change to vLLM's scheduler, cache managers, block pool and hashing, its model
+runner or its connectors, made by machine.
 
 A site is any place inside a function, whether or not the search reaches it. Only assertions,
 error messages and logging are left out.
@@ -109,7 +109,7 @@ def _sites(node: ast.AST, inside: bool) -> Iterator[ast.expr | ast.stmt]:
     is_log = isinstance(node, ast.Expr) and ast.unparse(node).startswith("logger.")
     if is_log or isinstance(node, ast.Assert | ast.Raise | ast.JoinedStr):
         return
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
         inside, children = True, node.body
     elif isinstance(node, ast.AnnAssign):
         children = [node.value] if node.value else []

@@ -1,6 +1,6 @@
 """The mutation score: how many machine-made mutants of vLLM 0.36.0 does the default gate catch?
 
-python benchmarks/mutation.py --seed N [--size 100] [--episodes N] [--log FILE] [--only TEXT]
+python benchmarks/mutation.py --seed N [--connectors] [--size 100] [--log FILE] [--only TEXT]
 
 Each mutant is written to a scratch copy, and the gate stops at its first new finding. A result goes
 to the log at once, so the same command goes on where a killed one stopped. `survivors.py` says
@@ -12,6 +12,7 @@ import ast
 import gc
 import json
 import multiprocessing
+import os
 import random
 import sys
 import tempfile
@@ -22,9 +23,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import connector_edits
 from edits import edited_copy
 from mutants import Mutant, all_mutants
-from survivors import LABELS
+from survivors import CONNECTOR_LABELS, LABELS
 
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
@@ -33,12 +35,13 @@ from pagedcheck.properties.gate.branch_watch import replace_code
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.reasons import reasons_for
 from pagedcheck.properties.gate.verdict import Gate
+from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
 
-CORE = Path("vllm/v1/core")
+CORE, V1 = Path("vllm/v1/core"), Path("vllm/v1")
 runner: Runner
 """It has the scratch copy loaded, as that was before any mutation."""
 
@@ -75,19 +78,20 @@ class ForkedPool:
 
 
 def function_at(source: str, line: int) -> str:
-    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+    functions = (node for node in ast.walk(ast.parse(source)) if hasattr(node, "returns"))
     return [each.name for each in functions if each.lineno <= line <= (each.end_lineno or 0)][-1]
 
 
 def judge(
-    mutant: Mutant, search: Search, base: ForkedPool, scratch: Path, cache: Path
+    mutant: Mutant, under: Path, search: Search, base: ForkedPool, scratch: Path, cache: Path
 ) -> dict[str, Any]:
     release = base.target.checkout.root
-    path, source = scratch / CORE / mutant.file, (release / CORE / mutant.file).read_text()
+    name = os.path.normpath(under / mutant.file)
+    path, source = scratch / name, (release / name).read_text()
     path.unlink()  # It may be a hard link into the release.
     path.write_text(mutant.apply(source))
     try:
-        change = Change(release, scratch, str(CORE))
+        change = Change(release, scratch, os.path.dirname(name))
         with closing(ForkedPool(Tree("head", scratch), path)) as head:
             gate = Gate(base, head, change, search, cache=cache)
             result = gate.run(lambda *_: None)
@@ -109,16 +113,21 @@ def judge(
     return {"result": "survived", "excused": Counter(map(" ".join, excused)), **facts}
 
 
-def run(sample: list[Mutant], search: Search, release: Path, log: Path) -> None:
+def run(sample: list[Mutant], under: Path, search: Search, release: Path, log: Path) -> None:
     global runner
     with tempfile.TemporaryDirectory() as folder, log.open("a") as file:
         scratch = edited_copy(release, [], Path(folder).resolve())
         runner = Runner(Target(Tree("scratch", scratch)))
+        if under == V1:  # So that no mutant has to import the connectors.
+            runner.search(Plan(0, ("pd", "offloading", "connector-workers")), range(60))
         gc.freeze()
         with closing(ForkedPool(Tree("base", release), None)) as base:
             for mutant in sample:
                 start = time.monotonic()
-                row = {"mutant": mutant.name, **judge(mutant, search, base, scratch, Path(folder))}
+                row = {
+                    "mutant": mutant.name,
+                    **judge(mutant, under, search, base, scratch, Path(folder)),
+                }
                 row["seconds"] = round(time.monotonic() - start)
                 print(json.dumps(row), file=file, flush=True)
                 print(*row.values(), sep=" | ", flush=True)
@@ -136,19 +145,25 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=GATE_EPISODES)
     parser.add_argument("--log", type=Path, help="Default: in pagedcheck's cache, by seed.")
     parser.add_argument("--only", action="append", help="Those whose names have this text.")
+    parser.add_argument("--connectors", action="store_true", help="And not the scheduler.")
     options = parser.parse_args()
     release = find_tree("0.36.0", print).root
     log = options.log or cache_dir() / f"mutation-{options.seed}-{options.episodes}.log"
-    sample = random.Random(options.seed).sample(all_mutants(release / CORE), options.size)
+    if options.connectors:
+        under, labels = V1, CONNECTOR_LABELS
+        sample = connector_edits.mutants(release, options.seed, options.size)
+    else:
+        under, labels = CORE, LABELS
+        sample = random.Random(options.seed).sample(all_mutants(release / CORE), options.size)
     sample = [m for m in sample if any(text in m.name for text in options.only or [""])]
     if todo := [mutant for mutant in sample if mutant.name not in read_log(log)]:
-        run(todo, Search(options.episodes, fail_fast=True), release, log)
+        run(todo, under, Search(options.episodes, fail_fast=True), release, log)
 
     rows, kinds = read_log(log), Counter[str]()
     for mutant in sample:
         kind = rows[mutant.name]["result"]
         if kind == "survived":
-            kind = LABELS.get(mutant.place, ("unlabelled",))[0]
+            kind = labels.get(mutant.place, ("unlabelled",))[0]
             print(f"{kind:11}{mutant.name}", rows[mutant.name]["excused"] or "")
         kinds[kind] += 1
     faults = len(sample) - kinds["equivalent"] - kinds["policy"]

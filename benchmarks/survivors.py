@@ -218,3 +218,5 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
         "The scheduler reads drafts before their copy has ended.",
     ),
 }  # fmt: skip
+
+CONNECTOR_LABELS: dict[str, tuple[str, str]] = {}

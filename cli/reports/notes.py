@@ -44,7 +44,7 @@ def search_notes(coverage: Coverage, seconds: float) -> Notes:
     notes += [("Not run", f"{n} scenarios: {why}") for why, n in total.refusals.most_common()]
     if coverage.num_pairs:
         notes += _pair_notes(coverage)
-    if "pd" in coverage.checked:
+    if "pd" in coverage.checked and "connector-workers" not in coverage.checked:
         notes.append(("Modelled", "how a P/D connector's worker pairs blocks (from the end)"))
     return notes
 

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from pagedcheck.spec.config import CacheGroup, Config, ConnectorKind
+from pagedcheck.spec.config import CONNECTOR_NAMES, CacheGroup, Config, ConnectorConfig
 from pagedcheck.spec.drafters import Drafter
 from pagedcheck.spec.layout import Layout
 
@@ -14,15 +14,6 @@ _METHODS: dict[Drafter, str] = {
     "multi-module-mtp": "mtp",
 }
 _SWITCHES = {"true": True, "false": False}
-CONNECTOR_NAMES: dict[ConnectorKind, str] = {
-    "simulated": "ANY_CONNECTOR",
-    "nixl-pull": "NixlConnector",
-    "nixl-push": "NixlPushConnector",
-    "mooncake": "MooncakeConnector",
-    "offloading": "OffloadingConnector",
-    "mooncake-store": "MooncakeStoreConnector",
-    "hisparse": "HiSparseConnector",
-}
 
 
 def serve_commands(config: Config) -> dict[str, str]:
@@ -33,6 +24,9 @@ def serve_commands(config: Config) -> dict[str, str]:
     needs += [f"chunks aligned to {config.chunk_alignment}"] * bool(config.chunk_alignment)
     needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
     needs += [f"images of up to {config.max_media} tokens"] if config.max_media else []
+    needs += ["MLA"] * config.mla + [f"{config.kv_heads} KV heads"] * (config.kv_heads > 1)
+    if sizes := {node.kernel_block_size for node in config.nodes.values()} - {0}:
+        needs.append(f"a kernel with blocks of {min(sizes)}")
     if config.checkpoint_alignment:
         needs.append(f"checkpoints every {config.checkpoint_alignment} tokens of a chunk")
     comment = f"  # MODEL: {', '.join(needs)}" if needs != ["full"] else ""
@@ -56,8 +50,8 @@ def _flags(layout: Layout) -> list[str]:
     usage = node.cache_aware_usage / 100 if node.cache_aware_window else None
     values: dict[str, object] = {
         "max-model-len": config.max_model_len,
-        "block-size": min(sizes),
-        "tensor-parallel-size": ranks if ranks > 1 else None,
+        "block-size": min(sizes) * node.block_scale,
+        "tensor-parallel-size": shards if (shards := ranks * node.tensor_parallel) > 1 else None,
         "decode-context-parallel-size": ranks if ranks > 1 else None,
         "mm-encoder-only": config.encoder_only or None,
         "prefix-caching-hash-algo": algorithm,
@@ -104,24 +98,7 @@ def _flags(layout: Layout) -> list[str]:
             speculative["num_speculative_tokens_per_batch_size"] = layout.drafts_by_batch_size
         values["speculative-config"] = speculative
     if connector is not None:
-        transfer: dict[str, object] = {
-            "kv_connector": CONNECTOR_NAMES[connector.kind],
-            "kv_role": layout.role,
-        }
-        if connector.recompute_failures:
-            transfer["kv_load_failure_policy"] = "recompute"
-        if connector.host_buffer and layout.name == "prefill":
-            transfer["kv_buffer_device"] = "cpu"
-        blocks = connector.sync_load_blocks
-        extra = {
-            "offload_prompt_only": False if connector.stores_decodes else None,
-            "store_threshold": connector.store_threshold or None,
-            "eviction_policy": None if connector.eviction == "lru" else connector.eviction,
-            "sync_load_budget_bytes": f"BYTES_OF_{blocks}_BLOCKS" if blocks else None,
-        }
-        if chosen := {key: value for key, value in extra.items() if value is not None}:
-            transfer["kv_connector_extra_config"] = chosen
-        values["kv-transfer-config"] = transfer
+        values["kv-transfer-config"] = _transfer(layout, connector)
     for setting in config.settings:
         section, field, text = re.split("[.=]", setting, maxsplit=2)
         nested = values.get(section.replace("_", "-"))
@@ -131,7 +108,8 @@ def _flags(layout: Layout) -> list[str]:
         elif section in ("scheduler_config", "cache_config"):
             values[field.replace("_", "-")] = value
 
-    flags = ["vllm", "serve", "MODEL"]
+    flags = [f"VLLM_KV_CACHE_LAYOUT={node.kv_layout}"] * bool(node.kv_layout)
+    flags += ["vllm", "serve", "MODEL"]
     for name, value in values.items():
         if isinstance(value, bool):
             flags.append(f"--{name}" if value else f"--no-{name}")
@@ -140,3 +118,35 @@ def _flags(layout: Layout) -> list[str]:
         elif value is not None:
             flags += [f"--{name}", str(value)]
     return flags
+
+
+def _transfer(layout: Layout, connector: ConnectorConfig) -> dict[str, object]:
+    name, is_pair = CONNECTOR_NAMES.get(connector.kind, "ANY_CONNECTOR"), layout.config.prefill
+    own: dict[str, object] = {"kv_connector": name, "kv_role": layout.role}
+    if connector.host_buffer if layout.name == "prefill" else connector.decode_host_buffer:
+        own["kv_buffer_device"] = "cpu"
+    if len({node.kv_layout for node in layout.config.nodes.values()}) > 1:
+        own["enable_permute_local_kv"] = True
+    blocks, is_store = connector.sync_load_blocks, connector.kind == "mooncake-store"
+    disk = [{"type": "fs", "root_dir": "FOLDER"}]
+    extra = {
+        "offload_prompt_only": False if connector.stores_decodes and not is_store else None,
+        "save_decode_cache": (connector.stores_decodes and is_store) or None,
+        "store_threshold": connector.store_threshold or None,
+        "eviction_policy": None if connector.eviction == "lru" else connector.eviction,
+        "sync_load_budget_bytes": f"BYTES_OF_{blocks}_BLOCKS" if blocks else None,
+        "blocks_per_chunk": connector.blocks_per_chunk if connector.blocks_per_chunk > 1 else None,
+        "spec_name": "TieringOffloadingSpec" if connector.disk_tier else None,
+        "secondary_tiers": disk if connector.disk_tier else None,
+        "lazy_offload": connector.lazy_stores or None,
+        "bidirectional_kv_xfer": connector.bidirectional or None,
+        "kv_recompute_threshold": 0 if connector.bidirectional else None,
+        "transfer_mode": "layerwise" if connector.layerwise else None,
+    }
+    if chosen := {key: value for key, value in extra.items() if value is not None}:
+        own["kv_connector_extra_config"] = chosen
+    if is_pair and connector.store_blocks:
+        store = {"kv_connector": CONNECTOR_NAMES["offloading"], "kv_role": "kv_both"}
+        both = {"connectors": [own, store]}
+        own = {**store, "kv_connector": "MultiConnector", "kv_connector_extra_config": both}
+    return own | ({"kv_load_failure_policy": "recompute"} if connector.recompute_failures else {})

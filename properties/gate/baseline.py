@@ -26,7 +26,9 @@ def path_of(folder: Path | None, search: Search) -> Path | None:
     """`folder` is named after all the code that base runs. A budget of time does not repeat."""
     if folder is None or search.seconds is not None:
         return None
-    asked = repr((search.features, search.seed, search.episodes, search.runner_percent))
+    asked = repr(
+        (search.features, search.seed, search.episodes, search.runner_percent, search.connectors)
+    )
     return folder / f"{hashlib.sha256(asked.encode()).hexdigest()[:16]}.json"
 
 

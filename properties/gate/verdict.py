@@ -15,7 +15,7 @@ from pagedcheck.adapters.planner.runner_order import phases
 from pagedcheck.properties.gate import baseline
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.changes import Change
-from pagedcheck.properties.gate.depth import runner_percent
+from pagedcheck.properties.gate.depth import CONNECTORS_IN, connectors_in, runner_percent
 from pagedcheck.properties.gate.findings import Findings, Labelled
 from pagedcheck.properties.gate.reach import Reach, reach_of
 from pagedcheck.properties.gate.refusals import Refusals
@@ -29,7 +29,11 @@ from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause
 
-LOADED_LATE = ("vllm/v1/core/", "vllm/v1/kv_offload/", "vllm/v1/worker/gpu/spec_decode/")
+LOADED_LATE = (
+    *(path for path, kinds in CONNECTORS_IN.items() if len(kinds) < 3),
+    "vllm/v1/core/",
+    "vllm/v1/worker/gpu/spec_decode/",
+)
 """A rare episode may import a file of these that no earlier one did."""
 HEADS_SHARE = 0.6
 """Of a budget of time."""
@@ -60,7 +64,11 @@ class Gate:
         tested: Collection[str] = (),
     ) -> None:
         """`cache` is a folder for base's results. `tested` are the files that kernel tests run."""
-        search = replace(search, runner_percent=runner_percent(change.files))
+        search = replace(
+            search,
+            runner_percent=runner_percent(change.files),
+            connectors=connectors_in(change.files),
+        )
         self.change, self.search, self.tested = change, search, tested
         self.base, self.head = (Side(pool, change.renamed_functions) for pool in (base, head))
         self.findings, self.refusals = Findings(self.base, self.head, accepted), Refusals()

@@ -13,9 +13,10 @@ from pagedcheck.properties.generate.edges import scenario_at
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.pairs import Pair, features_for
 from pagedcheck.properties.generate.pinning import fits, pinned, required_by
-from pagedcheck.properties.generate.swarm import conflicts, draw_features
+from pagedcheck.properties.generate.swarm import completed, conflicts, draw_features
 from pagedcheck.properties.generate.variations import vary
 from pagedcheck.spec.choices import Choices, SeededChoices
+from pagedcheck.spec.config import PD_CONNECTORS, Config, ConnectorKind
 from pagedcheck.spec.features import FEATURE, FEATURES, features_of, options_of
 from pagedcheck.spec.features.runner import TABLE_ALIGNMENT
 from pagedcheck.spec.legality import first_problem
@@ -46,6 +47,8 @@ class Plan(Struct, frozen=True):
     """For each option that only a gate's head has, its settings to try."""
     runner_percent: int | None = None
     """The share of episodes on the whole engine in a wide search, if not the usual."""
+    connectors: tuple[ConnectorKind, ...] = ()
+    """Those that a gate's change is in. Half of the episodes have one."""
 
     @classmethod
     def with_edges(cls, seed: int, features: tuple[str, ...] = FEATURES) -> "Plan":
@@ -106,12 +109,17 @@ class Plan(Struct, frozen=True):
         on_runner = (family - 2) * _GOLDEN % 1 * 100 < self.runner_share
         if on_runner := on_runner and not conflicts("runner", required):
             required |= {"runner"}
+        kind = self._connector_for(family)
+        if kind and parent and (not (own := parent.config.connector) or own.kind != kind):
+            parent = None
         if parent is not None and (parent := _moved(parent, on_runner)) is not None:
             sizes = SeededChoices(f"variation {self.seed} {family}{again}")
             scenario = vary(sizes, events, parent, self.features)
             is_legal = first_problem(scenario) is None and scenario.config.runner == on_runner
             if is_legal and (pins is None or fits(scenario.config, pins)):
                 return scenario
+        if kind and (scenario := self._with_connector(kind, index, again, required, pins)):
+            return scenario
         if self.edges and not on_runner and family % EDGE_PERIOD == EDGE_PERIOD - 2:
             turn = family // EDGE_PERIOD * EPISODES_PER_CONFIG + index % EPISODES_PER_CONFIG
             choose = SeededChoices(f"edge {self.seed} {index}{again}")
@@ -123,6 +131,38 @@ class Plan(Struct, frozen=True):
         if redraws:
             choose = SeededChoices(f"config {self.seed} {family}{again}")
         return _scenario(choose, events, features, pins)
+
+    def _connector_for(self, family: int) -> ConnectorKind | None:
+        # Guided and fresh families alternate, so this goes by pairs of them.
+        turn, is_other = divmod(family // 2, 2)
+        return (
+            None
+            if is_other or not self.connectors
+            else self.connectors[turn % len(self.connectors)]
+        )
+
+    def _with_connector(
+        self,
+        kind: ConnectorKind,
+        index: int,
+        again: str,
+        required: frozenset[str],
+        pins: Pins | None,
+    ) -> Scenario | None:
+        choose = SeededChoices(f"connector {self.seed} {index}{again}")
+        wanted = {"pd" if kind in PD_CONNECTORS else "offloading"}
+        # The model of a worker half is faster, and knows more of what its scheduler half owes.
+        wanted |= {"connector-workers"} if choose.chance(70) else set()
+        if not wanted & set(self.features) - {"connector-workers"}:
+            return None
+        if (needed := completed(required | wanted.intersection(self.features))) is None:
+            return None
+        for _ in range(CANDIDATES_FOR_ONE_PAIR):
+            features = draw_features(choose, self.features, needed)
+            connector = (config := _config(choose, features, pins)).connector
+            if connector is not None and connector.kind == kind:
+                return Scenario(config, History(config, features).draw_events(choose))
+        return None
 
     def _meeting(
         self, index: int, again: str, pairs: Sequence[Pair], pins: Pins | None
@@ -156,8 +196,11 @@ def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:
 def _scenario(
     sizes: Choices, events: Choices, features: frozenset[str], pins: Pins | None
 ) -> Scenario:
-    if pins is None:
-        config = draw_config(sizes, features)
-    else:
-        config = pinned(draw_config(sizes, features, pins.sizes.get("block_size", 0)), pins)
+    config = _config(sizes, features, pins)
     return Scenario(config, History(config, features).draw_events(events))
+
+
+def _config(sizes: Choices, features: frozenset[str], pins: Pins | None) -> Config:
+    if pins is None:
+        return draw_config(sizes, features)
+    return pinned(draw_config(sizes, features, pins.sizes.get("block_size", 0)), pins)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pagedcheck.properties.search.batch import BATCH
+from pagedcheck.spec.config import ConnectorKind
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.trace import Trace
 
@@ -32,6 +33,7 @@ class Search:
     fail_fast: bool = False
     known: dict[Path, Trace] = field(default_factory=dict)
     shard: Shard = field(default_factory=Shard)
+    connectors: tuple[ConnectorKind, ...] = ()
     runner_percent: int | None = None
     """The share of a wide search's episodes that run on the whole engine, if not the usual."""
 

@@ -54,7 +54,11 @@ class Checkpoint(Struct):
 
 def prepare(pool: Workers, search: Search) -> tuple[Coverage, Plan]:
     """Z3 looks for the edges while the pool loads."""
-    plan = replace(Plan.with_edges(search.seed), runner_percent=search.runner_percent)
+    plan = replace(
+        Plan.with_edges(search.seed),
+        runner_percent=search.runner_percent,
+        connectors=search.connectors,
+    )
     coverage = Coverage(search.features, pool.submit(Runner.lacks).result())
     return coverage, plan.limited_to(coverage.features)
 
