@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 from edits import edited_copy
 from scaling import cost_ratios
-from speed import steps_a_second, steps_a_second_by_worker
+from speed import milliseconds_with_real_workers, steps_a_second, steps_a_second_by_worker
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
 from pagedcheck.execution.pool import Pool
@@ -83,6 +83,13 @@ def engine(_: argparse.Namespace) -> Iterator[Figure]:
     yield Figure(name, whole / simulated, at_least=0.08)
 
 
+def connectors(_: argparse.Namespace) -> Iterator[Figure]:
+    _, bare = steps_a_second(runner(), 300)
+    for kind, cost in milliseconds_with_real_workers(runner(), 100).items():
+        name = f"ms a step of {kind}, scaled ({cost:.2f} at {bare:,.0f} bare steps a second)"
+        yield Figure(name, cost * bare / 5000, at_most=2)
+
+
 def scaling(_: argparse.Namespace) -> Iterator[Figure]:
     own, whole = cost_ratios(runner(), 16)
     yield Figure("cost of a token at ten times the size, pagedcheck's own", own, at_most=2)
@@ -127,7 +134,9 @@ def memory(options: argparse.Namespace) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (start, jobs, speed, engine, scaling, memory)}
+    parts = {
+        part.__name__: part for part in (start, jobs, speed, engine, connectors, scaling, memory)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts])
     parser.add_argument("--minutes", type=int, default=30)

@@ -9,6 +9,7 @@ import copy
 import gc
 import time
 from collections import deque
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,7 @@ from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.simulator.world import play
+from pagedcheck.spec.config import PD_CONNECTORS, STORE_CONNECTORS
 from pagedcheck.spec.errors import Unsupported
 
 CALLS = (
@@ -101,7 +103,9 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
         return tapes[-1].engine
 
     try:
-        outcome = play(scenario, SimpleNamespace(build=build, worker=backend.worker))
+        outcome = play(
+            scenario, SimpleNamespace(build=build, worker=backend.worker, as_run=backend.as_run)
+        )
     except Unsupported:
         return []
     if any(
@@ -113,7 +117,9 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
 
 def _simulated_only(runner: Runner) -> Plan:
     features = Coverage(None, runner.lacks()).features
-    return Plan.with_edges(0, tuple(name for name in features if name != "runner"))
+    return Plan.with_edges(
+        0, tuple(name for name in features if name not in ("runner", "connector-workers"))
+    )
 
 
 def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
@@ -135,6 +141,24 @@ def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
         steps[1] += sum(tape.replay() for tape in tapes)
         seconds[1] += time.process_time() - start
     return steps[0] / seconds[0], steps[1] / seconds[1]
+
+
+def milliseconds_with_real_workers(runner: Runner, episodes: int) -> dict[str, float]:
+    """For a step of each kind of connector. Building each engine, and its ranks, is in the time."""
+    features = (*_simulated_only(runner).features, "connector-workers")
+    found = {}
+    for kind in (*PD_CONNECTORS, *STORE_CONNECTORS):
+        drawn = map(Plan(0, features, connectors=(kind,)).episode, range(20 * episodes))
+        own = (s for s in drawn if s.config.has_real_workers and s.config.connector.kind == kind)
+        scenarios, steps = list(islice(own, episodes + 10)), 0
+        for scenario in scenarios[:10]:  # Lazy imports and first calls.
+            runner.play(scenario)
+        gc.freeze()
+        start = time.process_time()
+        for scenario in scenarios[10:]:
+            steps += getattr(runner.play(scenario), "steps", 0)
+        found[kind] = 1000 * (time.process_time() - start) / steps
+    return found
 
 
 def steps_a_second_by_worker(runner: Runner, episodes: int) -> tuple[float, float]:

@@ -226,7 +226,7 @@ class World:
         self.hardware.wait(seconds)
         self._catch_up()
         for node in self.nodes.values():
-            self._turn_to(node).tell("on_time_passed", self.hardware.has_copies_in_flight)
+            self._turn_to(node).tell("on_time_passed", self.hardware.is_copying(node.layout.name))
 
     def _catch_up(self) -> None:
         assert self.hardware is not None

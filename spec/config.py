@@ -254,6 +254,8 @@ class ConnectorConfig(Data, frozen=True):
     """Its own worker half runs, and not our model of it. All that follows needs this."""
     slow_threads: bool = False
     """Its threads run, and its notifications arrive, only when the scenario lands them."""
+    eager_copies: bool = False
+    """A copy between host and device happens as soon as its stream allows."""
     decode_host_buffer: bool = False
     """NIXL: the decode node stages KV in host memory."""
     bidirectional: bool = False

@@ -7,9 +7,9 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import faults
 import profiles
 import pytest
-from faults import VLLM_FAULTS
 
 ROOT = Path(__file__).parent.parent
 # `python -m pytest` puts the root on the path, where our folders would shadow other packages.
@@ -98,9 +98,19 @@ def edits(benchmark_module):
 @pytest.fixture(scope="session")
 def faulty_tree(edits, tmp_path_factory):
     edit = [change for changes in edits.SIDE_FAULTS.values() for change in changes]
-    edit += VLLM_FAULTS.values()
+    edit += faults.VLLM_FAULTS.values()
     folder = tmp_path_factory.mktemp("faulty")
     return Tree("edited", edits.edited_copy(find_tree("0.35.0").root, edit, folder))
+
+
+@pytest.fixture(scope="session")
+def faulty_workers(edits, tmp_path_factory):
+    """A server of 0.36.0 with faults in its model runner and in its connectors."""
+    edit = [*faults.RUNNER_FAULTS.values(), *faults.CONNECTOR_FAULTS.values()]
+    edit += [faults.UNGUARDED, faults.SHORT_DRAFT_ATTENTION]
+    root = edits.edited_copy(find_tree("0.36.0").root, edit, tmp_path_factory.mktemp("workers"))
+    with Pool(Target(Tree("edited", root))) as pool:
+        yield pool
 
 
 class Ran:

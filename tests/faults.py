@@ -97,3 +97,24 @@ RUNNER_FAULTS = {
     ("structured-output", "output.same-as-alone"): (
         f"{RUNNER}/structured_outputs.py", r"(bitmask_ptr \+ )bitmask_idx \* bitmask_stride \+ ", r"\1"),
 }  # fmt: skip
+
+CONNECTORS = "../distributed/kv_transfer/kv_connector"
+# Edits of 0.36.0's worker halves, in that same tree, by the invariant that each breaks.
+CONNECTOR_FAULTS = {
+    "progress.lease-ends": (
+        f"{CONNECTORS}/v1/nixl/base_worker.py", r"in self\._reqs_to_send\.items\(\)\n", "in list(self._reqs_to_send.items())[:1]\n"),
+    "transfer.succeeds": (
+        f"{CONNECTORS}/v1/mooncake/transfer/te.py", r"\[region\.length for", "[region.length // 2 for"),
+    "content.target-kv heads": (
+        f"{CONNECTORS}/v1/nixl/push_worker.py", r"stage\.xfer_side_handles\[remote_rank\]", "stage.xfer_side_handles[max(stage.xfer_side_handles) + min(stage.xfer_side_handles) - remote_rank]"),
+    "content.target-kv stream": (
+        "kv_offload/cpu/worker.py", r"stream\.wait_for_compute\(\)", "pass"),
+}  # fmt: skip
+
+UNGUARDED = ("worker/gpu/warmup.py", "null_block = True", "null_block = False")
+# It strikes only at a context length that no other test of the shared tree has.
+SHORT_DRAFT_ATTENTION = (
+    "worker/gpu/spec_decode/dflash/speculator.py",
+    r"(last_valid_pos \+ 1 \+ num_query_per_req)(, max_model_len)",
+    r"\1 - (max_model_len == 203)\2",
+)

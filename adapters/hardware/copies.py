@@ -59,7 +59,7 @@ def _on_stream(stream: Stream, copies: Sequence[Copy]) -> None:
     queue.add(complete, stream, is_transfer=True)
     clock, label = dict(stream.clock), f"copy to the {'device' if is_load else 'host'}"
     pending = machine.send("device copy", label, lambda: queue.wait_for(clock))
-    if stream.runs_at_once:
+    if stream.runs_at_once or machine.has_eager_copies:
         stream.synchronize()
 
 

@@ -59,7 +59,9 @@ class Machine:
         _install()
         self.network, self.log = network, log
         self.config = config
-        self.is_slow = config.connector is not None and config.connector.slow_threads
+        assert config.connector is not None
+        self.is_slow = config.connector.slow_threads
+        self.has_eager_copies = config.connector.eager_copies
         self.threads = Threads(self)
         self.late_writes = LateWrites(config.device_lags)
         self.process: Process | None = None
@@ -190,9 +192,9 @@ class Machine:
 
     # The simulator's side
 
-    @property
-    def has_copies_in_flight(self) -> bool:
-        return any(kind == "network copy" for kind, _ in self.in_flight.values())
+    def is_copying(self, node: NodeName) -> bool:
+        started = (kind for kind, process in self.in_flight.values() if process.node == node)
+        return "network copy" in started
 
     def __enter__(self) -> None:
         threads.active.append((get_ident(), self.threads))

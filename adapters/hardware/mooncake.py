@@ -6,6 +6,7 @@ Both block the calling thread until the bytes have moved, and report errors by a
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pagedcheck.adapters.hardware.copies import Copy, Regions, move
@@ -15,6 +16,8 @@ from pagedcheck.adapters.hardware.threads import Signal, now
 T = TypeVar("T")
 Buffers = Sequence[Sequence[int]]
 NO_AVAILABLE_HANDLE, INVALID_PARAMS, OBJECT_NOT_FOUND, TRANSFER_FAIL = -200, -600, -704, -800
+SETTINGS = Path(__file__).with_name("mooncake.json")
+"""vLLM will not start a store without such a file."""
 LEASE_SECONDS = 5.0
 """An object that was looked up or read is not evicted for so long."""
 

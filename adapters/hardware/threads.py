@@ -13,10 +13,9 @@ from _thread import get_ident
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import thread as thread_pools
+from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, Protocol
-
-from greenlet import GreenletExit, getcurrent, greenlet
 
 from pagedcheck.spec import timers
 from pagedcheck.spec.protocols.engine import Hang
@@ -24,6 +23,10 @@ from pagedcheck.spec.protocols.engine import Hang
 START = 1000.0
 FOR_EVER = 3600.0
 """Seconds. The main thread has hung once it has waited so long with no limit of its own."""
+
+
+class Killed(BaseException):
+    """Its process has ended."""
 
 
 class Owner(Protocol):
@@ -42,8 +45,10 @@ class Owner(Protocol):
 
 class Thread:
     def __init__(self, name: str, run: Callable[[], object] | None, context: Any) -> None:
+        import greenlet  # An exported test may run where there is none, and seldom needs it.
+
         self.name, self.context = name, context
-        self.greenlet = getcurrent() if run is None else greenlet(run)
+        self.greenlet = greenlet.getcurrent() if run is None else greenlet.greenlet(run)
         self.deadline = math.inf
         self.loop: Any = None
         self.ended = Signal()
@@ -71,11 +76,11 @@ class Threads:
         """From the main thread, until the other one blocks or ends."""
         self.runnable.pop(thread, None)
         context, loop = self.owner.context(), asyncio._get_running_loop()
-        self.current, thread.greenlet.parent = thread, getcurrent()
+        self.current, thread.greenlet.parent = thread, self.main.greenlet
         self.owner.restore(thread.context)
         asyncio._set_running_loop(thread.loop)
         try:
-            thread.greenlet.throw() if kill else thread.greenlet.switch()
+            thread.greenlet.throw(Killed) if kill else thread.greenlet.switch()
         finally:
             thread.context, thread.loop = self.owner.context(), asyncio._get_running_loop()
             self.current = self.main
@@ -100,7 +105,8 @@ class Threads:
         self.is_closing = True
         try:
             for thread in threads:
-                self.run(thread, kill=True)
+                with suppress(Killed):
+                    self.run(thread, kill=True)
         finally:
             self.is_closing = False
 
@@ -111,7 +117,7 @@ class Threads:
             return self._block_main(until, deadline)
         while not until() and self.now < deadline:
             if self.is_closing:
-                raise GreenletExit
+                raise Killed
             thread.deadline = deadline
             self.main.greenlet.switch()
             thread.deadline = math.inf
@@ -138,6 +144,10 @@ def running() -> Threads | None:
     if active and not timers.paused and active[-1][0] == get_ident():
         return active[-1][1]
     return None
+
+
+def _this_thread() -> Thread | None:
+    return threads.current if (threads := running()) else None
 
 
 class Signal:
@@ -176,7 +186,7 @@ class Lock:
             limit = 0 if not blocking else None if timeout < 0 else timeout
             if not self.released.wait(lambda: not self.count, limit):
                 return False
-        self.holder, self.count = getcurrent(), 1
+        self.holder, self.count = _this_thread(), 1
         return True
 
     def release(self, *_: object) -> None:
@@ -205,7 +215,7 @@ class RLock(Lock):
     # `threading.Condition` asks for these three.
 
     def _is_owned(self) -> bool:
-        return self.count > 0 and self.holder is getcurrent()
+        return self.count > 0 and self.holder is _this_thread()
 
     def _release_save(self) -> int:
         count, self.count = self.count, 1

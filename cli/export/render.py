@@ -61,7 +61,9 @@ def render(trace: Trace, invariant: str, helper: str) -> str:
         name=re.sub(r"\W", "_", invariant),
         claim=_fill(f'"""{CATALOGUE[invariant]}"""', "    "),
         note=(note and _fill(textwrap.shorten(note, 300), "    # ") + "\n")
-        + _NEEDS_A_COMPILER * trace.config.runner,
+        + _NEEDS_A_COMPILER * trace.config.runner
+        + "    # The connector's threads need the package greenlet.\n"
+        * trace.config.has_real_workers,
         config=_source(trace.config, "    ", len("config = ")),
         events=_source(trace.events, "    ", len("events = ")),
         invariant=invariant,

@@ -12,6 +12,7 @@ from pagedcheck.spec.config import (
     STORE_CONNECTORS,
     Config,
     ConnectorConfig,
+    Data,
     KvLayout,
     NodeConfig,
 )
@@ -32,6 +33,11 @@ def _has_unequal_ranks(scenario: Scenario) -> bool:
     return len({node.tensor_parallel for node in scenario.config.nodes.values()}) > 1
 
 
+def _keys_from(first: str, owner: str, kind: type[Data]) -> list[str]:
+    fields = kind.__struct_fields__
+    return [f"{owner}.{name}" for name in fields[fields.index(first) :]]
+
+
 def _precondition(name: str, sign: str) -> Option:
     return Option(name, sign, "precondition")
 
@@ -45,13 +51,14 @@ class ConnectorWorkers(Feature):
     needs, exercised_by = ("pd or offloading",), ("load by a real worker",)
     keys = ("connector.real_workers",)
     other_keys = (
-        *(f"connector.{name}" for name in ConnectorConfig.__struct_fields__[-8:]),
-        *(f"node.{name}" for name in NodeConfig.__struct_fields__[-4:]),
+        *_keys_from("slow_threads", "connector", ConnectorConfig),
+        *_keys_from("tensor_parallel", "node", NodeConfig),
         *("config.kv_heads", "config.mla", "wait", "fault"),
     )
     options = (
         _precondition("simple-offload", "kind.simple-offload"),
         _precondition("slow-threads", "connector.slow_threads"),
+        _precondition("eager-copies", "connector.eager_copies"),
         _precondition("decode-host-buffer", "connector.decode_host_buffer"),
         _precondition("bidirectional", "connector.bidirectional"),
         _precondition("concurrent-proxy", "connector.concurrent_proxy"),
@@ -79,7 +86,10 @@ class ConnectorWorkers(Feature):
             config = replace(config, connector=_draw_store(choose, config, connector))
         else:
             config = _draw_pair(choose, config, connector)
-        config = replace(config, device_lags=choose.chance(50))
+        assert config.connector is not None
+        is_eager = config.connector.hides_stores and choose.chance(30)
+        connector = replace(config.connector, eager_copies=is_eager)
+        config = replace(config, connector=connector, device_lags=is_eager or choose.chance(40))
         return config if "runner" in drawn.features else _draw_memory(choose, config)
 
     def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:

@@ -105,7 +105,7 @@ class Observer:
     def on_failed_load(self, request: RequestRecord) -> None:
         """A connector's own worker half has reported that its load failed."""
 
-    def on_time_passed(self, has_copies_in_flight: bool) -> None:
+    def on_time_passed(self, is_copying: bool) -> None:
         """Seconds have, and since then the node has taken a few steps if it had work."""
 
     def on_warm_up(self, run: worker.DummyRun) -> None: ...

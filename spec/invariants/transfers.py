@@ -30,15 +30,15 @@ class LeaseEnds(Invariant):
     """A prefill node frees the blocks of a request once their lease has run out."""
 
     name = "progress.lease-ends"
-    silent = "The node is paused, or some copy is still in flight."
+    silent = "The node is paused, or a copy that it started is still in flight."
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
         connector = layout.config.connector
         return connector is not None and connector.real_workers and connector.kind in PD_CONNECTORS
 
-    def on_time_passed(self, has_copies_in_flight: bool) -> None:
-        if has_copies_in_flight or self.ledger.holds != "nothing":
+    def on_time_passed(self, is_copying: bool) -> None:
+        if is_copying or self.ledger.holds != "nothing":
             return
         for request in self.ledger.requests.values():
             if request.sending and request.unwanted_seconds > LEASE_SECONDS:

@@ -9,8 +9,8 @@ from pagedcheck.spec.scenario import FaultKind
 class Hardware(Protocol):
     """That of one episode. Engines may be called only while it is entered."""
 
-    @property
-    def has_copies_in_flight(self) -> bool: ...
+    def is_copying(self, node: NodeName) -> bool:
+        """Whether a copy between machines that it has started is in flight."""
 
     def __enter__(self) -> None: ...
 

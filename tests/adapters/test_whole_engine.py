@@ -6,8 +6,6 @@ import pytest
 from faults import RUNNER_FAULTS
 from scenarios import arrive, scenario
 
-from pagedcheck.adapters.trees.releases import Tree, find_tree
-from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.engine_checks.cases import CASES, RunnerCase
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.kernel_runner import KernelRunner
@@ -15,24 +13,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.search.known import read_known
-from pagedcheck.properties.target import Target
 from pagedcheck.spec.scenario import Arrive, Scenario
-
-UNGUARDED = ("worker/gpu/warmup.py", "null_block = True", "null_block = False")
-# It strikes only at a context length that no other test of the shared tree has.
-SHORT_DRAFT_ATTENTION = (
-    "worker/gpu/spec_decode/dflash/speculator.py",
-    r"(last_valid_pos \+ 1 \+ num_query_per_req)(, max_model_len)",
-    r"\1 - (max_model_len == 203)\2",
-)
-
-
-@pytest.fixture(scope="module")
-def faulty_runner(edits, tmp_path_factory):
-    edit = [*RUNNER_FAULTS.values(), UNGUARDED, SHORT_DRAFT_ATTENTION]
-    root = edits.edited_copy(find_tree("0.36.0").root, edit, tmp_path_factory.mktemp("runner"))
-    with Pool(Target(Tree("edited", root))) as pool:
-        yield pool
 
 
 @pytest.mark.parametrize("release", ["0.35.0", "0.36.0"])
@@ -69,12 +50,13 @@ def test_a_release_that_it_cannot_run_says_so(vllm):
     assert "runner" in unnamed.coverage.not_checked
 
 
-@pytest.mark.xdist_group("faulty runner")
+@pytest.mark.xdist_group("faulty 0.36.0")
 @pytest.mark.parametrize(("features", "symptom"), RUNNER_FAULTS)
-def test_a_fault_in_the_runner_is_caught(faulty_runner, features, symptom):
+def test_a_fault_in_the_runner_is_caught(faulty_workers, features, symptom):
     plan = Plan(0, ("runner", "chunked-prefill", *features.split()))
     batches = (
-        faulty_runner.submit(Runner.search, plan, range(i, i + 4)).result() for i in range(0, 80, 4)
+        faulty_workers.submit(Runner.search, plan, range(i, i + 4)).result()
+        for i in range(0, 80, 4)
     )
     seen = set()
     for batch in batches:
@@ -84,20 +66,20 @@ def test_a_fault_in_the_runner_is_caught(faulty_runner, features, symptom):
     assert symptom in seen
 
 
-@pytest.mark.xdist_group("faulty runner")
+@pytest.mark.xdist_group("faulty 0.36.0")
 @pytest.mark.parametrize(("context", "broken"), [(202, set()), (203, {"runner.drafts"})])
-def test_a_drafter_must_attend_as_far_as_its_last_row(faulty_runner, context, broken):
+def test_a_drafter_must_attend_as_far_as_its_last_row(faulty_workers, context, broken):
     config = next(case for case in CASES if case.name == "dflash").scenario.config
     alone = Scenario(config, (arrive("a", 3, max_tokens=9, accepts=(2, 2)),))
     alone = alone.with_config(runner=True, max_model_len=context).on_nodes(num_blocks=20)
-    outcome = faulty_runner.submit(Runner.play, alone).result()
+    outcome = faulty_workers.submit(Runner.play, alone).result()
     assert {violation.invariant for violation in outcome.violations} == broken
 
 
-@pytest.mark.xdist_group("faulty runner")
-def test_the_fixed_checks_can_fail(faulty_runner):
+@pytest.mark.xdist_group("faulty 0.36.0")
+def test_the_fixed_checks_can_fail(faulty_workers):
     cases = [case for case in CASES if case.name == "sliding window, async"]
-    window, *warm_ups = faulty_runner.submit(KernelRunner.check_engine, cases).result()
+    window, *warm_ups = faulty_workers.submit(KernelRunner.check_engine, cases).result()
     assert window.result == "differs"
     assert [check.result for check in warm_ups] == ["differs", "differs"], warm_ups
     assert "overwrote the live blocks" in warm_ups[0].detail

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from faults import RUNNER_FAULTS, VLLM_FAULTS
+from faults import CONNECTOR_FAULTS, RUNNER_FAULTS, VLLM_FAULTS
 
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.generate.plan import Plan
@@ -57,6 +57,7 @@ def test_the_state_machine_catches_a_mutant_unless_it_is_known():
 
 def test_every_invariant_has_a_mutant_or_a_fault_in_vllm():
     faults = {symptom.split()[0] for _, symptom in VLLM_FAULTS | RUNNER_FAULTS}
+    faults |= {symptom.split()[0] for symptom in CONNECTOR_FAULTS}
     assert {mutant.breaks for mutant in MUTANTS.values()} | faults == set(CATALOGUE)
 
 

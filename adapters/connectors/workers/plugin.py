@@ -35,9 +35,11 @@ def with_its_worker(config: Config) -> Config:
         drawn.role if config.prefill else "kv_both",
         drawn.recompute_failures,
         real_workers=True,
-        slow_threads=drawn.slow_threads,
+        # The simulated connector's choices mean nothing here, so they stand for the hardware's.
+        slow_threads=drawn.slow_threads or drawn.sync_loads,
+        eager_copies=drawn.eager_copies or drawn.rounding == "up",
     )
     plain = without(Scenario(config, ()), ConnectorWorkers.other_keys).config
     # A handshake may compare the drafters.
     drafts = max(node.num_drafts for node in config.nodes.values())
-    return replace(plain.on_nodes(num_drafts=drafts), connector=connector)
+    return replace(plain.on_nodes(num_drafts=drafts), connector=connector, device_lags=True)

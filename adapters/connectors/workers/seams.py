@@ -6,7 +6,6 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -116,7 +115,7 @@ def _in(*modules: str, **fakes: Any) -> None:
 
 @cache
 def _install() -> None:
-    os.environ["MOONCAKE_CONFIG_PATH"] = str(Path(mooncake.__file__).with_suffix(".json"))
+    os.environ["MOONCAKE_CONFIG_PATH"] = str(mooncake.SETTINGS)
     _in("vllm.distributed.nixl_utils", check_nixl_version=basics.nothing)
     _in("vllm.v1.kv_offload.cpu.shared_offload_region", SHM_PATH=_SharedMemory())
     _in("vllm.v1.kv_offload.tiering.fs.io", O_DIRECT=0)
