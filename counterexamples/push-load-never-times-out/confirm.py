@@ -1,0 +1,23 @@
+"""The watchdog of a push load fires, and the request and its blocks stay where they are."""
+
+from harness import Engine
+from vllm.v1.request import RequestStatus
+
+at_once = {"kv_connector_extra_config": {"push_registration_timeout": 0}}
+decode = Engine(transfer={"kv_connector": "NixlPushConnector", "kv_role": "kv_consumer"} | at_once)
+pool = decode.scheduler.kv_cache_manager.block_pool
+free = pool.get_num_free_blocks()
+peer = {"remote_engine_id": "prefill", "remote_host": "never contacted", "remote_port": 1}
+ids = {"transfer_id": "t", "remote_request_id": "a"}
+request = decode.add("a", 100, do_remote_prefill=True, tp_size=1, **peer, **ids)
+
+outputs = [decode.step()[1] for _ in range(3)]
+assert not decode.scheduler.connector.connector_scheduler._push_registration_deadlines
+assert request.status == RequestStatus.WAITING_FOR_REMOTE_KVS and not any(outputs)
+
+decode.scheduler.finish_requests("a", RequestStatus.FINISHED_ABORTED)
+told = decode.step()[0].kv_connector_metadata
+assert not (told.reqs_to_recv or told.reqs_not_processed or told.push_registrations)
+held = free - pool.get_num_free_blocks()
+print(f"After its timeout and an abort, the request still holds {held} blocks.")
+assert held == 7
