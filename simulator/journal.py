@@ -44,7 +44,7 @@ def _tokens(tokens: Sequence[int]) -> str:
 _FAULTS: dict[scenario.FaultKind, str] = {
     "transfer": "the next transfer fails",
     "notification": "the next notification is lost",
-    "connection": "the next connection fails",
+    "connection": "a connection breaks, now or when it is next made",
     "store": "the store loses half of what it has",
     "restart": "the prefill node restarts",
 }

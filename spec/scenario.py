@@ -170,8 +170,9 @@ FaultKind = Literal["transfer", "notification", "connection", "store", "restart"
 
 
 class Fault(Data, frozen=True, tag="fault", tag_field="event"):
-    """Under a connector's own worker half: the next transfer, notification or connection fails, the
-    outside store loses half of what it has, or the prefill node restarts.
+    """Under a connector's own worker half: the next transfer or notification fails, an open
+    connection breaks or else the next one, the outside store loses half of what it has, or the
+    prefill node restarts.
     """
 
     kind: FaultKind = "transfer"

@@ -176,5 +176,8 @@ class WholeEngine(VllmEngine):
         with patch.object(elastic_execute, "get_ep_all2all_manager"), suppress(DummyRunFailed):
             under_test("warm_and_capture", self.gpu_worker.elastic_ep_execute, "warm_and_capture")
         target.failure = None
+        if raises and self.layout.config.has_real_workers:
+            # The warm-up leaves it disabled. That is no defect: the error stops a real engine.
+            self.gpu_worker.model_runner.kv_connector.set_disabled(False)
         torch.accelerator.synchronize()
         return True

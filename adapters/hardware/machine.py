@@ -73,6 +73,8 @@ class Machine:
         """The threads that have a turn in flight."""
         self.faults: Counter[FaultKind] = Counter()
         self.on_store_fault: list[Callable[[], None]] = [self._lose_files]
+        self.connections: list[Callable[[], bool]] = []
+        """Each breaks its connection between the nodes, and says whether that was still open."""
         self.restarts = 0
         self.shared: dict[object, Any] = {}
         self.error: BaseException | None = None
@@ -224,6 +226,10 @@ class Machine:
         self.run_threads()
 
     def fail(self, kind: FaultKind) -> None:
+        while kind == "connection" and self.connections:
+            if self.connections.pop()():
+                self.log.saw("connection fault")
+                return
         if kind != "store":
             self.faults[kind] += 1
             return

@@ -125,11 +125,12 @@ class _Objects(dict[str, _Object]):
 
 
 def _spread(data: Any, addresses: Sequence[int], sizes: Sequence[int]) -> list[Copy]:
-    """The copies from an object into its buffers."""
-    copies, at = [], ctypes.addressof(data)
+    """The copies from an object into its buffers, which may have room to spare."""
+    copies, at = [], 0
     for address, size in zip(addresses, sizes, strict=True):
-        copies.append((int(address), at, int(size)))
-        at += int(size)
+        if length := min(int(size), len(data) - at):
+            copies.append((int(address), ctypes.addressof(data) + at, length))
+        at += length
     return copies
 
 
@@ -198,7 +199,7 @@ class MooncakeDistributedStore(Fake):
     def _get(self, key: str, addresses: Sequence[int], sizes: Sequence[int]) -> int:
         if (found := self.objects.lease(key)) is None:
             return OBJECT_NOT_FOUND
-        if sum(sizes) != len(found.data):
+        if sum(sizes) < len(found.data):
             return INVALID_PARAMS
         move(_spread(found.data, addresses, sizes))
         return len(found.data)

@@ -78,6 +78,13 @@ class Socket(Fake):
         if self.monitor is not None:
             self.monitor._deliver(self, [zmq.EVENT_DISCONNECTED.to_bytes(6, "little"), b""])
 
+    def _break_from(self, peer: "Socket") -> bool:
+        """The peer has our request, and drops its reply with no error."""
+        if self.closed or peer.closed or not peer.peers.pop(self.options[zmq.IDENTITY], None):
+            return False
+        self._disconnected()
+        return True
+
     def close(self, linger: object = None) -> None:
         self.closed = True
         for at in [at for at, socket in self.bound.items() if socket is self]:
@@ -117,6 +124,8 @@ class Socket(Fake):
             self._disconnected()
         elif (peer := self.bound.get(self.remote)) is not None:
             peer._deliver(self, frames)
+            if self.monitor is not None and self.remote[0] != self.process.host:
+                self.machine.connections.append(lambda: self._break_from(peer))
         else:
             self.bound.unsent.setdefault(self.remote, []).append((self, frames))
             self._disconnected()

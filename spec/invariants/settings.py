@@ -2,6 +2,7 @@
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.invariants.base import Invariant
+from pagedcheck.spec.layout import NULL_BLOCK
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 from pagedcheck.spec.protocols.transfers import Load
 
@@ -60,7 +61,7 @@ class WithinSettings(Invariant):
         requests = [chunk.request for chunk in admitted]
         if any(r.external or r.load_failed or r.has_earlier_turn for r in requests):
             return  # It had its blocks already.
-        node, groups, free = self.node, self.layout.groups, self.engine.pool.num_free()
+        node, groups, free = self.node, self.layout.groups, self._num_free()
         floor = node.watermark * node.num_blocks // 100 - 1  # vLLM rounds a float down.
         if len(step.work) > 1 and free < floor:
             what = f"An admission leaves {free} of {node.num_blocks} blocks free"
@@ -71,6 +72,15 @@ class WithinSettings(Invariant):
             if free < due:
                 what = f"An admitted prompt needs {due} more blocks, and {free} are free"
                 self.report(f"{what}. Only one that fits whole may be admitted.", "whole prompt")
+
+    def _num_free(self) -> int:
+        """SimpleCPUOffload pins free blocks after the admissions, to store them."""
+        pool, connector = self.engine.pool, self.config.connector
+        if connector is None or connector.kind != "simple-offload":
+            return pool.num_free()
+        running = [name for name, each in self.ledger.requests.items() if each.running]
+        held = {block for name in running for table in pool.tables(name) for block in table}
+        return self.node.num_blocks - len(held | {NULL_BLOCK})
 
     def _check_loads(self, step: InFlightStep) -> None:
         if self.config.connector and len(self.layout.groups) == 1:

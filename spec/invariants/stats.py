@@ -28,6 +28,8 @@ class MatchBooks(Invariant):
         # These are compared at the end, since it is the engine's choice which report has them.
         self.totals: Counter[Count] = Counter()
         self.reported: dict[Count, int] = {}
+        self.uncut: dict[str, int] = {}
+        """Lookups of loads on a prefill node. Only the admission shows where it cut the prompt."""
         self.emitting: set[str] = set()
         self.cached_tokens: dict[str, int] = {}
         self.admitted_with: dict[str, int] = {}
@@ -41,7 +43,10 @@ class MatchBooks(Invariant):
     def on_connector_call(self, request: RequestRecord, call: ConnectorCall) -> None:
         if isinstance(call, Allocated) and call.external:
             self.totals["tokens loaded"] += call.external
+            before = self.totals["tokens looked up"]
             self._count_lookup(request)
+            if request.leg == "prefill" and (counted := self.totals["tokens looked up"] - before):
+                self.uncut[request.name] = counted
 
     def on_step(self, step: InFlightStep) -> None:
         self.totals["preemptions"] += len(step.preempted)
@@ -49,7 +54,8 @@ class MatchBooks(Invariant):
         for chunk in step.chunks:
             work = chunk.work
             if work.tokens is not None:
-                self.admitted_with[work.request] = len(work.tokens)
+                self.admitted_with[work.request] = known = len(work.tokens)
+                self.totals["tokens looked up"] -= self.uncut.pop(work.request, known) - known
                 if not (chunk.request.external or chunk.request.has_earlier_turn):
                     self._count_lookup(chunk.request)
             elif work.start >= self.admitted_with[work.request]:
@@ -169,7 +175,8 @@ class MatchBooks(Invariant):
         requests = self.ledger.requests.values()
         if not any(map(self._may_start_over, requests)):
             for name, reported in self.reported.items():
-                self._compare(name, reported, self.totals[name])
+                if not (self.uncut and name == "tokens looked up"):
+                    self._compare(name, reported, self.totals[name])
 
     def _compare(self, name: str, reported: int, ours: int) -> None:
         if reported != ours:
