@@ -124,7 +124,8 @@ class Plan(Struct, frozen=True):
             turn = family // EDGE_PERIOD * EPISODES_PER_CONFIG + index % EPISODES_PER_CONFIG
             choose = SeededChoices(f"edge {self.seed} {index}{again}")
             scenario = scenario_at(choose, self.edges[turn % len(self.edges)], self.features)
-            if pins is None or fits(scenario.config, pins):
+            is_too_large = scenario.config.has_real_workers and first_problem(scenario)
+            if not is_too_large and (pins is None or fits(scenario.config, pins)):
                 return scenario
         choose = SeededChoices(f"config {self.seed} {family}")
         features = draw_features(choose, self.features, required)

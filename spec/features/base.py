@@ -74,10 +74,10 @@ class Feature:
 
     name: ClassVar[str]
     frequency: Literal["common", "usual", "model", "side", "rare", "optional", "engine"] = "usual"
-    """Nearly every server runs the common ones, and most others act through them. Another model
-    splits the search, and a side path is left out of most episodes. An episode has at most one rare
-    feature. An optional one goes with any other, and changes little of what an episode does. The
-    whole engine is slow, so a plan gives it a set share of the episodes."""
+    """Nearly every server runs the common ones, and most others act through them. Another model,
+    or another kind of worker, splits the search. A side path is left out of most episodes. An
+    episode has at most one rare feature. An optional one goes with any other, and changes little of
+    what an episode does. The whole engine is slow, so a plan gives it a set share."""
     keys: Sequence[str] = ()
     """Any of them shows that a scenario has it."""
     other_keys: Sequence[str] = ()

@@ -18,7 +18,16 @@ from pagedcheck.spec.config import (
 )
 from pagedcheck.spec.features.base import Deployment, EventKind, Feature, Option, Workload
 from pagedcheck.spec.features.keys import without
-from pagedcheck.spec.scenario import Arrive, Fault, FaultKind, Scenario, Wait, text_token
+from pagedcheck.spec.scenario import (
+    Arrive,
+    Fault,
+    FaultKind,
+    Land,
+    Scenario,
+    Tick,
+    Wait,
+    text_token,
+)
 
 _NIXL = ("nixl-pull", "nixl-push")
 _LAYOUTS: tuple[KvLayout, ...] = ("LBHNC", "LBNHC", "BLHNC", "BLNHC")
@@ -47,7 +56,7 @@ class ConnectorWorkers(Feature):
     layouts, MLA, time and faults. Adds SimpleCPUOffload, MultiConnector and a disk tier.
     """
 
-    name, frequency = "connector-workers", "common"
+    name, frequency = "connector-workers", "model"
     needs, exercised_by = ("pd or offloading",), ("load by a real worker",)
     keys = ("connector.real_workers",)
     other_keys = (
@@ -96,6 +105,9 @@ class ConnectorWorkers(Feature):
         config = workload.config
         kinds: list[EventKind] = [lambda choose: Wait(choose.pick(_SECONDS))]
         kinds *= choose.pick((0, 0, 1, 3)) if config.prefill else choose.chance(15)
+        if config.connector and config.connector.bidirectional:
+            # A next turn loads only if the last has ended, which takes both nodes many steps.
+            kinds += [lambda choose: Tick(4, workload.node(choose)), lambda _: Land()] * 8
         if "load-failure" in workload.features and (faults := _faults(config)):
             kinds += [lambda choose: Fault(choose.pick(faults))] * 2
         return kinds

@@ -5,10 +5,12 @@ import mmap
 from typing import Any
 
 from pagedcheck.adapters.connectors.base import Tap
+from pagedcheck.adapters.drift import has
 from pagedcheck.adapters.hardware.machine import HOSTS, current
 from pagedcheck.adapters.planner.layers import LAYER_COPIES, page_bytes
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CONNECTOR_NAMES, LEASE_SECONDS, ConnectorConfig
+from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.protocols.engine import Leg
 
@@ -70,6 +72,8 @@ def _engine_id(node: str) -> str:
 
 def _between_nodes(layout: Layout, connector: ConnectorConfig) -> Fields:
     extra: Fields = {"kv_lease_duration": LEASE_SECONDS}
+    if connector.layerwise and not has("MooncakeLayerwiseRequestHandler"):
+        raise Unsupported("this vLLM's Mooncake has no layerwise mode")
     if connector.kind == "mooncake":
         extra |= {
             "num_workers": 2,
