@@ -51,6 +51,7 @@ CONNECTOR_NAMES: dict[ConnectorKind, str] = {
 }
 LEASE_SECONDS = 30
 """For how long a prefill node keeps blocks without word from the decode node."""
+MAX_GROUPS = 8
 MAX_TENSOR_PARALLEL = 4
 RARE_KINDS: tuple[GroupKind, ...] = ("reference-window", "draft-window", "replayed-window", "ring")
 """Each belongs to a few model families, and is a feature of the same name."""

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pagedcheck.spec.config import (
+    MAX_GROUPS,
     MAX_TENSOR_PARALLEL,
     PD_CONNECTORS,
     RARE_KINDS,
@@ -27,7 +28,6 @@ MAX_MODEL_LEN = 32_768
 MAX_BLOCK_SIZE = 4_096
 MAX_POOL_SLOTS = 10_000_000
 MAX_REQUEST_SLOTS = 5_000_000
-MAX_GROUPS = 8
 MAX_DRAFTS = 16
 MAX_STEPS_IN_FLIGHT = 8
 MAX_TOKEN = 999_999

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from pagedcheck.spec.choices import Choices
-from pagedcheck.spec.config import RARE_KINDS, CacheGroup, Config, changed_at
+from pagedcheck.spec.config import MAX_GROUPS, RARE_KINDS, CacheGroup, Config, changed_at
 from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.features.base import Deployment, Feature, Layers, Option
-from pagedcheck.spec.legality import MAX_GROUPS
 from pagedcheck.spec.scenario import Scenario
 
 

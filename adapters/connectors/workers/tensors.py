@@ -122,4 +122,6 @@ class MirroredMemory(Memory):
         others = np.where(found[group].any(-1), GARBLED, UNWRITTEN)
         block.target, block.draft = np.where(is_whole, stamps[..., 0], others).T.tolist()
         is_state = self.layout.groups[group].kind == "mamba" and any(votes)
-        block.holds_state_bytes = is_state or (block.holds_state_bytes and GARBLED in block.target)
+        # Ranks may disagree on a slot past a partial hit, with no byte of a state left in it.
+        has_others = bool(found[group][~fits[group]].any())
+        block.holds_state_bytes = is_state or (block.holds_state_bytes and has_others)
