@@ -22,6 +22,7 @@ REVERTS: dict[str, Edit] = {
         ("kv_offload/async_lookup.py", r"assert state\.phase is LookupPhase\.IN_FLIGHT", "pass"),
     ],
     "a retried store shifts the pages of a chunk": [
+        (f"{OFFLOADING}/store_triggers/candidates.py", r"block_ids\[start \+ b\] == 0\b", "False"),
         (f"{OFFLOADING}/store_triggers/candidates.py", r"( +)(src_block_ids\.append\(block_id\)\n +num_group_blocks \+= 1)", r"\1if block_id == 0:\n\1    start_gpu_block_idx += not num_group_blocks\n\1    continue\n\1\2"),
     ],
 }  # fmt: skip

@@ -111,7 +111,7 @@ class Journal:
             case scenario.Pause():
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
             case scenario.Wait():
-                self.begin(node, "wait").append(Line(what=f"{event.seconds} s pass"))
+                self.begin(node, "wait").append(Line(what=f"{event.times * event.seconds} s pass"))
             case scenario.Fault():
                 self.begin(node, "fault").append(Line(what=_FAULTS[event.kind]))
             case scenario.WarmUp():

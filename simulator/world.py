@@ -166,7 +166,8 @@ class World:
                     ready = [ready[event.pick % len(ready)]]
                 self._land(ready)
             case events.Wait():
-                self._wait(event.seconds)
+                for _ in range(event.times):
+                    self._wait(event.seconds)
             case events.Fault():
                 self._fail(event.kind)
             case events.Abort(mid_step=True):

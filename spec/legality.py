@@ -296,6 +296,7 @@ def _events(scenario: Scenario) -> Claims:
         elif isinstance(event, Wait):
             yield config.has_real_workers, "wait needs real_workers"
             yield _within("seconds", event.seconds, 1, MAX_TICKS)
+            yield _within("the times of a wait", event.times, 1, MAX_TURNS)
         elif isinstance(event, Fault):
             yield config.has_real_workers, "fault needs real_workers"
             can_restart = config.prefill is not None and not config.runner

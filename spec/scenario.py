@@ -164,6 +164,8 @@ class Wait(Data, frozen=True, tag="wait", tag_field="event"):
     """Time passes, as far as a connector's own worker half can tell."""
 
     seconds: int = 1
+    times: int = 1
+    """The nodes step in between, so heartbeats go out."""
 
 
 FaultKind = Literal["transfer", "notification", "connection", "store", "restart"]

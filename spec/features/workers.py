@@ -31,7 +31,10 @@ from pagedcheck.spec.scenario import (
 
 _NIXL = ("nixl-pull", "nixl-push")
 _LAYOUTS: tuple[KvLayout, ...] = ("LBHNC", "LBNHC", "BLHNC", "BLNHC")
-_SECONDS = (1, LEASE_SECONDS // 5, LEASE_SECONDS // 2, LEASE_SECONDS // 2, LEASE_SECONDS + 1)
+_WAITS = (
+    *map(Wait, (1, LEASE_SECONDS // 5, LEASE_SECONDS // 2, LEASE_SECONDS + 1)),
+    *[Wait(LEASE_SECONDS // 2, times=3)] * 2,  # Longer than a lease, and slow enough to renew one.
+)
 
 
 def _also_offloads(scenario: Scenario) -> object:
@@ -99,11 +102,16 @@ class ConnectorWorkers(Feature):
         is_eager = config.connector.hides_stores and choose.chance(30)
         connector = replace(config.connector, eager_copies=is_eager)
         config = replace(config, connector=connector, device_lags=is_eager or choose.chance(40))
-        return config if "runner" in drawn.features else _draw_memory(choose, config)
+        if "runner" in drawn.features:
+            return config
+        if connector.blocks_per_chunk > 1:  # Or few prompts would fill a chunk, and none two.
+            longer = config.max_model_len * connector.blocks_per_chunk
+            config = replace(config, max_model_len=longer)
+        return _draw_memory(choose, config)
 
     def draw_events(self, choose: Choices, workload: Workload) -> list[EventKind]:
         config = workload.config
-        kinds: list[EventKind] = [lambda choose: Wait(choose.pick(_SECONDS))]
+        kinds: list[EventKind] = [lambda choose: choose.pick(_WAITS)]
         kinds *= choose.pick((0, 0, 1, 3)) if config.prefill else choose.chance(15)
         if config.connector and config.connector.bidirectional:
             # A next turn loads only if the last has ended, which takes both nodes many steps.
