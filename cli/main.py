@@ -15,6 +15,8 @@ import typer
 
 import pagedcheck
 from pagedcheck.adapters.trees.plugins import Plugins
+from pagedcheck.cli import interrupts
+from pagedcheck.cli.arguments import Commands
 from pagedcheck.cli.commands import kernels
 from pagedcheck.cli.commands.common import (
     AsJson,
@@ -41,6 +43,7 @@ CHECK_EPISODES = 12000
 GATE_EPISODES = 2400
 
 app = typer.Typer(
+    cls=Commands,
     help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"
     "Exit status: 0 holds, 1 violated, 2 bad usage or input, 3 could not check.",
     no_args_is_help=True,
@@ -107,12 +110,17 @@ def merge(
         list[Path], typer.Argument(metavar="DIR...", help="The --out folders of the shards.")
     ],
     output: OutputOptions,
+    vllm: Annotated[
+        str | None, typer.Option(metavar="V", help="Refuse a shard that checked other code.")
+    ] = None,
 ) -> Report:
-    """Join the results of a sharded check. This needs no vLLM."""
+    """Join the results of a sharded check. This runs no vLLM."""
+    from pagedcheck.adapters.trees.releases import find_tree
     from pagedcheck.cli.commands.actions import findings_folder
     from pagedcheck.cli.commands.merge import merge_logbooks
 
-    return merge_logbooks(folders, findings_folder(output.out))
+    tree = None if vllm is None else find_tree(vllm, lambda text: progress(text, 0))
+    return merge_logbooks(folders, findings_folder(output.out), tree)
 
 
 @app.command()
@@ -310,6 +318,7 @@ def invariants(as_json: AsJson = False, verbose: Verbose = False) -> None:
 def main() -> None:
     # Imports make many objects and little garbage, and nothing needs collecting at the exit.
     gc.set_threshold(100_000)
+    interrupts.install()
     try:
         app(prog_name="pagedcheck")
     finally:

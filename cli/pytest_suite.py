@@ -52,6 +52,9 @@ def search_tests(
     `--hypothesis-profile=nightly` adds a fresh number to each seed, and multiplies the budgets.
     """
     plugins = _plugins(scheduler_cls, connector, translator, invariants, prefill_connector, setup)
+    if min(campaigns, examples) < 0 or not (campaigns or examples) or (campaigns and episodes < 1):
+        budgets = f"{campaigns=}, {episodes=} and {examples=}"
+        raise UsageError(f"With {budgets}, a test of search_tests would check nothing.")
     chosen = None if features is None else parse_features(features)
     cases = [pytest.param(seed + n, id=f"seed-{seed + n}") for n in range(campaigns)]
     cases += [pytest.param(None, id="hypothesis")] if examples else []

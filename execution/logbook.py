@@ -60,6 +60,8 @@ class Logbook(Struct, rename={"key": "brief", "reported": "told"}):  # As format
     checkpoint: Checkpoint
     reported: list[ReportedFinding] | None = None
     """None until the campaign has ended."""
+    started: str = ""
+    """The date and time. Older logbooks have none."""
 
     @property
     def target(self) -> Target:

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from pagedcheck.adapters.drift.errors import is_the_adapters, moved
 from pagedcheck.adapters.planner.pins import parse
 from pagedcheck.adapters.trees.loader import load_backend
-from pagedcheck.adapters.trees.plugins import resolve
 from pagedcheck.proofs.reference.shadow import ShadowedEngine
 from pagedcheck.properties.conformance import Agreement, compare
 from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
@@ -26,6 +25,7 @@ from pagedcheck.properties.generate.neighbours import neighbours
 from pagedcheck.properties.generate.pinning import ruled_out_by
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG, in_child
+from pagedcheck.properties.own_invariants import load_invariant
 from pagedcheck.properties.search.batch import Batch, Hints
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
@@ -34,10 +34,10 @@ from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.errors import MOVED, Unsupported, UsageError
+from pagedcheck.spec.errors import MOVED, Unsupported
 from pagedcheck.spec.features import OPTIONS, features_of
 from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
-from pagedcheck.spec.invariants.base import Invariant, Observer
+from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Scenario
@@ -62,7 +62,8 @@ class Runner:
         self.backend = _load(target)
         self.pins = parse(target.plugins.settings) if target.plugins.settings else None
         self._lost = {f: why for f, why in self.backend.lacks.items() if why.startswith(MOVED)}
-        self.observers = [_users_invariant(name) for name in target.plugins.invariants]
+        self.invariants = [load_invariant(name) for name in target.plugins.invariants]
+        self.observers: list[type[Observer]] = [*self.invariants]
         if target.logs_decisions:
             self.observers.append(DecisionLog)
         self.branches = BranchWatch()
@@ -84,6 +85,9 @@ class Runner:
 
     def lacks(self) -> Mapping[str, str]:
         return {**(ruled_out_by(self.pins) if self.pins else {}), **self.backend.lacks}
+
+    def own_invariants(self) -> list[str]:
+        return [each.name for each in self.invariants]
 
     def play(
         self, scenario: Scenario, record: bool = False, hasty: bool = False
@@ -297,12 +301,3 @@ def _load(target: Target) -> Backend:
     if target.tree is not None:
         real.use(target.plugins, target.is_base)
     return backend
-
-
-def _users_invariant(name: str) -> type[Observer]:
-    found = resolve(name)
-    if not (isinstance(found, type) and issubclass(found, Invariant)):
-        raise UsageError(f"{name!r} is not a subclass of pagedcheck.Invariant.")
-    if not isinstance(getattr(found, "name", None), str):
-        raise UsageError(f'{name!r} needs a name, such as name = "mine.small-steps".')
-    return found

@@ -116,7 +116,18 @@ def write_whole(path: Path, text: str) -> None:
 
 def trace_paths(path: Path) -> list[Path]:
     """The file itself, or every trace under a folder."""
-    return sorted(path.rglob("*.json")) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    found: list[Path] = []
+    seen: set[str] = set()
+    for folder, folders, names in os.walk(path, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # A link may lead back up.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        found += (Path(folder, name) for name in names if name.lower().endswith(".json"))
+    return sorted(found)
 
 
 def load(path: Path) -> AnyTrace:
@@ -181,7 +192,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if key in fields:
             raise UsageError(f"The key {key[:60]!r} appears twice in one object.")
         # JSON can spell half a surrogate pair, which no report could print.
-        if re.search("[\ud800-\udfff]", key + (value if isinstance(value, str) else "")):
+        texts = [key, *(value if isinstance(value, list) else [value])]
+        if any(isinstance(text, str) and re.search("[\ud800-\udfff]", text) for text in texts):
             raise UsageError(f"The key {key[:60]!a} or its value is not valid Unicode.")
         fields[key] = value
     return fields

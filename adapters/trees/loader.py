@@ -51,14 +51,10 @@ modules_loading: list[ModuleType] = []
 def require_extra() -> None:
     for module in ("torch", "transformers"):
         if importlib.util.find_spec(module) is None:
-            raise CouldNotCheck(missing_package(module))
-
-
-def missing_package(module: str) -> str:
-    return (
-        f"Running vLLM needs the package {module!r}. Install pagedcheck with its vllm extra:"
-        " pip install '.[vllm]' in its checkout."
-    )
+            raise CouldNotCheck(
+                f"Running vLLM needs the package {module!r}. Install pagedcheck with its vllm"
+                " extra: pip install '.[vllm]' in its checkout."
+            )
 
 
 def load_backend(tree: Tree, device: str = "cpu") -> "VllmBackend":
@@ -102,7 +98,10 @@ def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         if error.name and not error.name.startswith("vllm"):
-            raise CouldNotCheck(missing_package(error.name)) from error
+            raise CouldNotCheck(
+                f"vLLM {tree.label} imports {error.name!r}, which is not installed. Install that:"
+                " pagedcheck's vllm extra has only what the supported releases need."
+            ) from error
         raise cannot_follow(error) from error
     except CouldNotCheck:
         raise

@@ -1,6 +1,7 @@
 """Exports a git revision of the current checkout to the cache. The checkout is only read."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -12,13 +13,23 @@ from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 
 def _git(*arguments: str, cwd: str | None = None) -> str | None:
+    """None if there is no git, no repository or no such revision. Other failures have a reason."""
     try:
         done = subprocess.run(
-            ["git", *arguments], capture_output=True, text=True, cwd=cwd, check=False
+            ["git", *arguments],
+            capture_output=True,
+            text=True,
+            cwd=cwd,
+            env=os.environ | {"LC_ALL": "C"},
+            check=False,
         )
     except FileNotFoundError:
         return None
-    return done.stdout.strip() if done.returncode == 0 else None
+    if done.returncode == 0:
+        return done.stdout.strip()
+    if (reason := done.stderr.strip()) and "not a git repository" not in reason:
+        raise CouldNotCheck(f"git {arguments[0]} fails: {reason}")
+    return None
 
 
 def find_revision(name: str, beside: Sequence[str] | None = ()) -> Tree | None:
@@ -50,8 +61,6 @@ def _export(commit: str, paths: list[str], top: str, folder: Path) -> None:
     archive = folder / "export.zip"
     arguments = "archive", "--format=zip", "-0", f"--output={archive}", commit, *paths
     if _git(*arguments, cwd=top) is None:
-        raise CouldNotCheck(
-            f"git could not export {commit[:12]}. Is the clone complete, and has the cache room?"
-        )
+        raise CouldNotCheck(f"git could not export {commit[:12]}, and gives no reason.")
     shutil.unpack_archive(archive, folder)
     archive.unlink()

@@ -95,8 +95,10 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
 
 def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:
     saved = [(finding, save(finding, folder)) for finding in result.findings]
+    # After an interrupt the workers are still busy with what they were given.
     items: list[AnyItem] = [
-        explain(pool, finding, path) for finding, path in (*saved, *result.known)
+        Item(finding, path, pool.target) if result.was_interrupted else explain(pool, finding, path)
+        for finding, path in (*saved, *result.known)
     ]
     return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
 
@@ -113,7 +115,8 @@ def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     scenarios = replays.scenarios_among(traces)
     futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
     outcomes = {path: future.result() for path, future in futures.items()}
-    report = replays.outcomes_report(pool.target, scenarios, outcomes)
+    own = pool.submit(Runner.own_invariants).result() if pool.target.plugins.invariants else ()
+    report = replays.outcomes_report(pool.target, scenarios, outcomes, own)
     if of_kernels:
         from pagedcheck.cli.commands import kernel_actions
 

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 _TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
 Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
 Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
-Features = Annotated[str | None, typer.Option(metavar="A,B", help="Combine only these features.")]
+Features = Annotated[
+    list[str] | None, typer.Option(metavar="A,B", help="Combine only these features. Repeatable.")
+]
 SeedOption = Annotated[int, typer.Option(help="The same seed gives the same findings.")]
 Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
@@ -56,7 +58,7 @@ class SearchOptions:
             raise UsageError("Give --episodes or --seconds, not both.")
         if self.seconds is not None and not 0 < self.seconds < math.inf:
             raise UsageError("--seconds must be more than 0.")
-        features = None if self.features is None else parse_features(self.features.split(","))
+        features = parse_features(",".join(self.features).split(",")) if self.features else None
         episodes, known = self.episodes or default_episodes, read_known(self.known)
         return Search(episodes, self.seconds, features, self.seed, self.fail_fast, known)
 
@@ -146,8 +148,6 @@ def finish(make: Callable[[Progress], Report], output: OutputOptions) -> None:
 
     report, as_json, out = None, output.as_json, output.out
     try:
-        if out is not None:
-            outputs.forget_reports(out)
         with terminal.progress_bar() as progress:
             report = make(progress)
     except UsageError as error:

@@ -34,8 +34,6 @@ def choose_side(
     option: str, name: str, vllm: str | None, plugins: Plugins, progress: Progress
 ) -> Target:
     """With `vllm`, `name` is a revision of the plugins and not of vLLM."""
-    if not name.strip():  # As a variable that CI has not set gives. As a path it would be `.`.
-        raise UsageError(f"{option} is empty. Give a release, a folder or a git revision.")
     folder = Path(name).expanduser()
     if vllm is not None:
         if not (plugins.scheduler_cls or plugins.connector):

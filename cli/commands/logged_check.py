@@ -42,6 +42,7 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
         logbook = Logbook(
             FORMAT, key, search.shard, place, pool.target.plugins, {}, start or Checkpoint()
         )
+        logbook.started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
         # Before vLLM loads, so that an earlier run's result never stands for one that fails to.
         write_logbook(path, logbook)
         campaign = Campaign(pool, search, start)

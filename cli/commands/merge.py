@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.cli.reports.report import Item, Report, save
+from pagedcheck.execution.archive import digest_of
 from pagedcheck.execution.logbook import SUFFIX, Logbook, ReportedFinding, read_logbook
 from pagedcheck.properties.search.causes import distinct
 from pagedcheck.properties.search.coverage import Coverage
+from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import UsageError
 
 
-def merge_logbooks(paths: list[Path], folder: Path) -> Report:
+def merge_logbooks(paths: list[Path], folder: Path, tree: Tree | None = None) -> Report:
     logbooks = _read_all(paths)
+    if tree is not None:
+        _require_tree(logbooks, tree)
     first = next(iter(logbooks.values()))
     coverage = Coverage(first.key.features, max((b.lacks for b in logbooks.values()), key=len))
     reported: list[ReportedFinding] = []
@@ -28,7 +33,22 @@ def merge_logbooks(paths: list[Path], folder: Path) -> Report:
     report.seconds = sum(logbook.checkpoint.seconds for logbook in logbooks.values())
     report.problem = " ".join(_gaps(logbooks)) or coverage.shortfall
     report.extra["shards"] = len(logbooks)
+    report.remarks += [("Merged", f"{path}: {_origin(book)}") for path, book in logbooks.items()]
     return report
+
+
+def _origin(logbook: Logbook) -> str:
+    when = logbook.started or "on an unknown date"
+    return f"{logbook.target.title}, seed {logbook.key.seed}, shard {logbook.shard}, begun {when}"
+
+
+def _require_tree(logbooks: dict[Path, Logbook], tree: Tree) -> None:
+    path, first = next(iter(logbooks.items()))  # They all checked the same code.
+    if first.key.code != digest_of(Target(tree, first.plugins)):
+        raise UsageError(
+            f"{path} ({_origin(first)}) checked other code than {tree.label} has now, or with"
+            " another build of pagedcheck."
+        )
 
 
 def _read_all(paths: list[Path]) -> dict[Path, Logbook]:

@@ -1,6 +1,7 @@
 """Reading traces and reporting how they ran. It imports no search, so that a replay starts fast."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pagedcheck.cli.reports.report import Item, Report
@@ -11,6 +12,7 @@ from pagedcheck.simulator.life import life_of
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
+from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.trace import AnyTrace, Trace, load, trace_paths
 
 
@@ -38,9 +40,12 @@ def on_reference(traces: Mapping[Path, Trace]) -> Report:
 
 
 def outcomes_report(
-    target: Target, traces: Mapping[Path, Trace], outcomes: Mapping[Path, Outcome | Unsupported]
+    target: Target,
+    traces: Mapping[Path, Trace],
+    outcomes: Mapping[Path, Outcome | Unsupported],
+    own_invariants: Collection[str] = (),
 ) -> Report:
-    report = Report(target.title)
+    report, loaded = Report(target.title), [*CATALOGUE, *own_invariants]
     for path, outcome in outcomes.items():
         if isinstance(outcome, Unsupported):
             report.add_problem(f"{path} can't run here: {outcome}.")
@@ -49,6 +54,10 @@ def outcomes_report(
             finding = Finding(traces[path].scenario, violation)
             life = life_of(violation, outcome)
             report.items.append(Item(finding, path, target, outcome.journal, life))
-        if not outcome.violations:
+        if (name := traces[path].invariant) is not None and name not in loaded:
+            close = difflib.get_close_matches(name, loaded, 1, 0.8)
+            advice = f"Did you mean {close[0]}?" if close else "Give its class with --invariant."
+            report.add_problem(f"{path} is for {name[:80]!r}, which is not loaded. {advice}")
+        elif not outcome.violations:
             report.passed.append(path)
     return report

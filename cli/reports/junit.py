@@ -1,5 +1,6 @@
 """A report as JUnit XML. New findings fail, and the others are skipped."""
 
+from collections import Counter
 from xml.etree import ElementTree
 
 from pagedcheck.cli.reports.report import AnyItem, KernelItem, Report, printable
@@ -7,8 +8,12 @@ from pagedcheck.cli.reports.report import AnyItem, KernelItem, Report, printable
 
 def render(report: Report) -> str:
     suite = ElementTree.Element("testsuite", name="pagedcheck", time=f"{report.seconds:.2f}")
+    uses: Counter[tuple[str, str]] = Counter()
 
     def case(group: str, name: str, outcome: str = "", message: str = "", text: str = "") -> None:
+        uses[group, name] += 1
+        if uses[group, name] > 1:  # CI services show only one test of each name.
+            name += f" ({uses[group, name]})"
         element = ElementTree.SubElement(
             suite, "testcase", classname=f"pagedcheck.{group}", name=name
         )

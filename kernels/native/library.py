@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pagedcheck.adapters.trees.loader import missing_package
 from pagedcheck.adapters.trees.releases import cache_dir, filling
 from pagedcheck.spec.errors import CouldNotCheck
 
@@ -50,7 +49,7 @@ def _runtime() -> str:
 def _compile(source: str, flags: tuple[str, ...], folder: Path) -> None:
     """With the Clang inside Zig's wheel, so that pip does all the set-up."""
     if (package := importlib.util.find_spec("ziglang")) is None or package.origin is None:
-        raise CouldNotCheck(missing_package("ziglang"))
+        raise CouldNotCheck("Compiling a kernel needs the package 'ziglang'. Install it with pip.")
     (folder / "kernel.c").write_text(source)
     command = [
         str(Path(package.origin).with_name("zig")),

@@ -18,6 +18,12 @@ class Answer(NamedTuple):
     """If sat: a value for each of the variables asked for."""
 
 
+def _solver(context: z3.Context) -> z3.Solver:
+    solver = z3.SimpleSolver(context)
+    solver.set(ctrl_c=False)  # Or Z3 takes the signal for itself, and only answers "unknown".
+    return solver
+
+
 def solve(
     constraints: Iterable[z3.BoolRef],
     variables: Mapping[str, z3.ExprRef] = {},
@@ -25,7 +31,7 @@ def solve(
 ) -> Answer:
     # Z3's heuristics go by the order in which terms were made, so no context is used twice.
     context = z3.Context()
-    solver = z3.SimpleSolver(context)
+    solver = _solver(context)
     solver.set(rlimit=limit or RESOURCE_LIMIT)
     formula = z3.And(*constraints, z3.BoolVal(True))
     solver.add(z3.And(formula, *lemmas.for_terms_of(formula)).translate(context))
@@ -48,7 +54,7 @@ def nearest(
     each variable within `reach` of its value. (Z3's optimiser does this ten times slower.)
     """
     context = z3.Context()
-    solver = z3.SimpleSolver(context)
+    solver = _solver(context)
     solver.add(z3.And(*constraints).translate(context))
     if solver.check() != z3.sat:
         return None

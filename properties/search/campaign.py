@@ -19,7 +19,7 @@ from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide, GuideState
 from pagedcheck.properties.search.known import Known, still_open
 from pagedcheck.properties.workers import Workers
-from pagedcheck.spec.finding import Cause, Finding
+from pagedcheck.spec.finding import Cause, Finding, Violation
 
 MAX_HANGS = 3
 """Each hang costs seconds, so a search that keeps meeting them stops early."""
@@ -124,7 +124,7 @@ class Campaign:
         except KeyboardInterrupt:
             result.problem, result.was_interrupted = "The search was interrupted.", True
             firsts = {w.cause.symptom: w for w in reversed(causes.unshrunk)}
-            result.findings = list(filter(None, map(self._replay, firsts.values())))
+            result.findings = list(map(_unshrunk, firsts.values()))
         result.findings += causes.findings
         result.known = [entry for entry in self.known if entry.finding.cause in causes.known_seen]
         result.seconds = self.budget.seconds
@@ -150,10 +150,13 @@ class Campaign:
             progress(f"Searching, {len(causes.findings)} found", spent)
         return True
 
-    def _replay(self, witness: Witness) -> Finding | None:
-        scenario, symptom = witness.scenario, witness.cause.symptom
-        violation = self.pool.submit(Runner.violation, scenario, symptom).result()
-        return Finding(scenario, violation, episode=witness.episode) if violation else None
+
+def _unshrunk(witness: Witness) -> Finding:
+    """Asking a worker for more would mean waiting for all the work that it has queued."""
+    message = "The search was interrupted before this was shrunk. Replay it to see what happens."
+    return Finding(
+        witness.scenario, Violation(*witness.cause.symptom, message), episode=witness.episode
+    )
 
 
 def run_campaign(

@@ -36,7 +36,10 @@ OPTIONS = {
 
 def parse_features(names: Iterable[str]) -> tuple[str, ...]:
     """Check the names that a user gave, and put them in catalogue order."""
-    chosen = {name.strip() for name in names} - {""}
+    given = {name.strip() for name in names}
+    if (given or names == "") and not (given - {""}):
+        raise UsageError("The list of features has only empty names. Is a variable not set?")
+    chosen = given - {""}
     for name in sorted(chosen):
         if name not in FEATURE:
             raise UsageError(f"Unknown feature {name!r}. Choose from: {', '.join(FEATURES)}.")

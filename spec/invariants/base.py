@@ -151,6 +151,7 @@ class Invariant(Observer):
         first request that the message names in quotes.
         """
         details = culprit, self._node_name, tuple(blocks), writer, self._episode.moment
+        message, signature = str(message), str(signature)  # A user's may be of any type.
         request = _first_named(message, self.ledger)
         self._episode.report(Violation(self.name, signature, message, *details, request))
 

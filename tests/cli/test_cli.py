@@ -99,7 +99,8 @@ def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
     assert "pooling" in ran.json["not_checked"]
 
 
-def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_stop_keeps_the_findings_so_far(command, trace, tmp_path, number):
     line = [command, "check", "--seconds", "86400", "--jobs", "1", *MINE, "--out", "out"]
     # A shell that runs the tests in the background would have the child ignore the signal.
     with subprocess.Popen(
@@ -111,7 +112,7 @@ def test_ctrl_c_keeps_the_findings_so_far(command, trace, tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as process:
         next(line for line in process.stderr if line.startswith("Searching"))
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         out, _ = process.communicate()
     assert process.returncode == 1
     assert "interrupted" in out
