@@ -151,12 +151,14 @@ class Stores(_Connector):
     name, connectors, exercised_by = "offloading", STORE_CONNECTORS, ("store", "load from a store")
     crowded_percent = 50  # A store is read only once the pool has lost what it holds.
     _cpu, _unmodelled = ("offloading",), ("mamba", "sliding-window", "chunked-local", "store-reset")
+    _failing = ("load-failure", "recompute")
     options = (
         Option(
             "mooncake-store", "kind.mooncake-store", "both", (), ("mooncake-store",), _unmodelled
         ),
         Option("stored-decodes", "connector.stores_decodes", connectors=_cpu),
-        Option("store-threshold", "connector.store_threshold", "paired", connectors=_cpu),
+        # Offloading fails only with a disk tier, which vLLM refuses beside a threshold.
+        Option("store-threshold", "connector.store_threshold", "paired", (), _cpu, _failing),
         Option("sync-load-budget", "connector.sync_load_blocks", "paired", connectors=_cpu),
     )
 

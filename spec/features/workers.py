@@ -95,7 +95,9 @@ class ConnectorWorkers(Feature):
         assert connector is not None
         connector = replace(connector, real_workers=True, slow_threads=choose.chance(35))
         if config.prefill is None:
-            config = replace(config, connector=_draw_store(choose, config, connector))
+            recomputes = "load-failure" in drawn.features and choose.chance(60)
+            store = replace(_draw_store(choose, config, connector), recompute_failures=recomputes)
+            config = replace(config, connector=store)
         else:
             config = _draw_pair(choose, config, connector)
         assert config.connector is not None
@@ -164,10 +166,12 @@ def _draw_store(choose: Choices, config: Config, connector: ConnectorConfig) -> 
 
 
 def _draw_tiers(choose: Choices, connector: ConnectorConfig) -> ConnectorConfig:
+    tuning = choose.pick(("none", "disk", "disk", "threshold"))
     return replace(
         connector,
         blocks_per_chunk=choose.pick((1, 1, 2, 3)),
-        disk_tier=not connector.store_threshold and choose.chance(35),
+        disk_tier=tuning == "disk",
+        store_threshold=2 * (tuning == "threshold"),
     )
 
 

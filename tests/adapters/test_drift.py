@@ -24,7 +24,7 @@ RENAMES = {
     "kv_cache_block_copies": {"partial-hits", "context-parallel"},
     "num_preempted_reqs": {"stats"},
     "ensure_cache_available": {"encoder-cache"},
-    "do_remote_decode": {"pd"},
+    "do_remote_decode": {"pd", "connector-workers"},
     "skip_reading_prefix_cache": {"request-options"},
 }
 

@@ -217,9 +217,11 @@ def test_the_helper_has_all_that_its_modules_import(helper):
                 packages.add(package := each.module.partition(".")[0])
                 assert package != "pagedcopy" or each.module.replace(".", "/") in modules
     assert "pagedcopy/adapters/connectors/offloading" in modules  # It is imported by name.
-    of_vllm = {"vllm", "torch", "numpy", "msgspec", "filelock", "triton"}
-    # The helper sets PAGEDCHECK_CACHE, so platformdirs is never imported.
-    assert packages - sys.stdlib_module_names <= {"pagedcopy", "platformdirs", *of_vllm}
+    of_vllm = {"vllm", "torch", "numpy", "msgspec", "filelock", "triton", "zmq", "uvicorn"}
+    # The helper sets PAGEDCHECK_CACHE, so platformdirs is never imported. A test with real workers
+    # says that it needs greenlet, and no other imports it.
+    ours = {"pagedcopy", "platformdirs", "greenlet"}
+    assert packages - sys.stdlib_module_names <= ours | of_vllm
 
 
 def test_earlier_helpers_and_edits_are_kept(tmp_path, monkeypatch):

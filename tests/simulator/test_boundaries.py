@@ -34,7 +34,7 @@ def test_a_stamp_comes_from_what_was_fed(fed, num_right):
 
 
 def test_a_request_that_shares_a_failed_load_rewinds_once_the_scheduler_knows():
-    config, host = scenario().config, Mock()
+    config, host = scenario(connector=ConnectorConfig("simulated")).config, Mock()
     oracle = Oracle(config)
     a, b = (TokenSequence(oracle, arrive(name, 5, max_tokens=3), "local") for name in "ab")
     host.stored_kv.return_value, host.load_failure.return_value = a.stamps, "first-block"
