@@ -49,6 +49,7 @@ class Proxy:
             said = last.sequence.stamps[: last.known]
             if output.ticket and len(stamps) > len(said) and stamps[: len(said)] == said:
                 self.conversations.remove(output)
+                self.decode.log.saw("load of an earlier turn")
                 return output.ticket
         return None
 
@@ -91,6 +92,9 @@ class Proxy:
         def land() -> None:
             if request not in self.aborted:
                 self.decode.add(self.arrivals[request], "decode", ticket)
+                # It may renew the lease and end, all between two waits.
+                if record := self.prefill.ledger.requests.get(request):
+                    record.unwanted_seconds = 0
 
         self.decode.host.send(Pending(f"proxy forwards {request!r}", land))
 

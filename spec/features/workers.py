@@ -116,6 +116,7 @@ class ConnectorWorkers(Feature):
         kinds: list[EventKind] = [lambda choose: choose.pick(_WAITS)]
         kinds *= choose.pick((0, 0, 1, 3)) if config.prefill else choose.chance(15)
         if config.connector and config.connector.bidirectional:
+            workload.long_prompts, workload.sharing = 20, 70
             # A next turn loads only if the last has ended, which takes both nodes many steps.
             kinds += [lambda choose: Tick(4, workload.node(choose)), lambda _: Land()] * 8
         if "load-failure" in workload.features and (faults := _faults(config)):
@@ -126,7 +127,11 @@ class ConnectorWorkers(Feature):
         config, last = workload.config, workload.earlier
         assert config.connector is not None
         arrive = replace(arrive, load_failure="none")  # Faults take its place.
-        if last is None or not (config.connector.bidirectional and choose.chance(60)):
+        if not config.connector.bidirectional:
+            return arrive
+        # Short turns, so that they end in time and leave room for the next.
+        arrive = replace(arrive, max_tokens=min(arrive.max_tokens, 3), min_tokens=0, stop_at=None)
+        if last is None or choose.chance(25):
             return arrive
         # The next turn of a conversation, which has all that the last one said.
         said = (*last.prompt, *last.samples)
