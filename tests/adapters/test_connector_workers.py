@@ -124,6 +124,15 @@ def test_our_model_of_a_worker_half_agrees_with_the_real_one(vllm, kind):
     assert loads
 
 
+def test_a_request_that_comes_and_goes_between_two_waits_may_renew_its_lease(vllm):
+    requests = (arrive(name, 1, disaggregated=True) for name in "ab")
+    waits = Wait(15, times=3), Wait(6), Land(0), Wait(6), Land(), Tick(), Wait(6)
+    small = node(num_blocks=2, token_budget=2, max_requests=1)
+    episode = pair("nixl-pull", *requests, *waits, groups=(CacheGroup("full", 2),))
+    episode = episode.with_config(max_model_len=2, main=small, prefill=small)
+    assert play(vllm("0.36.0"), episode).violations == []
+
+
 def _two_leases(second):
     """The decode node has only the first request, and renews its lease while it reads."""
     requests = (arrive(name, 5, disaggregated=True) for name in "ab")

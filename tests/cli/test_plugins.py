@@ -71,6 +71,16 @@ def test_both_halves_of_a_connector_run_as_they_ship(cli, tmp_path):
     assert ran.json["not_checked"] == {}
 
 
+def test_a_pair_of_connectors_runs_with_the_roles_that_it_is_given(cli):
+    decode, prefill = (
+        json.dumps({"kv_connector": "NixlConnector", "kv_role": role})
+        for role in ("kv_consumer", "kv_producer")
+    )
+    search = "check --vllm 0.36.0 --features pd --episodes 10 --jobs 1 --json"
+    ran = cli(*search.split(), "--connector", decode, "--prefill-connector", prefill)
+    assert ran.status == 0 and ran.json["situations"]["load by a real worker"]
+
+
 def test_what_was_not_checked_of_a_connector_is_said(cli, tmp_path):
     (tmp_path / "shipped.py").write_text(SHIPPED)
     search = "check --vllm 0.36.0 --features priority --episodes 20 --jobs 1 --json"

@@ -21,7 +21,8 @@ def halves_of(given: Mapping[NodeName, GivenConnector]) -> type[BothHalves]:
         @classmethod
         def fields(cls, layout: Layout) -> Fields:
             given[layout.name].require_support(layout)
-            return given[layout.name].for_episode(str(current().folder))
+            as_on_a_gpu = {"kv_buffer_device": "cuda"}  # Its default comes from the platform.
+            return as_on_a_gpu | given[layout.name].for_episode(str(current().folder))
 
     return Halves
 
