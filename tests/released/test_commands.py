@@ -141,7 +141,7 @@ def test_a_stored_finding_breaks_the_same_invariant(cli, data, name):
 
 
 def test_a_trace_does_not_load_the_invariant_that_it_names(cli, data):
-    assert cli("replay", TRACE).status == 0
+    assert cli("replay", TRACE).status == 3  # fbf548b said that it holds, which was wrong.
 
 
 def test_export(cli, data):
