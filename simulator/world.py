@@ -58,6 +58,7 @@ def play(
     patience: float = PATIENCE_SECONDS,
 ) -> Outcome:
     """Run the events, then the rest. Raises `Unsupported` if the engine can't take the scenario."""
+    patience *= 1 + len(scenario.events) // 500  # One step may have work for every request.
 
     def run() -> World:
         world = World(scenario.config, backend, observers, record)
@@ -99,7 +100,8 @@ class World:
         self.config, self.log, self.network = config, EpisodeLog(), Network()
         self.journal = Journal(self.log) if record else None
         self.is_over = False
-        self.num_ticks = 0
+        self.heartbeat = 0
+        """Counts events, steps and landings, each of which is a short call."""
         shared = (*INVARIANTS, *observers), Oracle(config), self.network, self.log, self.journal
         self._shared = backend, *shared
         self.hardware = None
@@ -135,7 +137,7 @@ class World:
         """Whatever ends the episode inside this block becomes a violation."""
         try:
             patience *= RUNNER_SLOWNESS if self.config.runner or self.hardware else 1
-            with watchdog(lambda: self.num_ticks, patience), self.hardware or nullcontext():
+            with watchdog(lambda: self.heartbeat, patience), self.hardware or nullcontext():
                 yield
         except (EpisodeOver, EngineCrash, Hang) as end:
             self.is_over = True
@@ -148,6 +150,7 @@ class World:
             raise Unsupported(self.log.unread)
 
     def apply(self, event: Event) -> None:
+        self.heartbeat += 1
         node = self._turn_to(self._node_for(event))
         if self.journal is not None:
             self.journal.event(node.layout.name, event)
@@ -198,7 +201,7 @@ class World:
         return self.main
 
     def _tick(self, node: Node, force: bool = False) -> None:
-        self.num_ticks += 1
+        self.heartbeat += 1
         self._turn_to(node).tick(force)
         if self.hardware is not None:
             self.hardware.tick()
@@ -207,6 +210,7 @@ class World:
         for transfer in transfers:
             if transfer not in self.network.in_flight:  # An earlier one had to wait for it.
                 continue
+            self.heartbeat += 1
             self._turn_to(self.nodes[self.network.in_flight[transfer]])
             if self.journal is not None:
                 self.journal.landing(self.active.layout.name, transfer.label)

@@ -149,3 +149,9 @@ def test_a_connector_that_is_handed_no_list_for_a_group_is_a_finding():
     episode = scenario(arrive("a", 5), connector=ConnectorConfig("simulated"))
     [violation] = play(episode, Forgetful()).violations
     assert violation.symptom == ("transfer.clipped-covers-computed", "not one a group")
+
+
+def test_thousands_of_arrivals_are_no_hang():
+    requests = (arrive(f"r{number}", 2) for number in range(2000))
+    crowd = scenario(*requests, main=node(num_blocks=2001, token_budget=4000, max_requests=2000))
+    assert play(crowd, BACKEND, record=True, patience=0.2).violations == []
