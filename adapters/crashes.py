@@ -24,6 +24,8 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except _PassedThrough as ours:
         raise ours.args[0] from ours.args[0].__cause__
+    except MemoryError:
+        raise  # The one that asked last need not be the one that took it all.
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         # vLLM may also ask one of our stand-ins for something that it has only now begun to need.

@@ -15,6 +15,7 @@ from pagedcheck.cli.reports import terminal
 from pagedcheck.cli.reports.report import Report, save
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.known import read_known, still_open
@@ -85,13 +86,16 @@ def search_tests(
 
 
 def _hypothesis(pool: Pool, search: Search, folder: Path, database: Path | None) -> Report:
-    features = Coverage(search.features, pool.submit(Runner.lacks).result()).features
+    coverage = Coverage(search.features, pool.submit(Runner.lacks).result())
     causes = [entry.finding.cause for entry in still_open(pool, search.known)]
     found = pool.submit(
-        Runner.hypothesis, features, search.episodes, search.seed, causes, database
+        Runner.hypothesis, coverage.features, search.episodes, search.seed, causes, database
     ).result()
-    if found is None:
-        return Report(pool.target.title)
+    if isinstance(found, Batch):
+        coverage.total.add(found)
+        # A hundred examples can't reach every feature, but they must reach those that were named.
+        problem = coverage.shortfall if search.features else None
+        return Report(pool.target.title, problem=problem, coverage=coverage)
     return Report(pool.target.title, [actions.explain(pool, found, save(found, folder))])
 
 

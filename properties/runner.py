@@ -31,7 +31,7 @@ from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.decisions import DecisionLog
-from pagedcheck.simulator.watchdog import PATIENCE_SECONDS
+from pagedcheck.simulator.watchdog import BLOCKED_SECONDS, PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.errors import MOVED, Unsupported
@@ -46,8 +46,6 @@ if TYPE_CHECKING:
     from pagedcheck.adapters.backend import VllmBackend
     from pagedcheck.properties.kernel_runner import KernelRunner
 
-BLOCKED_SECONDS = 30
-"""A call that sleeps, or spins outside Python, escapes the watchdog. This ends its process."""
 SHRINK_TRIES = 800
 MAX_REDRAWS = 3
 """A target that lacks one option of a feature should still get its share of that feature."""
@@ -257,18 +255,19 @@ class Runner:
         seed: int,
         known: list[Cause],
         database: Path | None = None,
-    ) -> Finding | None:
+    ) -> Finding | Batch:
+        """Without a finding, what the examples reached."""
         from pagedcheck.properties.machines.scheduler import find_violation
 
-        known = list(known)
+        known, reached = list(known), Batch()
         while found := find_violation(
-            self.backend, self.observers, features, examples, seed, known, database
+            self.backend, self.observers, features, examples, seed, known, database, reached
         ):
             small = self.shrink(found.scenario, found.violation.symptom) or found
             if not any(cause.explains(small.cause) for cause in known):
                 return small
             known.append(found.cause)  # Only shrinking showed that it is known. Search on.
-        return None
+        return reached
 
 
 def count_hangs(batch: Batch) -> int:

@@ -84,7 +84,7 @@ def _blame_engine(call: str, method: Callable[P, T]) -> Callable[P, T]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return method(*args, **kwargs)
-        except Unsupported:
+        except (Unsupported, MemoryError):
             raise
         except Exception as error:
             raise EngineCrash(call, error) from error

@@ -15,6 +15,8 @@ from pagedcheck.spec.protocols.engine import Output, StepResult
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Allocated, Claimed, ConnectorCall, Tables, Transfer
 
+_RECENT = 256
+
 
 class Line(Struct):
     request: str = ""
@@ -71,6 +73,14 @@ class Journal:
         self.num_writes_seen[entry.node] += len(writes)
         entry.written = {block: writer for block, writer, _ in writes}
         self._note_holders(entry)
+        self._forget_old_holders()
+
+    def _forget_old_holders(self) -> None:
+        """Or memory would grow with steps times blocks. A chart shows what led to a violation."""
+        if (old := len(self.entries) - _RECENT) >= 0 and len(self.entries[old].holders) > _RECENT:
+            moments = (violation.moment for violation in self.log.violations.values())
+            if all(moment < old for moment in moments):
+                self.entries[old].holders = {}
 
     def _note_holders(self, entry: Entry) -> None:
         ledger, _ = self.watched[entry.node]

@@ -9,6 +9,8 @@ from pagedcheck.spec.protocols.engine import Hang
 
 PATIENCE_SECONDS = 1.0
 """CPU time, so that a loaded machine raises no alarm. A step takes under a millisecond."""
+BLOCKED_SECONDS = 30
+"""A call that sleeps, or spins outside Python, escapes the watchdog. An alarm ends its process."""
 
 
 @contextmanager
@@ -23,6 +25,8 @@ def watchdog(heartbeat: Callable[[], object], period: float) -> Iterator[None]:
         beats[:] = [*beats[-2:], heartbeat()]
         if beats == [beats[-1]] * 3:
             raise Hang
+        if len(set(beats[-2:])) == 2 and (left := signal.alarm(0)):  # It is long, and not blocked.
+            signal.alarm(max(left, BLOCKED_SECONDS))
 
     previous = signal.signal(signal.SIGVTALRM, look)
     signal.setitimer(signal.ITIMER_VIRTUAL, period, period)

@@ -159,6 +159,8 @@ def finish(make: Callable[[Progress], Report], output: OutputOptions) -> None:
         problem = str(error)
     except KeyboardInterrupt:
         problem = "Interrupted."
+    except MemoryError:
+        problem = "pagedcheck ran out of memory. Use fewer --jobs, or a smaller trace."
     except Exception:
         # Python's own status for this would be 1, which says that vLLM is at fault.
         problem = f"pagedcheck itself failed:\n{traceback.format_exc(limit=-4)}"

@@ -15,7 +15,7 @@ from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, holds_vllm, is_release
 from pagedcheck.adapters.trees.revisions import find_revision
 from pagedcheck.cli.commands import actions, kernel_actions
-from pagedcheck.cli.reports.report import Report, save
+from pagedcheck.cli.reports.report import Item, Report, save
 from pagedcheck.execution.archive import digest_of
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.gate.changes import Change
@@ -106,7 +106,11 @@ def gate_scheduler(
     }
     for each in result.labelled:
         is_fixed = each.finding.status == "fixed"
-        item = actions.explain(base if is_fixed else head, each.finding, save(each.finding, folder))
+        pool, path = base if is_fixed else head, save(each.finding, folder)
+        if result.was_interrupted:  # The workers are still busy with what they were given.
+            report.items.append(Item(each.finding, path, pool.target))
+            continue
+        item = actions.explain(pool, each.finding, path)
         item.evidence = reasons_for(each, run.base, run.head, change, result.watched)
         frames = () if is_fixed else (frame for event in item.life.events for frame in event.stack)
         item.changed = {frame for frame in frames if change.touches(frame.file, frame.line)}

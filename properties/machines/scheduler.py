@@ -14,6 +14,7 @@ from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.properties.machines.strategies import HypothesisChoices, seed_alone
+from pagedcheck.properties.search.batch import Batch
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.choices import Choices
 from pagedcheck.spec.errors import CouldNotCheck, Unsupported
@@ -36,8 +37,10 @@ class SchedulerMachine(RuleBasedStateMachine):
         observers: Sequence[type[Observer]],
         features: Sequence[str],
         known: Sequence[Cause],
+        reached: Batch,
     ) -> None:
         super().__init__()
+        self.reached = reached
         self.backend, self.observers, self.known = backend, observers, known
         self.allowed = [name for name in features if name not in backend.lacks]
         self.world: World | None = None
@@ -96,7 +99,8 @@ class SchedulerMachine(RuleBasedStateMachine):
                 world.drain()
         world.close()
         scenario = Scenario(self.history.config, tuple(self.events))
-        for violation in world.outcome().violations:
+        self.reached.record(self.reached.episodes, scenario, outcome := world.outcome())
+        for violation in outcome.violations:
             finding = Finding(scenario, violation)
             if not any(cause.explains(finding.cause) for cause in self.known):
                 raise Violated(finding)
@@ -110,6 +114,7 @@ def find_violation(
     seed: int,
     known: Sequence[Cause] = (),
     database: Path | None = None,
+    reached: Batch | None = None,
 ) -> Finding | None:
     """The first violation that no known cause explains. It is not shrunk: ours knows the domain.
 
@@ -129,7 +134,7 @@ def find_violation(
 
     @hypothesis.seed(seed)
     def machine() -> SchedulerMachine:
-        return SchedulerMachine(backend, observers, features, known)
+        return SchedulerMachine(backend, observers, features, known, reached or Batch())
 
     try:
         with seed_alone():

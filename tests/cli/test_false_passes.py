@@ -10,8 +10,12 @@ from scenarios import arrive, scenario
 
 import pagedcheck
 from pagedcheck.adapters.trees.revisions import find_revision
+from pagedcheck.cli import pytest_suite
 from pagedcheck.cli.commands.common import SearchOptions
+from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.own_invariants import load_invariant
+from pagedcheck.properties.search.budget import Search
+from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.trace import Trace, dumps, loads, trace_paths
 
@@ -97,6 +101,15 @@ def test_merge_says_what_it_merged_and_refuses_another_tree(cli, tmp_path):
 def test_pytest_tests_need_a_budget(budget):
     with pytest.raises(UsageError, match="would check nothing"):
         pagedcheck.search_tests(**budget)
+
+
+def test_the_hypothesis_test_must_reach_the_features_that_it_names(tmp_path):
+    def verdict(examples):
+        search = Search(examples, features=("prefix-cache",))
+        return pytest_suite._hypothesis(pool, search, tmp_path, None).verdict
+
+    with Pool(Target()) as pool:
+        assert (verdict(1), verdict(60)) == ("could-not-check", "holds")
 
 
 def test_a_folder_of_traces_has_its_links_and_any_case_of_the_suffix(tmp_path):
