@@ -149,8 +149,8 @@ def gate(
     from pagedcheck.properties.search.known import read_known_kernels
 
     search = options.search(GATE_EPISODES)
-    old = command.choose_side("--base", base, vllm, own.plugins, progress)
-    new = command.choose_side("--head", head, vllm, own.plugins, progress)
+    old = command.choose_side(base, vllm, own.plugins, progress)
+    new = command.choose_side(head, vllm, own.plugins, progress)
     folder, jobs = actions.findings_folder(output.out), options.jobs or default_jobs()
     with Pool(old._replace(is_base=True), jobs) as base_pool, Pool(new, jobs) as head_pool:
         known = read_known_kernels(options.known)

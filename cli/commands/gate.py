@@ -30,9 +30,7 @@ from pagedcheck.spec.finding import Cause
 from pagedcheck.spec.trace import KernelTrace
 
 
-def choose_side(
-    option: str, name: str, vllm: str | None, plugins: Plugins, progress: Progress
-) -> Target:
+def choose_side(name: str, vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
     """With `vllm`, `name` is a revision of the plugins and not of vLLM."""
     folder = Path(name).expanduser()
     if vllm is not None:

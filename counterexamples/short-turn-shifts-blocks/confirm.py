@@ -2,25 +2,12 @@
 
 from types import SimpleNamespace
 
+from conversations import NIXL, last_turn
 from harness import Engine
 from vllm.distributed.kv_transfer.kv_connector.v1.nixl.base_worker import NixlBaseConnectorWorker
 
-NIXL = {
-    "kv_connector": "NixlConnector",
-    "kv_role": "kv_both",
-    "kv_connector_extra_config": {"bidirectional_kv_xfer": True},
-}
-LAST_TURN = {
-    "remote_block_ids": [list(range(1, 8))],
-    "remote_num_tokens": 97,
-    "remote_engine_id": "decode",
-    "remote_request_id": "a",
-    "remote_host": "never contacted",
-    "remote_port": 0,
-}
-
 prefill = Engine(method="mtp", mtp_modules=4, drafts=4, transfer=NIXL)
-prefill.add("b", 99, do_remote_decode=True, **LAST_TURN)
+prefill.add("b", 99, do_remote_decode=True, **last_turn(97))
 read = prefill.launch().kv_connector_metadata.reqs_to_recv["b"]
 _, (sources,) = NixlBaseConnectorWorker._apply_prefix_caching(
     SimpleNamespace(_has_mamba=False), read.local_block_ids, read.remote.block_ids, 1, 1

@@ -186,13 +186,10 @@ class Ranks(DescribingExecutor):
             raise errors[0]
 
     def on_each(self, work: Callable[[Rank], T]) -> list[T]:
-        outer, results = self.machine.context(), []
-        try:
-            for rank in self.ranks:
-                self.machine.restore((rank.process, rank.process.stream))
+        results = []
+        for rank in self.ranks:
+            with self.machine.inside(rank.process):
                 results.append(work(rank))
-        finally:
-            self.machine.restore(outer)
         return results
 
     def collective_rpc(self, method: str, *_: object, **__: object) -> list[Any]:
