@@ -6,18 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from hypothesis.strategies import SearchStrategy
-from numpy.typing import NDArray
 
+from pagedcheck.reference.kernels.arrays import JUNK, Array
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.kernel_cases import AnyCase
 
 if TYPE_CHECKING:
     from pagedcheck.kernels.rig import Rig
 
-Array = NDArray[Any]
-
-JUNK = -7
-"""Fills buffers before a launch, so that an element that is never written shows."""
 TOLERANCES = {"float16": 4e-3, "float32": 1e-4}
 """Absolute and relative, for computed floats of order one. Copied floats must be equal."""
 
@@ -62,14 +58,6 @@ class Mismatch(Exception):
         super().__init__(message)
         self.what = what
         self.invariant = invariant
-
-
-def junk(*shape: int, dtype: Any = np.int32) -> Array:
-    return np.full(shape, JUNK, dtype)
-
-
-def ints(values: Any, dtype: Any = np.int32) -> Array:
-    return np.array(values, dtype)
 
 
 def expect(what: str, actual: Any, expected: Array, tolerance: float = 0.0) -> None:

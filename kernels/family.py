@@ -6,7 +6,7 @@ from typing import Any
 from pagedcheck.kernels import strategies
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.rig import Rig
-from pagedcheck.kernels.step import StepInputs
+from pagedcheck.reference.kernels.step import StepInputs
 from pagedcheck.spec.kernel_cases import InputBatch
 
 Run = Callable[[Any, Rig], None]

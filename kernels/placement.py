@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, ints
 from pagedcheck.kernels.rig import Rig, has
-from pagedcheck.kernels.step import stacked
+from pagedcheck.reference.kernels.arrays import Array, ints, stacked
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.kernel_cases import Addresses
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, Mismatch
+from pagedcheck.kernels.differential import Mismatch
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.placement import Placement
 from pagedcheck.kernels.rig import Rig
+from pagedcheck.reference.kernels.arrays import Array
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.kernel_cases import Addresses
 

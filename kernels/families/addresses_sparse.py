@@ -4,11 +4,11 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from pagedcheck.kernels.differential import ints
 from pagedcheck.kernels.families.addresses import SCALE, SPLITS, TOKENS, op
 from pagedcheck.kernels.placement import CONTEXTS, Layouts, Placement
 from pagedcheck.kernels.relocation import Relocations
 from pagedcheck.kernels.rig import find
+from pagedcheck.reference.kernels.arrays import ints
 
 _XPU, _ROCM = "xpu_mla_sparse", "rocm_aiter_mla_sparse"
 _RAGGED = f"attention.ops.{_ROCM}:_rocm_sparse_attn_{{}}_triton"

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import TOLERANCES, Array, expect, junk
+from pagedcheck.kernels.differential import TOLERANCES, expect
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import StepInputs, padded, stacked
+from pagedcheck.reference.kernels import attention as reference
+from pagedcheck.reference.kernels.arrays import Array, junk, stacked
+from pagedcheck.reference.kernels.step import StepInputs
+from pagedcheck.reference.kernels.tables import slot_mapping
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CacheGroup
-from pagedcheck.spec.kernel_cases import PAD_SLOT, AttentionCase
+from pagedcheck.spec.kernel_cases import AttentionCase
 
 WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
 READ_FILES = ("attention/ops/triton_unified_attention.py",)
@@ -21,24 +24,12 @@ TABLE_ALIGNMENT = 128
 family = Family(takes=AttentionCase, files=READ_FILES)
 
 
-def dense_attention(queries: Array, kv: Array, group: CacheGroup, softcap: float = 0) -> Array:
-    """`kv` is [position, key or value, head, channel]. The queries are its last positions."""
-    kv = np.repeat(kv.astype(np.float64), queries.shape[1] // kv.shape[2], axis=2)
-    outputs = []
-    for position, query in enumerate(queries, len(kv) - len(queries)):
-        keys, values = kv[group.first_read(position) : position + 1].swapaxes(0, 1)
-        scores = np.einsum("hc,phc->hp", query, keys) / math.sqrt(query.shape[1])
-        weights = np.exp(softcap * np.tanh(scores / softcap) if softcap else scores)
-        outputs.append(np.einsum("hp,phc->hc", weights / weights.sum(1, keepdims=True), values))
-    return np.stack(outputs)
-
-
 def table_width(tokens: int, block_size: int) -> int:
     aligned = rules.blocks_for(tokens, TABLE_ALIGNMENT) * TABLE_ALIGNMENT
     return rules.blocks_for(aligned, block_size)
 
 
-def write_kv(rig: Rig, kv: Array, cache: Any, slot_mapping: Any) -> None:
+def write_kv(rig: Rig, kv: Array, cache: Any, slots: Any) -> None:
     """`cache` is [block, key or value, offset, head, channel]."""
     new, one = rig.tensor(kv), rig.tensor(np.float32(1))
     find("attention.ops.triton_reshape_and_cache_flash:triton_reshape_and_cache_flash")(
@@ -46,7 +37,7 @@ def write_kv(rig: Rig, kv: Array, cache: Any, slot_mapping: Any) -> None:
         value=new[:, 1],
         key_cache=cache[:, 0],
         value_cache=cache[:, 1],
-        slot_mapping=slot_mapping,
+        slot_mapping=slots,
         kv_cache_dtype="auto",
         k_scale=one,
         v_scale=one,
@@ -101,12 +92,12 @@ def _pool(case: AttentionCase, step: StepInputs, rig: Rig) -> tuple[Array, Any]:
 
 @family.test("kv-write", files=WRITE_FILES, cases=strategies.attentions([16, 24, 704]), examples=30)
 def kv_write(case: AttentionCase, rig: Rig) -> None:
-    step, size = StepInputs(case.batch), case.batch.groups[0].block_size
+    step = StepInputs(case.batch)
     pool, cache = _pool(case, step, rig)
-    slots, length = step.slots(0), step.num_tokens + case.batch.padding
-    kv = _floats(case, step, length, 2, case.kv_heads)
-    write_kv(rig, kv, cache, rig.tensor(padded(slots, length, PAD_SLOT)))
-    pool[slots // size, :, slots % size] = kv[: step.num_tokens]
+    slots = slot_mapping(step, 0)
+    kv = _floats(case, step, len(slots), 2, case.kv_heads)
+    write_kv(rig, kv, cache, rig.tensor(slots))
+    reference.write_kv(pool, slots, kv)
     expect("cache", cache, pool)
 
 
@@ -116,16 +107,14 @@ def paged_attention(case: AttentionCase, rig: Rig) -> None:
     step, group = StepInputs(case.batch), case.batch.groups[0]
     pool, cache = _pool(case, step, rig)
     queries = _floats(case, step, step.num_tokens, case.kv_heads * case.queries_per_kv)
-    expected, tables = [], []
-    for (_, request, tokens, _), table in zip(step, step.tables[0], strict=True):
-        kv = np.concatenate(pool[table].swapaxes(1, 2))[: request.end]
-        expected.append(dense_attention(queries[tokens], kv, group, case.softcap))
+    expected, tables = reference.paged_attention(step, 0, queries, pool, case.softcap), []
+    for request, table in zip(step.requests, step.tables[0], strict=True):
         released = group.first_block(request.computed)
         tables.append([0] * released + table[released:])
     width = table_width(step.max_model_len, group.block_size)
     table, scratch = rig.tensor(stacked(tables, width)), _scratch(case, queries, rig)
     actual = attend(rig, step, group, queries, cache, table, softcap=case.softcap, **scratch)
-    expect("output", actual, np.concatenate(expected), TOLERANCES[queries.dtype.name])
+    expect("output", actual, expected, TOLERANCES[queries.dtype.name])
 
 
 def _scratch(case: AttentionCase, queries: Array, rig: Rig) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, expect
+from pagedcheck.kernels.differential import expect
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken, takes
+from pagedcheck.reference.kernels import attention as reference
+from pagedcheck.reference.kernels.arrays import Array
 from pagedcheck.spec import rules
 from pagedcheck.spec.kernel_cases import Pages
 
@@ -88,7 +90,8 @@ def copy(rig: Rig, tensors: list[Any], pairs: Array) -> None:
 def zero_blocks(case: Pages, rig: Rig) -> None:
     pool, tensors = _layers(case, rig)
     zero(rig, tensors, list(case.blocks), case.splits, case.heads_first)
-    pool[:, list(case.blocks)] = 0
+    for layer in pool:
+        reference.zero_blocks(layer, list(case.blocks))
     _compare(tensors, pool)
 
 
@@ -98,5 +101,6 @@ def copy_blocks(case: Pages, rig: Rig) -> None:
     pairs = np.array(case.blocks[: len(case.blocks) // 2 * 2], np.int64).reshape(2, -1)
     if pairs.size:
         copy(rig, [tensor.unflatten(0, (-1, case.splits)) for tensor in tensors], pairs)
-    pool[:, pairs[1]] = pool[:, pairs[0]]
+    for layer in pool:
+        reference.copy_blocks(layer, *pairs.tolist())
     _compare(tensors, pool)

@@ -10,20 +10,20 @@ from typing import Literal
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, Mismatch
+from pagedcheck.kernels.differential import Mismatch
 from pagedcheck.kernels.families.samplers import (
     BLOCK_MARKER,
     V1_FILES,
     V1_MARKER,
     V2_FILES,
-    Options,
-    Question,
     Sampler,
     sample_v1,
     sample_v2,
 )
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig
+from pagedcheck.reference.kernels.arrays import Array
+from pagedcheck.reference.kernels.rejection import Options, Question
 from pagedcheck.spec.kernel_cases import PLACEHOLDER, Sampling
 
 FALSE_ALARM = 1e-6

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, Buffers, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.differential import Buffers, expect_no_placeholder
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken, takes
-from pagedcheck.kernels.step import StepInputs, padded
+from pagedcheck.reference.kernels import eagle as reference
+from pagedcheck.reference.kernels.arrays import ints, junk, padded
+from pagedcheck.reference.kernels.step import StepInputs
 
 _FOLDERS = ("target_dependent_ar", "autoregressive")
 FILES = tuple(f"worker/gpu/spec_decode/{folder}/speculator.py" for folder in _FOLDERS)
@@ -21,7 +23,6 @@ def _find(name: str) -> Any:
 
 @family.step_test("eagle-first-pass")
 def first_pass(step: StepInputs, rig: Rig) -> None:
-    """The target's tokens shifted by one and cut at the first rejection, then the next token."""
     slots = step.num_slots
     target_ids = step.with_placeholders(step.some_tokens(step.num_tokens))
     want = Buffers(
@@ -51,28 +52,13 @@ def first_pass(step: StepInputs, rig: Rig) -> None:
         max_num_reqs=slots,
     )
     expect_no_placeholder("the drafter's input ids", draft.tensors["input_ids"])
-    want.current_draft_step[...] = want.last_token_indices[:] = 0
-    for number, request, tokens, _ in step:
-        kept = slice(tokens.start, tokens.stop - request.rejected)
-        source = want.last_sampled[:, 0] if request.sampled else want.next_prefill_tokens
-        draft.input_ids[kept] = [*target_ids[kept][1:], source[request.slot]]
-        draft.positions[kept] = step.positions[kept]
-        want.last_token_indices[number] = kept.stop - 1
-    draft.query_start_loc[:] = padded(step.query_start_loc, slots + 1, step.num_tokens)
-    draft.seq_lens[:] = padded(step.seq_lens, slots, 0)
+    reference.first_pass(step, want, draft, target_ids)
     for buffers in (draft, want, target):
         buffers.compare()
 
 
-def _advance(positions: Array, seq_lens: Array, max_model_len: int) -> None:
-    """Drafts past the context limit are useless, but must stay inside the tables."""
-    positions[:] = np.minimum(positions + 1, max_model_len - 1)
-    seq_lens[:] = np.minimum(seq_lens + 1, max_model_len)
-
-
 @family.step_test("eagle-second-pass")
 def second_pass(step: StepInputs, rig: Rig) -> None:
-    """One token a request, with a context that leaves the rejected drafts out."""
     kernel = _find("_prepare_decode_inputs_kernel")
     count, slots, advances = step.num_requests, step.num_slots, step.random.random() < 0.8
     kept = step.each(lambda request: request.end - request.rejected)
@@ -96,19 +82,12 @@ def second_pass(step: StepInputs, rig: Rig) -> None:
         BLOCK_SIZE=4,
         ADVANCE_DRAFT_POSITIONS=advances,
     )
-    want.input_ids_ptr[:count] = want.draft_tokens_ptr[:, 0]
-    want.query_start_loc_ptr[:] = np.minimum(np.arange(slots + 1), count)
-    want.seq_lens_ptr[:] = padded(kept, slots, 0)
-    if advances:
-        _advance(want.positions_ptr, want.seq_lens_ptr[:count], step.max_model_len)
-    if keys:
-        want.sample_src_positions_ptr[:] += 1
+    reference.second_pass(step, want, advances, bool(keys))
     want.compare()
 
 
 @family.step_test("eagle-later-pass")
 def later_pass(step: StepInputs, rig: Rig) -> None:
-    """Record a draft and, unless it is the last, feed it back."""
     update = _find("update_draft_inputs")
     count, random = step.num_requests, step.random
     current, advances = random.integers(step.max_drafts + 1), random.random() < 0.8
@@ -138,13 +117,6 @@ def later_pass(step: StepInputs, rig: Rig) -> None:
         num_speculative_steps=step.max_drafts + 1,
         advance_draft_positions=advances,
     )
-    want.output_draft_tokens[:count, current] = want.draft_tokens
-    if current < step.max_drafts:
-        draft.input_ids[:] = want.draft_tokens
-        want.next_input_hidden_states[:count] = want.hidden_states
-        if advances:
-            _advance(draft.positions, draft.seq_lens, step.max_model_len)
-        if keys:
-            want.sample_src_positions[:] += 1
+    reference.later_pass(step, want, draft, advances, bool(keys))
     want.compare()
     draft.compare()

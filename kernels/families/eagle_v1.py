@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Buffers, expect, expect_no_placeholder, ints, junk
+from pagedcheck.kernels.differential import Buffers, expect, expect_no_placeholder
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import VOCABULARY, StepInputs, stacked
+from pagedcheck.reference.kernels import eagle as reference
+from pagedcheck.reference.kernels.arrays import ints, junk, stacked
+from pagedcheck.reference.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PAD_SLOT
 
 FILES = ("spec_decode/utils.py", "spec_decode/llm_base_proposer.py")
 _PROPOSER = "spec_decode.llm_base_proposer:SpecDecodeBaseProposer"
@@ -19,14 +20,11 @@ family = Family(files=FILES, only_with=_PROPOSER, feature="spec")
 
 @family.step_test("v1-eagle-next-token")
 def next_token(step: StepInputs, rig: Rig) -> None:
-    """The last token that the sampler emitted, or else the fallback: the last one known. It is
-    never a placeholder, nor read from a padded position (B5).
-    """
     token_at = find("worker.gpu_input_batch:CachedRequestState.get_token_id")
     count, sampled = step.num_requests, step.sampled_tokens()
     # A row without a token is either marked, or full of placeholders.
     discarded = step.random.random(count) < 0.25
-    requests, expected = {}, []
+    requests = {}
     for number, request, _, _ in step:
         known = step.all_token_ids[request.slot, : request.known].tolist()
         state = SimpleNamespace(
@@ -35,8 +33,6 @@ def next_token(step: StepInputs, rig: Rig) -> None:
             output_token_ids=known[request.prefill_len :],
         )
         requests[number] = SimpleNamespace(get_token_id=partial(token_at, state))
-        valid = 0 if discarded[number] else request.sampled
-        expected.append(([known[-1], *sampled[number]][valid], valid))
     fallbacks = find("utils:CpuGpuBuffer")(
         count, dtype=rig.torch.int32, device=rig.device, pin_memory=False
     )
@@ -53,13 +49,13 @@ def next_token(step: StepInputs, rig: Rig) -> None:
         discard_request_mask=rig.tensor(discarded),
     )
     expect_no_placeholder("the drafter's next token", tokens)
-    expect("next tokens", tokens, ints(expected)[:, 0])
-    expect("valid counts", counts, ints(expected)[:, 1])
+    expected = reference.v1_next_tokens(step, sampled, discarded)
+    expect("next tokens", tokens, expected[0])
+    expect("valid counts", counts, expected[1])
 
 
 @family.step_test("v1-eagle-sample-rows")
 def sample_rows(step: StepInputs, rig: Rig) -> None:
-    """Where each request's last kept token lies in the batch."""
     want = Buffers(
         rig,
         cu_num_draft_tokens_ptr=ints(np.cumsum(step.each(lambda request: request.drafts))),
@@ -70,14 +66,12 @@ def sample_rows(step: StepInputs, rig: Rig) -> None:
     )
     kernel = find("spec_decode.utils:eagle_prepare_inputs_padded_kernel")
     kernel[(step.num_requests,)](**want.tensors, num_reqs=step.num_requests)
-    want.num_rejected_tokens_gpu_ptr[:] = step.num_rejected
-    want.token_indices_to_sample_ptr[:] = step.query_start_loc[1:] - 1 - step.num_rejected
+    reference.v1_sample_rows(step, want)
     want.compare()
 
 
 @family.step_test("v1-eagle-draft-slots")
 def draft_slots(step: StepInputs, rig: Rig) -> None:
-    """The next draft's position and slot. Past the context limit it writes nowhere."""
     size = step.batch.groups[0].block_size
     count, limit = step.num_requests, step.max_model_len
     width = max(rules.blocks_for(limit, size), *map(len, step.tables[0]))
@@ -95,11 +89,5 @@ def draft_slots(step: StepInputs, rig: Rig) -> None:
         max_model_len=limit,
         input_batch_size=count + step.batch.padding,
     )
-    want.out_slot_mapping[:] = PAD_SLOT
-    for number, request, _, _ in step:
-        position = request.end if request.end < limit else 0
-        want.out_clamped_positions[number], want.seq_lens[number] = position, position + 1
-        if position:
-            block = want.block_table_tensor[number, rules.table_index(position, size)]
-            want.out_slot_mapping[number] = rules.slot_of(block, position, size)
+    reference.v1_draft_slots(step, want)
     want.compare()

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Buffers, expect, junk
+from pagedcheck.kernels.differential import Buffers, expect
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, takes
-from pagedcheck.kernels.step import StepInputs, padded
+from pagedcheck.reference.kernels import inputs as reference
+from pagedcheck.reference.kernels.arrays import junk
+from pagedcheck.reference.kernels.step import StepInputs
 
 FILES = ("worker/gpu/input_batch.py",)
 _GATHER = "worker.gpu.spec_decode.rejection_sampler:gather_draft_sampled"
@@ -14,7 +16,6 @@ family = Family(files=FILES)
 
 @family.step_test("prefill-inputs")
 def prefill_inputs(step: StepInputs, rig: Rig) -> None:
-    """A prefill's own tokens, and those after them that a drafter reads ahead."""
     reads_ahead = takes(find("worker.gpu.states:RequestState"), "num_prefill_lookahead")
     ahead = junk(step.max_drafts, step.num_slots) if reads_ahead else junk(step.num_slots)
     want = Buffers(
@@ -26,16 +27,7 @@ def prefill_inputs(step: StepInputs, rig: Rig) -> None:
         ),
     )
     find("worker.gpu.input_batch:prepare_prefill_inputs")(**want.tensors)
-    for _, request, tokens, _ in step:
-        if request.generated:
-            continue
-        known = step.all_token_ids[request.slot]
-        want.input_ids[tokens] = known[request.computed : request.end]
-        following = known[request.end : request.prefill_len][: step.max_drafts]
-        if reads_ahead:
-            want.next_prefill_tokens[:, request.slot] = padded(following, step.max_drafts, 0)
-        elif request.left:
-            want.next_prefill_tokens[request.slot] = following[0]
+    reference.prefill_inputs(step, want, reads_ahead)
     want.compare()
 
 
@@ -48,14 +40,12 @@ def positions(step: StepInputs, rig: Rig) -> None:
         seq_lens=junk(step.num_slots),
     )
     find("worker.gpu.input_batch:prepare_pos_seq_lens")(**want.tensors)
-    want.pos[: step.num_tokens] = step.positions
-    want.seq_lens[:] = padded(step.seq_lens, step.num_slots, 0)
+    reference.positions(step, want)
     want.compare()
 
 
 @family.step_test("sampled-and-drafts")
 def sampled_and_drafts(step: StepInputs, rig: Rig) -> None:
-    """A decode's input ids. A prompt token is never replaced, even where drafts follow it."""
     want = Buffers(
         rig,
         input_ids=junk(step.num_tokens + step.batch.padding),
@@ -67,11 +57,7 @@ def sampled_and_drafts(step: StepInputs, rig: Rig) -> None:
     )
     combine = find("worker.gpu.input_batch:combine_sampled_and_draft_tokens")
     logits_indices = combine(**want.tensors, num_logits=step.num_logits)
-    for _, request, tokens, _ in step:
-        if request.generated:
-            want.input_ids[tokens.start] = want.last_sampled_tokens[request.slot, 0]
-        drafts = want.draft_tokens[request.slot, : request.drafts]
-        want.input_ids[tokens.stop - request.drafts : tokens.stop] = drafts
+    reference.sampled_and_drafts(step, want)
     want.compare()
     expect("logits_indices", logits_indices, step.logits_indices)
 

@@ -1,9 +1,4 @@
-"""Recurrent states: which block holds one, and moving it when drafts cross a block boundary.
-
-After a step, the running table entry has the temporal state of the last real token, and the entry
-j further on has that after j drafts. The convolution state of all drafts lies in the running
-entry, as a window that is j tokens further along.
-"""
+"""The kernels that find and move recurrent states."""
 
 import sys
 from types import SimpleNamespace
@@ -13,12 +8,14 @@ from unittest.mock import patch
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, Buffers, expect, ints, junk
+from pagedcheck.kernels.differential import Buffers, expect
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, has
-from pagedcheck.kernels.step import StepInputs
+from pagedcheck.reference.kernels import mamba as reference
+from pagedcheck.reference.kernels.arrays import Array, ints, junk
+from pagedcheck.reference.kernels.step import StepInputs
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import BatchRequest, States
+from pagedcheck.spec.kernel_cases import States
 
 FILES = ("worker/mamba_utils.py",)
 _CONTEXT = "worker.mamba_utils:MambaSpecDecodeGPUContext"
@@ -28,14 +25,13 @@ _CONVOLUTION = 3
 family = Family(takes=States, files=FILES, cases=strategies.states(), feature="mamba")
 
 
-class MambaStates:
-    """A convolution and a temporal state for each group, as arrays and as tensors."""
+class MambaStates(reference.Layers):
+    """The reference's states, and the same as tensors."""
 
     def __init__(self, case: States, rig: Rig) -> None:
         self.case, self.rig = case, rig
         self.channels_first = case.channels_first and has(f"worker.mamba_utils:{_LAYOUT}")
         self.step = step = StepInputs(case.batch)
-        self.block_size = case.batch.groups[0].block_size
         self.width = _CONVOLUTION + step.max_drafts
         groups, rows = len(case.batch.groups), step.num_requests
         # Room for the drafts of this step and of the next.
@@ -62,20 +58,10 @@ class MambaStates:
         turned = [c.swapaxes(1, 2) if self.channels_first else c for c in self.convolution]
         return [state for pair in zip(turned, self.temporal, strict=True) for state in pair]
 
-    def running(self, request: BatchRequest) -> int:
-        return rules.state_index(request.end, self.block_size)
-
     def by_slot(self, values: Any) -> Array:
         array = junk(self.num_slots)
         array[self.slots] = values
         return array
-
-    def move(self, row: int, source: int, target: int, drafts: int) -> None:
-        """The reference: put the state after that many drafts into the target entry."""
-        for tables, window, state in zip(self.tables, self.convolution, self.temporal, strict=True):
-            table = tables[row]
-            window[table[target], : self.width - drafts] = window[table[source], drafts:].copy()
-            state[table[target]] = state[table[source + drafts]]
 
     def compare(self) -> None:
         for tensor, state in zip(self.tensors, self._states(), strict=True):
@@ -131,9 +117,7 @@ def state_blocks(case: States, rig: Rig) -> None:
     seq_lens = rig.tensor(layers.step.seq_lens).as_subclass(on_gpu)
     context = layers.call("compute_aligned_state_indices", seq_lens=seq_lens)
     expected = junk(*context.aligned_state_indices.shape)
-    for number, request, _, _ in layers.step:
-        first = layers.running(request)
-        expected[:, number] = layers.tables[:, number, first : first + expected.shape[2]]
+    layers.state_blocks(expected)
     expect("state blocks", context.aligned_state_indices, expected)
 
 
@@ -166,10 +150,7 @@ def advance(case: States, rig: Rig) -> None:
     find(_ADVANCE_KERNEL)[(rules.blocks_for(step.num_requests, 2),)](
         **want.tensors, num_reqs=step.num_requests, BLOCK_SIZE=2, MAMBA_BLOCK_SIZE=layers.block_size
     )
-    want.src_col_ptr[slots] = before
-    want.src_off_ptr[slots] = step.each(lambda request: request.accepted)
-    want.state_idx_ptr[slots] = after
-    want.num_accepted_tokens_ptr[slots[(before >= 0) & (before != after)]] = 1
+    layers.advance(want, slots, before, after)
     want.compare()
 
 
@@ -185,25 +166,8 @@ def precopy(case: States, rig: Rig) -> None:
         token_bias_gpu=rig.tensor(layers.by_slot(accepted)),
         idx_mapping=rig.tensor(layers.slots),
     )
-    for row in np.flatnonzero((before >= 0) & (before != after)):
-        layers.move(int(row), before[row], after[row], accepted[row])
+    layers.precopy(before, after)
     layers.compare()
-
-
-def _checkpoint(layers: MambaStates) -> Array:
-    """The reference: save the state at a boundary that the step reached. Returns the counts of
-    sampled tokens, which say how far along the live state lies, and restart if it was moved.
-    """
-    counts = layers.step.each(lambda request: 1 + request.accepted)
-    for number, request, _, _ in layers.step:
-        real_end, running = request.end - request.drafts, layers.running(request)
-        boundary = rules.round_down(real_end + request.accepted, layers.block_size)
-        if boundary >= real_end:
-            target = rules.state_index(boundary, layers.block_size)
-            layers.move(number, running, target, boundary - real_end)
-            if target == running:
-                counts[number] = 1
-    return counts
 
 
 @family.test("mamba-checkpoint", examples=80, only_with=f"{_CONTEXT}.run_fused_postprocess_align")
@@ -218,7 +182,7 @@ def checkpoint(case: States, rig: Rig) -> None:
         idx_mapping=layers.slots,
     )
     layers.call("run_fused_postprocess_align", **want.tensors)
-    want.num_accepted_tokens_gpu[layers.slots] = _checkpoint(layers)
+    want.num_accepted_tokens_gpu[layers.slots] = layers.checkpoint()
     layers.compare()
     want.compare()
 
@@ -235,6 +199,6 @@ def v1_checkpoint(case: States, rig: Rig) -> None:
         num_computed_tokens_gpu=rig.tensor(step.each(lambda request: request.computed)),
         num_draft_tokens_gpu=rig.tensor(step.each(lambda request: request.drafts)),
     )
-    counts = _checkpoint(layers)
+    counts = layers.checkpoint()
     layers.compare()
     expect("accepted counts", context.num_accepted_tokens_out[: step.num_requests], counts)

@@ -10,12 +10,13 @@ from unittest.mock import MagicMock, patch
 
 import numpy as np
 
-from pagedcheck.kernels.differential import TOLERANCES, expect, expect_no_placeholder, ints, junk
-from pagedcheck.kernels.families.penalties import counts_of, penalise
+from pagedcheck.kernels.differential import TOLERANCES, expect, expect_no_placeholder
 from pagedcheck.kernels.families.samplers import V1_FILES, V1_MARKER
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import VOCABULARY, StepInputs
+from pagedcheck.reference.kernels.arrays import ints, junk
+from pagedcheck.reference.kernels.penalties import counts_of, penalise
+from pagedcheck.reference.kernels.step import VOCABULARY, StepInputs
 from pagedcheck.spec.kernel_cases import PLACEHOLDER
 
 _V1_RUNNER = "worker.gpu_model_runner:GPUModelRunner"

@@ -8,21 +8,22 @@ out what has no chance, and `distribution` tests the rest.
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import Array, Buffers, Mismatch, expect, ints, junk
+from pagedcheck.kernels.differential import Buffers, Mismatch, expect
 from pagedcheck.kernels.families.samplers import (
     BLOCK_MARKER,
     V1_FILES,
     V1_MARKER,
     V2_FILES,
-    Options,
-    Question,
     Sampler,
     sample_v1,
     sample_v2,
 )
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find
-from pagedcheck.kernels.step import StepInputs
+from pagedcheck.reference.kernels import rejection as reference
+from pagedcheck.reference.kernels.arrays import Array, ints, junk
+from pagedcheck.reference.kernels.rejection import Options, Question, acceptance, residual
+from pagedcheck.reference.kernels.step import StepInputs
 from pagedcheck.spec.kernel_cases import PLACEHOLDER, Proposal, Verification
 
 _ROUNDING = 1e-5
@@ -53,31 +54,6 @@ def _question(case: Verification, number: int, proposal: Proposal) -> Question:
     drafter = rows(proposal.tokens, True) if case.draft_probabilities else None
     target = rows((*proposal.tokens, PLACEHOLDER), False)
     return Question(proposal.tokens, proposal.temperature, target, drafter)
-
-
-def acceptance(question: Question, place: int, options: Options) -> float:
-    """The chance that a draft is accepted, once those before it are."""
-    draft, target = question.drafts[place], question.target[place]
-    if draft == PLACEHOLDER:
-        return 0
-    if options.synthetic_rates is not None:
-        return float(options.synthetic_rates[place])
-    if not question.temperature:
-        return float(draft == target.argmax())
-    proposed = 1 if question.drafter is None else question.drafter[place, draft]
-    return float(target[draft] / proposed)
-
-
-def residual(question: Question, place: int) -> Array:
-    """The weights of the token that ends the output at this place."""
-    target = question.target[place]
-    if not question.temperature:
-        return np.array(target == target.max(), float)
-    if place == len(question.drafts) or question.drafts[place] == PLACEHOLDER:
-        return np.array(target)
-    if question.drafter is None:
-        return np.where(np.arange(len(target)) == question.drafts[place], 0, target)
-    return np.array(np.maximum(target - question.drafter[place], 0))
 
 
 def _check(question: Question, output: list[int], options: Options) -> None:
@@ -136,7 +112,6 @@ def rejection(case: Verification, rig: Rig) -> None:
     "flatten-sampled", files=("worker/gpu/spec_decode/rejection_sampler.py",), examples=60
 )
 def flatten_sampled(step: StepInputs, rig: Rig) -> None:
-    """Each emitted token beside its row of logits, for log-probabilities."""
     want = Buffers(
         rig,
         flat_sampled_ptr=junk(step.num_logits, dtype=np.int64),
@@ -146,8 +121,7 @@ def flatten_sampled(step: StepInputs, rig: Rig) -> None:
     )
     kernel = find("worker.gpu.spec_decode.rejection_sampler:_flatten_sampled_kernel")
     kernel[(step.num_requests,)](**want.tensors, sampled_stride=1 + step.max_drafts)
-    for number, request, _, rows in step:
-        want.flat_sampled_ptr[rows][: request.sampled] = want.sampled_ptr[number, : request.sampled]
+    reference.flatten_sampled(step, want)
     want.compare()
 
 

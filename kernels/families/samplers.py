@@ -2,36 +2,19 @@
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 
 from pagedcheck.adapters import compat
-from pagedcheck.kernels.differential import Array, ints
 from pagedcheck.kernels.rig import Rig, find, takes
+from pagedcheck.reference.kernels.arrays import Array, ints
+from pagedcheck.reference.kernels.rejection import Options, Question
 from pagedcheck.spec.kernel_cases import PLACEHOLDER
 
 V1_FILES = ("sample/rejection_sampler.py",)
 V1_MARKER = "sample.rejection_sampler:rejection_sample"
 BLOCK_MARKER = "worker.gpu.spec_decode.rejection_sampler_utils:_compute_cumulative_log_p_kernel"
 V2_FILES = ("worker/gpu/spec_decode/rejection_sampler_utils.py",)
-
-
-class Question(NamedTuple):
-    """One request, as a sampler sees it. The distributions have the temperature applied."""
-
-    drafts: tuple[int, ...]
-    temperature: float
-    target: Array
-    """A row for each draft, and one for the bonus token."""
-    drafter: Array | None
-    """A row for each draft. None: the drafter was certain."""
-
-
-class Options(NamedTuple):
-    seed: int
-    synthetic_rates: Array | None = None
-    block_verification: bool = False
 
 
 Sampler = Callable[[Rig, list[Question], Options], list[list[int]]]

@@ -1,19 +1,23 @@
-"""A scenario's steps, through the real block tables, slot mapping, KV write and attention.
+"""The reference's steps, through vLLM's block tables, slot mapping, KV write and attention, and
+beside them through the reference's own. The two must agree at each stage.
 
-The KV of a position depends only on the tokens up to it, as in a model. So each request must get
-what dense attention gives over its own tokens, whoever wrote the blocks and whenever.
+The KV of a position depends only on the tokens up to it, as in a model. So each request must also
+get what dense attention gives over its own tokens, whoever wrote the blocks and whenever.
 """
 
 from typing import Any
 
 import numpy as np
 
-from pagedcheck.kernels.differential import TOLERANCES, Array, expect
+from pagedcheck.kernels.differential import TOLERANCES, expect
 from pagedcheck.kernels.families import attention, tables
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.recording import Recorded, record
-from pagedcheck.kernels.rig import Rig, if_taken
-from pagedcheck.kernels.step import StepInputs
+from pagedcheck.kernels.rig import Rig, if_taken, takes
+from pagedcheck.reference.kernels import attention as reference
+from pagedcheck.reference.kernels.arrays import Array
+from pagedcheck.reference.kernels.step import StepInputs
+from pagedcheck.reference.kernels.tables import gather, slot_mapping
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.kernel_cases import BatchRequest, Serving
 from pagedcheck.spec.layout import Layout
@@ -34,10 +38,9 @@ class _Model:
         ]
         rows, budget = layout.node.max_requests + 4, layout.node.token_budget + 4
         self.tables = tables.block_tables(rig, self.groups, widths, rows, budget)
-        self.caches = [
-            rig.tensor(self._noise(layout.node.num_blocks, 2, group.block_size, 1))
-            for group in self.groups
-        ]
+        self.pools = [self._noise(layout.node.num_blocks, 2, g.block_size, 1) for g in self.groups]
+        """The reference's."""
+        self.caches = list(map(rig.tensor, self.pools))
 
     def _noise(self, *shape: int) -> Array:
         return self.random.standard_normal((*shape, _HEAD_SIZE), np.float32)
@@ -58,8 +61,9 @@ class _Model:
         real.apply_staged_writes()
         if recorded.step.copies:
             sources, targets = map(list, zip(*recorded.step.copies, strict=True))
-            for cache in self.caches:
+            for cache, pool in zip(self.caches, self.pools, strict=True):
                 cache[targets] = cache[sources]
+                reference.copy_blocks(pool, sources, targets)
         mapping, padding = rig.tensor(step.idx_mapping), step.batch.padding
         computed = rig.tensor(step.num_computed_tokens)
         gathered = real.gather_block_tables(
@@ -83,11 +87,28 @@ class _Model:
                 attention.write_kv(self.rig, new_kv, cache, slots[number])
                 actual = attention.attend(self.rig, step, group, queries, cache, gathered[number])
                 expected = [
-                    attention.dense_attention(queries[row.tokens], kv, group)
+                    reference.dense_attention(queries[row.tokens], kv, group)
                     for row, kv in zip(step, contexts, strict=True)
                 ]
                 expect("output", actual, np.concatenate(expected), TOLERANCES["float32"])
+                self._compare(
+                    step, number, new_kv, queries, gathered[number], slots[number], actual
+                )
         self.rig.synchronize()
+
+    def _compare(
+        self, step: StepInputs, number: int, kv: Array, queries: Array, *real: Any
+    ) -> None:
+        gathered, slots, output = real
+        table = gathered.cpu().numpy().copy()
+        hides_released = takes(type(self.tables).gather_block_tables, "num_computed_tokens")
+        gather(step, number, table, hides_released)
+        expect("gathered table", gathered, table)
+        expect("slot mapping", slots, mapping := slot_mapping(step, number))
+        reference.write_kv(self.pools[number], mapping, kv)
+        expect("cache", self.caches[number], self.pools[number])
+        expected = reference.paged_attention(step, number, queries, self.pools[number])
+        expect("paged output", output, expected, TOLERANCES["float32"])
 
 
 @family.test("end-to-end", takes=Serving, is_composite=True)

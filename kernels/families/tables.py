@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from pagedcheck.kernels import strategies
-from pagedcheck.kernels.differential import JUNK, expect, junk
+from pagedcheck.kernels.differential import expect
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, has, if_taken, takes
-from pagedcheck.kernels.step import StepInputs, padded, stacked
+from pagedcheck.reference.kernels import tables as reference
+from pagedcheck.reference.kernels.arrays import JUNK, junk, stacked
+from pagedcheck.reference.kernels.step import StepInputs
 from pagedcheck.spec.config import CacheGroup
 from pagedcheck.spec.kernel_cases import PAD_SLOT, Writes
 
@@ -63,16 +65,12 @@ def block_tables(
             kind,
             kernel_block_sizes=sizes,
             slot_mapping_enabled=[group.follows_tokens for group in groups],
-            sliding_window_reach=[_reach(group) for group in groups],
+            sliding_window_reach=[reference.reach(group) for group in groups],
         ),
     )
     rig.reaches("block table", [table.gpu for table in tables.block_tables])
     rig.reaches("gathered table", tables.input_block_tables)
     return tables
-
-
-def _reach(group: CacheGroup) -> int:
-    return group.window - 1 if group.kind == "sliding-window" else 0
 
 
 def _filled(step: StepInputs, rig: Rig, **more: int) -> Any:
@@ -99,13 +97,9 @@ def gather(step: StepInputs, rig: Rig) -> None:
     computed = rig.tensor(step.num_computed_tokens)
     hides_released = if_taken(type(real).gather_block_tables, num_computed_tokens=computed)
     gathered = real.gather_block_tables(rig.tensor(step.idx_mapping), num_rows, **hides_released)
-    for group, tables, actual in zip(step.batch.groups, step.tables, gathered, strict=True):
+    for number, actual in enumerate(gathered):
         expected = junk(num_rows, actual.shape[1])
-        expected[step.num_requests :] = 0
-        for row, table in zip(step, tables, strict=True):
-            expected[row.number, : len(table)] = table
-            if hides_released and _reach(group):
-                expected[row.number, : group.first_block(row.request.computed)] = 0
+        reference.gather(step, number, expected, bool(hides_released))
         expect("gathered table", actual, expected)
 
 
@@ -119,7 +113,7 @@ def slot_mappings(step: StepInputs, rig: Rig) -> None:
         num_tokens_padded=length,
     )
     for number, group in enumerate(batch.groups):
-        expected = padded(step.slots(number, batch.shards), length, PAD_SLOT)
+        expected = reference.slot_mapping(step, number, batch.shards)
         if not group.follows_tokens and takes(type(real), "slot_mapping_enabled"):
             expected[:] = PAD_SLOT
         expect("slot mapping", actual[number], expected)
@@ -152,5 +146,5 @@ def v1_slot_mapping(step: StepInputs, rig: Rig) -> None:
     real.compute_slot_mapping(
         num_reqs=step.num_requests, **rig.tensors(step.named("query_start_loc", "positions"))
     )
-    expected = padded(step.slots(0, batch.shards), length, PAD_SLOT)
+    expected = reference.slot_mapping(step, 0, batch.shards)
     expect("slot mapping", real.slot_mapping.gpu, expected)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Buffers, expect, junk
+from pagedcheck.kernels.differential import Buffers, expect
 from pagedcheck.kernels.families.inputs import FILES
 from pagedcheck.kernels.family import Family
 from pagedcheck.kernels.rig import Rig, find, if_taken
-from pagedcheck.kernels.step import VOCABULARY, StepInputs
-from pagedcheck.spec import rules
+from pagedcheck.reference.kernels import updates as reference
+from pagedcheck.reference.kernels.arrays import junk
+from pagedcheck.reference.kernels.step import VOCABULARY, StepInputs
 
 family = Family(files=FILES)
 
@@ -45,26 +46,13 @@ def post_update(step: StepInputs, rig: Rig) -> None:
         **drafts,
     )
     update(**want.tensors)
-    for number, request, _, _ in step:
-        if not stays[number]:
-            continue
-        slot, new = request.slot, want.sampled_tokens[number, : request.sampled]
-        computed = rules.computed_after_verify(request.end, request.drafts, 1 + request.accepted)
-        want.num_computed_tokens[slot] = computed
-        want.all_token_ids[slot, request.known : request.known + len(new)] = new
-        want.total_len[slot] += len(new)
-        np.add.at(want.output_bin_counts[slot], new, 1)
-        if request.sampled:
-            want.last_sampled_tokens[slot] = new[-1]
-        if drafts:
-            want.draft_tokens_out[slot] = want.draft_tokens[number]
+    reference.post_update(step, want, bool(drafts))
     want.compare()
 
 
 @family.step_test("advance-computed")
 def advance_computed(step: StepInputs, rig: Rig) -> None:
-    """A pipeline stage that does not sample takes every scheduled token as computed."""
     want = Buffers(rig, **step.named("idx_mapping", "num_computed_tokens", "query_start_loc"))
     find("worker.gpu.input_batch:post_update_num_computed_tokens")(**want.tensors)
-    want.num_computed_tokens[step.idx_mapping] = step.seq_lens
+    reference.advance_computed(step, want)
     want.compare()

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pagedcheck.kernels.differential import Array, ints, junk
+from pagedcheck.reference.kernels.arrays import Array, ints, junk
 from pagedcheck.spec import rules
-from pagedcheck.spec.kernel_cases import PAD_SLOT, PLACEHOLDER, BatchRequest, InputBatch
+from pagedcheck.spec.kernel_cases import PLACEHOLDER, BatchRequest, InputBatch
 
 VOCABULARY = 70
 """More than two words of a packed token mask, and few enough for tokens to repeat."""
@@ -101,23 +101,3 @@ class StepInputs:
                 table += [int(spare[next(taken)]) for _ in range(length - len(table))]
             groups.append(given)
         return groups
-
-    def slots(self, group: int, shards: int = 1) -> Array:
-        """The slot mapping. With several shards, each rank packs the stripes that are its own."""
-        size, stripe, slots = self.batch.groups[group].block_size, self.batch.stripe, []
-        for request, table in zip(self.requests, self.tables[group], strict=True):
-            for position in range(request.computed, request.end):
-                turn, rank = divmod(position // stripe, shards)
-                local = turn * stripe + position % stripe
-                slot = rules.slot_of(table[rules.table_index(local, size)], local, size)
-                slots.append(slot if shards == 1 or rank == self.batch.rank else PAD_SLOT)
-        return ints(slots, np.int64)
-
-
-def stacked(tables: list[list[int]], width: int) -> Array:
-    """Ragged tables as one array, filled up with the null block."""
-    return ints([table + [0] * (width - len(table)) for table in tables])
-
-
-def padded(array: Array, length: int, value: int) -> Array:
-    return np.pad(array, (0, length - len(array)), constant_values=value)
