@@ -19,7 +19,9 @@ from pagedcheck.adapters.planner.pinned_fields import known_to_vllm
 from pagedcheck.adapters.plugin_setup import PluginSetup
 from pagedcheck.adapters.scheduler import state_changes, step_fields
 from pagedcheck.adapters.scheduler.engine import VllmEngine
+from pagedcheck.adapters.scheduler.scripted import VllmManager
 from pagedcheck.adapters.trees.plugins import Plugins, resolve
+from pagedcheck.reference.scripted import ScriptedEngine
 from pagedcheck.reference.worker.runner import NO_WARM_UP
 from pagedcheck.spec.config import (
     CacheGroup,
@@ -137,7 +139,7 @@ class VllmBackend:
             self._runner().switch_device_on(config, self.device)
         return seams.start_machine(config, network, log)
 
-    def build(self, layout: Layout, connector: Connector | None) -> VllmEngine:
+    def build(self, layout: Layout, connector: Connector | None) -> Engine:
         config = layout.config
         # vLLM sees to these in the model's own config, which the stand-in lacks.
         if layout.encoder_len and config.connector:
@@ -151,9 +153,9 @@ class VllmBackend:
                 self._runner().switch_device_on(config, self.device)
                 return self._whole_engine(layout)
             self.switch_device_off()
-            return VllmEngine(
-                self.setup(config, layout.name), self.connectors.halves(config), connector
-            )
+            setup, halves = self.setup(config, layout.name), self.connectors.halves(config)
+            engine = VllmEngine(setup, halves, connector)
+            return ScriptedEngine(engine, VllmManager(engine)) if config.scripted else engine
         except Unsupported:
             raise
         except Exception as error:
@@ -204,5 +206,4 @@ class VllmBackend:
         return state_changes.watching(tell)
 
     def worker(self, engine: Engine, host: Host) -> Worker:
-        assert isinstance(engine, VllmEngine)
-        return engine.worker(host)
+        return cast(VllmEngine, engine).worker(host)

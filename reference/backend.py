@@ -8,6 +8,7 @@ from typing import NoReturn, ParamSpec, TypeVar
 
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.limits import beyond_the_reference
+from pagedcheck.reference.scripted import ReferenceManager, ScriptedEngine
 from pagedcheck.reference.warm_up import save_and_restore, write_to_null_block
 from pagedcheck.reference.worker.runner import ReferenceWorker
 from pagedcheck.spec.config import Config
@@ -29,7 +30,7 @@ GUARDS: Mapping[str, WarmUpGuard] = {
 _FEATURES = """
     prefix-cache chunked-prefill priority async pipeline spec pd connector load-failure offloading
     sliding-window chunked-local mamba partial-hits cross-attention multimodal lora kv-events
-    cache-reset warm-up
+    cache-reset warm-up streaming pooling pause admission
 """
 FEATURES_RUN = tuple(_FEATURES.split())
 LACKS = {
@@ -55,11 +56,14 @@ class ReferenceBackend:
         config = layout.config
         if reason := beyond_the_reference(layout):
             raise Unsupported(f"the reference {reason}")
-        depths = {lookahead(config.drafter, n.num_drafts).depth for n in config.nodes.values()}
-        if len(depths) > 1:
+        drafts = [node.num_drafts for node in config.nodes.values() if node.num_drafts]
+        if len({lookahead(config.drafter, count).depth for count in drafts}) > 1:
             self.refuse_unequal_peers()
-        engine = self.engine_type(layout, connector)
-        for call in ("add", "abort", "schedule", "update", "propose", "reset_cache"):
+        inner = self.engine_type(layout, connector)
+        engine: Engine = (
+            ScriptedEngine(inner, ReferenceManager(inner)) if config.scripted else inner
+        )
+        for call in ("add", "speak", "abort", "schedule", "update", "propose", "reset_cache"):
             setattr(engine, call, _blame_engine(call, getattr(engine, call)))
         return engine
 

@@ -12,14 +12,19 @@ class Hasher:
 
     def extend(self, request: Request) -> None:
         """Hash each block that the request's tokens now complete."""
-        for index in range(len(request.hashes), self.num_hashes(request)):
-            start = index * self.block_size
-            end = start + self.block_size + self.lookahead
-            content = (*request.tokens[start:end], *self.extra_keys(request, start, end))
-            request.hashes.append(hash((*request.hashes[-1:], *content)))
+        request.hashes += self.next_hashes(request, self.num_hashes(request) - len(request.hashes))
 
     def num_hashes(self, request: Request) -> int:
         return rules.num_hashes(request.known, self.lookahead, self.block_size)
+
+    def next_hashes(self, request: Request, count: int) -> list[int]:
+        first, chain = len(request.hashes), request.hashes[-1:] or [0]
+        for index in range(first, first + count):
+            start = index * self.block_size
+            end = start + self.block_size + self.lookahead
+            content = (*request.tokens[start:end], *self.extra_keys(request, start, end))
+            chain.append(hash((chain[-1], *content)))
+        return chain[1:]
 
     def extra_keys(self, request: Request, start: int, end: int) -> tuple[object, ...]:
         return request.extra_keys(start, end)

@@ -1,9 +1,9 @@
 """The configurations that the reference does not model. vLLM says for itself which it takes."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from pagedcheck.spec.config import RARE_KINDS, STORE_CONNECTORS, plain
-from pagedcheck.spec.drafters import lookahead
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import Arrive
 
@@ -11,6 +11,7 @@ Limits = Iterator[tuple[object, str]]
 _REQUEST_KEYS = """
     event request prompt max_tokens min_tokens samples stop_at priority salt accepts proposes
     disaggregated external_tokens deferred_lookups load_failure external_persists adapter media
+    turns turn_options
 """
 
 
@@ -23,20 +24,20 @@ def beyond_the_reference(layout: Layout) -> str | None:
 def beyond_in_a_request(arrive: Arrive) -> str | None:
     if others := sorted(plain(arrive).keys() - _REQUEST_KEYS.split()):
         return f"has no {', '.join(others)}"
-    return "has no partly embedded media" if any(item.breaks for item in arrive.media) else None
+    if arrive.has_options:
+        return "has no options for a turn but its limits and media"
+    media = chain(arrive.media, *(turn.media for turn in arrive.turn_options))
+    return "has no partly embedded media" if any(item.breaks for item in media) else None
 
 
 def _options(layout: Layout) -> Limits:
     config, node = layout.config, layout.node
     yield config.runner, "has no model runner"
-    is_tuned = config.pooling or node.tunes_admission or node.dynamic_drafts
-    yield is_tuned, "has no pooling, admission switches or dynamic drafts"
+    yield node.dynamic_drafts, "has no dynamic drafts"
     reports = config.encoder_connector or config.audits_memory or node.stats
     yield reports, "has no encoder connector, memory audit or statistics"
     yield node.scheduler != "default" or node.prefill_hold, "has one scheduler, without a hold"
     yield config.encoder_only or config.context_parallel > 1, "runs a whole model on one rank"
-    one_sided = not all(each.num_drafts for each in config.nodes.values())
-    yield one_sided and lookahead(config.drafter, 1).slots, "needs its drafter on both nodes"
 
 
 def _model(layout: Layout) -> Limits:

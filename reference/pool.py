@@ -18,6 +18,8 @@ class BlockPool:
         # Two requests may compute the same prefix at once, so a key can have several blocks.
         self.blocks_by_key: dict[Key, list[int]] = {}
         self.keys_by_block: dict[int, list[Key]] = {}
+        self.unwritten: set[int] = set()
+        """Cached for the step that is being built, which has yet to write them."""
         self.events: list[CacheEvent] = []
 
     def take(self) -> int:
@@ -30,6 +32,16 @@ class BlockPool:
         if block != NULL_BLOCK:
             self.free.pop(block, None)
             self.references[block] += 1
+
+    def take_many(self, count: int) -> list[int]:
+        return [self.take() for _ in range(count)]
+
+    def share_all(self, blocks: Iterable[int]) -> None:
+        for block in blocks:
+            self.share(block)
+
+    def num_free_among(self, blocks: Iterable[int]) -> int:
+        return sum(block in self.free for block in blocks)
 
     def release(self, blocks: Iterable[int]) -> None:
         """Drop one reference to each. Of those that fall free, the first is reused soonest."""
@@ -56,7 +68,13 @@ class BlockPool:
             return False
         keys.append(key)
         self.blocks_by_key.setdefault(key, []).append(block)
+        self.unwritten.add(block)
         return True
+
+    def move_keys(self, source: int, target: int) -> None:
+        for key in self.keys_by_block.pop(source):
+            self.blocks_by_key[key].remove(source)
+            self.publish(target, key)
 
     def evict(self, block: int) -> None:
         for key in self.keys_by_block.pop(block, ()):

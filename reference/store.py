@@ -24,7 +24,8 @@ class StoreConnector(Connector):
 
     def lookup(self, request: str, known: int, local: int) -> tuple[int | None, bool]:
         keys, self.local_hits[request] = self.keys(self.requests[request]), local
-        usable = keys[local // self.block_size : (known - 1) // self.block_size]
+        most = rules.max_claim(known, 0, is_async=False)  # So that no load has to be taken back.
+        usable = keys[local // self.block_size : most // self.block_size]
         found = next((i for i, key in enumerate(usable) if key not in self.stored), len(usable))
         return found * self.block_size, found > 0
 
@@ -38,7 +39,8 @@ class StoreConnector(Connector):
         """Store each block that is by now both computed and hashed."""
         depth, size = self.layout.lookahead.depth, self.block_size
         connector = self.layout.config.connector
-        wanted = request.known - 1 if connector and connector.stores_decodes else request.prompt_len
+        decoded = request.known - 1 if connector and connector.stores_decodes else 0
+        wanted = max(request.prompt_len, decoded)
         end = rules.publishable(min(request.settled, wanted), request.known, depth, size)
         ready = zip(self.keys(request), request.tables[0][: end // size], strict=False)
         pairs = [(key, block) for key, block in ready if key not in self.issued]

@@ -118,6 +118,9 @@ class Journal:
                 self.begin(node, "reset media").append(Line(what="if no request is live"))
             case scenario.Speak():
                 self.begin(node, "speak").append(Line(event.request, "its next turn, or its end"))
+            case scenario.Allocate():
+                what = f"up to {event.tokens} tokens" if event.tokens else "gives its blocks back"
+                self.begin(node, "allocate").append(Line(event.request, what))
             case scenario.Pause():
                 self.begin(node, "pause").append(Line(what=f"holds back {event.holds}"))
             case scenario.Wait():

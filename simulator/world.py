@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from typing import cast
 
 from msgspec import Struct
 
+from pagedcheck.reference.scripted import ScriptedEngine
 from pagedcheck.simulator.journal import Entry, Journal
 from pagedcheck.simulator.node import Node
 from pagedcheck.simulator.proxy import Proxy
@@ -184,6 +186,8 @@ class World:
                 node.reset_media()
             case events.Speak():
                 node.speak(event.request)
+            case events.Allocate():
+                cast(ScriptedEngine, node.engine).order(event)
             case events.Pause():
                 node.hold(event.holds)
             case events.WarmUp() | events.Rescale():

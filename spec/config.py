@@ -210,10 +210,6 @@ class NodeConfig(Data, frozen=True):
     """Its attention kernel splits each block into blocks of this size. 0: it takes them whole."""
 
     @property
-    def tunes_admission(self) -> bool:
-        return any(getattr(self, name) for name in ADMISSION_SWITCHES)
-
-    @property
     def step_tokens(self) -> int:
         """The most tokens that a step may schedule."""
         return self.max_scheduled_tokens or self.token_budget
@@ -328,6 +324,8 @@ class Config(Data, frozen=True):
     """Of each attention layer, over all ranks."""
     mla: bool = False
     """Its attention keeps one latent vector for a token, of which each rank has a copy."""
+    scripted: bool = False
+    """The block manager runs with no scheduler, as the scenario's `allocate` events say."""
 
     @property
     def has_real_workers(self) -> bool:

@@ -15,10 +15,21 @@ from pagedcheck.spec.config import (
     Config,
 )
 from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.features import features_of
 from pagedcheck.spec.features.keys import keys_of
 from pagedcheck.spec.features.workers import ConnectorWorkers
 from pagedcheck.spec.layout import Layout
-from pagedcheck.spec.scenario import Arrive, Fault, Land, Media, ResetCache, Scenario, Tick, Wait
+from pagedcheck.spec.scenario import (
+    Allocate,
+    Arrive,
+    Fault,
+    Land,
+    Media,
+    ResetCache,
+    Scenario,
+    Tick,
+    Wait,
+)
 
 # Far above any shrunk trace, and low enough that a hostile one can't exhaust a machine.
 MAX_EVENTS = 10_000
@@ -38,6 +49,16 @@ MAX_RANKS = 2
 MAX_PAGE = 4
 MAX_MIRRORED_SLOTS = 20_000
 MAX_STORED = 1_000
+
+SCRIPTED_FEATURES = (
+    "prefix-cache",
+    "sliding-window",
+    "chunked-local",
+    "mamba",
+    "partial-hits",
+    "cache-reset",
+)
+"""Those that need nothing of a scheduler."""
 
 Claims = Iterator[tuple[bool, str]]
 
@@ -61,6 +82,7 @@ def _claims(scenario: Scenario) -> Claims:
     for name in config.nodes:
         yield from _node(Layout(config, name))
     yield from _events(scenario)
+    yield from _scripted(scenario)
 
 
 def _model(config: Config) -> Claims:
@@ -165,6 +187,17 @@ def _runner(config: Config) -> Claims:
         ("another scheduler class", node.scheduler != "default"),
     ):
         yield not is_on, f"runner does not go with {name}"
+
+
+def _scripted(scenario: Scenario) -> Claims:
+    if not scenario.config.scripted:
+        yield not any(isinstance(e, Allocate) for e in scenario.events), "allocate needs scripted"
+        return
+    others = sorted(set(features_of(scenario)) - {"chunked-prefill", *SCRIPTED_FEATURES})
+    yield not others, f"scripted does not go with {', '.join(others)}"
+    node = scenario.config.main
+    is_free = node.chunked_prefill and not node.admit_whole_prompt
+    yield is_free, "scripted needs chunked_prefill, without admit_whole_prompt"
 
 
 def _real_workers(config: Config) -> Claims:
@@ -293,6 +326,8 @@ def _events(scenario: Scenario) -> Claims:
             kind = config.connector and config.connector.kind
             is_modelled = kind in (None, "simulated", "offloading")
             yield is_modelled or config.has_real_workers, f"a reset of {kind} is not modelled"
+        elif isinstance(event, Allocate):
+            yield _within("tokens", event.tokens, 0, MAX_MODEL_LEN)
         elif isinstance(event, Wait):
             yield config.has_real_workers, "wait needs real_workers"
             yield _within("seconds", event.seconds, 1, MAX_TICKS)

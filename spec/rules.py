@@ -30,11 +30,6 @@ def slots_for_step(computed: int, new: int, draft_slots: int, max_model_len: int
     return min(computed + new + draft_slots, max_model_len)
 
 
-def blocks_for_load(local: int, external: int, block_size: int) -> int:
-    """The table length during an async load, which reserves nothing for the drafter (A1)."""
-    return blocks_for(local + external, block_size)
-
-
 def computed_after_load(claimed: int, known: int) -> int:
     """Where a request resumes after a load: one token is always left to compute (D1, D2)."""
     return min(claimed, known - 1)
@@ -50,8 +45,10 @@ def prefill_stop(prompt_len: int, hash_lookahead: int, recurrent: bool) -> int:
 
     The decode node recomputes the last prompt token anyway, so attention KV that reads one token
     ahead may go over whole. A deeper lookahead would rest on guesses, and a recurrent state can't
-    be stepped back.
+    be stepped back, unless to nothing.
     """
+    if prompt_len == 1:
+        return 1
     held_back = hash_lookahead if hash_lookahead > 1 else 1 if recurrent else 0
     return max(prompt_len - held_back, 0)
 

@@ -225,6 +225,15 @@ class Pause(Data, frozen=True, tag="pause", tag_field="event"):
     node: NodeName = "main"
 
 
+class Allocate(Data, frozen=True, tag="allocate", tag_field="event"):
+    """Scripted: the next step is to compute up to so many more tokens of the request. With 0 it
+    gives its blocks back at once.
+    """
+
+    request: str
+    tokens: int = 1
+
+
 Event = (
     Arrive
     | Tick
@@ -238,6 +247,7 @@ Event = (
     | Rescale
     | Speak
     | Pause
+    | Allocate
 )
 
 

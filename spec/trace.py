@@ -141,7 +141,10 @@ def load(path: Path) -> AnyTrace:
 
 
 def loads(data: bytes) -> AnyTrace:
-    document = _parse(data)
+    return from_plain(_parse(data))
+
+
+def from_plain(document: Any) -> AnyTrace:
     if not isinstance(document, dict) or "format" not in document:
         raise UsageError('Not a trace: expected a JSON object with a "format" key.')
     version = document["format"]

@@ -123,10 +123,10 @@ class WholeEngine(VllmEngine):
     def masked(self, output: Any) -> None:
         """The loop asks for the masks itself, and the logits show whether they were applied."""
 
-    def _request(self, arrive: Arrive, transfer_params: object) -> Any:
+    def make_request(self, arrive: Arrive, transfer_params: object) -> Any:
         if max(arrive.prompt + arrive.samples) >= self.vocab_size - sampling.DECOYS:
             raise Unsupported("the runner's model has no such token")
-        request = super()._request(arrive, transfer_params)
+        request = super().make_request(arrive, transfer_params)
         number = self.numbers.setdefault(arrive.request, len(self.numbers) + 1)
         if request.sampling_params is not None:
             sampling.configure(request.sampling_params, arrive, number, self.vocab_size)

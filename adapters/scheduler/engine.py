@@ -80,7 +80,7 @@ class VllmEngine:
         params = (
             self.translator.request_params(arrive.request, leg, ticket) if leg != "local" else None
         )
-        request = self.requests[arrive.request] = self._request(arrive, params)
+        request = self.requests[arrive.request] = self.make_request(arrive, params)
         if self.media is not None:
             self.media.store.expect(arrive)
         if arrive.grammar:
@@ -95,7 +95,7 @@ class VllmEngine:
     def speak(self, arrive: Arrive, turn: Arrive | None) -> None:
         # The end of the input is a request of the same name that is not resumable.
         turn = turn or replace(arrive, prompt=(STOP_TOKEN,), turns=(), media=())
-        self.submit(self._request(turn, None))
+        self.submit(self.make_request(turn, None))
 
     def submit(self, request: Any) -> None:
         under_test("add_request", self.scheduler.add_request, request)
@@ -104,7 +104,7 @@ class VllmEngine:
         """The token that its grammar rules out, after so many. Only real logits need it."""
         return None
 
-    def _request(self, arrive: Arrive, transfer_params: object) -> Any:
+    def make_request(self, arrive: Arrive, transfer_params: object) -> Any:
         self.num_arrivals += 1
         self.wants_logprobs |= arrive.logprobs
         arguments = arrive, self.layout, transfer_params, self.num_arrivals, self.setup.block_hasher
@@ -254,7 +254,7 @@ class VllmEngine:
         return hashes
 
     def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
-        hashes: Sequence[Hashable] = self._request(arrive, None).block_hashes
+        hashes: Sequence[Hashable] = self.make_request(arrive, None).block_hashes
         return hashes
 
     def take_connector_calls(self) -> list[ConnectorCall]:

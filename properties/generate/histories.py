@@ -55,15 +55,18 @@ class History(Workload):
             return choose.pick(names[-3:])
         return choose.pick(("x", "y")) if choose.chance(6) else None
 
-    def arrive(self, choose: Choices) -> Arrive:
-        shares = self.arrivals and choose.chance(self.sharing)
+    def arrive(
+        self, choose: Choices, prompt: tuple[int, ...] = (), is_long: bool = False
+    ) -> Arrive:
+        """What is not given is drawn."""
+        shares = self.arrivals and not prompt and choose.chance(self.sharing)
         self.earlier = choose.pick(self.arrivals) if shares else None
-        is_long = choose.chance(self.long_outputs)
+        is_long = is_long or choose.chance(self.long_outputs)
         longest = (2 * self.unit + 2, self.config.max_model_len) if is_long else (1, 3)
         max_tokens = choose.integer(1, choose.pick(longest))
         arrive = Arrive(
             request=_name(len(self.arrivals)),
-            prompt=self._prompt(choose),
+            prompt=prompt or self._prompt(choose),
             max_tokens=max_tokens,
             min_tokens=choose.integer(1, max_tokens) if choose.chance(10) else 0,
             samples=(choose.pick(DEVIATIONS),) if choose.chance(25) else (),

@@ -160,7 +160,7 @@ class Plan(Struct, frozen=True):
             return None
         for _ in range(CANDIDATES_FOR_ONE_PAIR):
             features = draw_features(choose, self.features, needed)
-            connector = (config := _config(choose, features, pins)).connector
+            connector = (config := draw_pinned_config(choose, features, pins)).connector
             if connector is not None and connector.kind == kind:
                 return Scenario(config, History(config, features).draw_events(choose))
         return None
@@ -197,11 +197,11 @@ def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:
 def _scenario(
     sizes: Choices, events: Choices, features: frozenset[str], pins: Pins | None
 ) -> Scenario:
-    config = _config(sizes, features, pins)
+    config = draw_pinned_config(sizes, features, pins)
     return Scenario(config, History(config, features).draw_events(events))
 
 
-def _config(sizes: Choices, features: frozenset[str], pins: Pins | None) -> Config:
+def draw_pinned_config(sizes: Choices, features: frozenset[str], pins: Pins | None) -> Config:
     if pins is None:
         return draw_config(sizes, features)
     return pinned(draw_config(sizes, features, pins.sizes.get("block_size", 0)), pins)

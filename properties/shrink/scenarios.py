@@ -14,7 +14,17 @@ from pagedcheck.spec.features import declared, features_of, preconditions_of
 from pagedcheck.spec.features.keys import without
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.room import make_room
-from pagedcheck.spec.scenario import Abort, Arrive, Event, Media, Scenario, Speak, Tick, text_token
+from pagedcheck.spec.scenario import (
+    Abort,
+    Allocate,
+    Arrive,
+    Event,
+    Media,
+    Scenario,
+    Speak,
+    Tick,
+    text_token,
+)
 
 Move = Callable[[Scenario], Iterator[Scenario]]
 
@@ -267,7 +277,7 @@ def _rename(scenario: Scenario) -> Scenario:
     names = {arrive.request: chr(ord("a") + i) for i, arrive in enumerate(arrivals)}
 
     def rename(event: Event) -> Event | None:
-        if not isinstance(event, Arrive | Abort | Speak):
+        if not isinstance(event, Arrive | Abort | Speak | Allocate):
             return event
         return replace(event, request=names[event.request]) if event.request in names else None
 

@@ -58,7 +58,7 @@ class DropsTheLastBlockInstead(HashIgnoresLookahead):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         if self.layout.lookahead.depth:
-            self.pool = self.blocks = self.scheduler.blocks = HitsOneBlockShort(self.layout)
+            self.blocks.__class__ = HitsOneBlockShort
 
 
 # Hits
@@ -81,6 +81,11 @@ class SkipsTheCheckpoint(MambaCache):
 
 @mutant("content.state", "prefix-cache chunked-prefill mamba", "C3")
 class CachesAMidBlockState(MambaCache):
+    """Its chunks may go on from inside a block to a later one, and it caches what they leave."""
+
+    def next_boundary(self, request: Request, start: int) -> int:
+        return 0
+
     def is_worth_caching(self, request: Request, entry: int) -> bool:
         return True
 
@@ -150,25 +155,25 @@ class HitTakesNoReference(BlockPool):
 
 @mutant("content.target-kv", "sliding-window")
 class ReleasesTheWindowEarly(SlidingWindowCache):
-    def first_needed(self, position: int) -> int:
-        return super().first_needed(position + 1)
+    def release_passed(self, request: Request, position: int) -> None:
+        super().release_passed(request, position + 1)
 
 
 @mutant("holding.bounded", "chunked-local")
 class NeverReleasesTheWindow(ChunkedLocalCache):
-    def release_passed(self, table: list[int], settled: int) -> None:
+    def release_passed(self, request: Request, position: int) -> None:
         pass
 
 
 @mutant("holding.bounded", "sliding-window")
 class WindowFallsBehind(SlidingWindowCache):
-    def release_passed(self, table: list[int], settled: int) -> None:
-        super().release_passed(table, settled // 2)
+    def release_passed(self, request: Request, position: int) -> None:
+        super().release_passed(request, position // 2)
 
 
 @mutant("holding.bounded", "mamba prefix-cache chunked-prefill")
 class KeepsEveryState(MambaCache):
-    def release_passed(self, table: list[int], settled: int) -> None:
+    def release_passed(self, request: Request, position: int) -> None:
         pass
 
 
@@ -185,8 +190,8 @@ class LeaksBesideAReserve(BlockManager):
         super().__init__(layout)
         self.pool.take()
 
-    def detach(self, request: Request) -> list[int]:
-        return super().detach(request)[1:]
+    def detach(self, request: Request) -> list[list[int]]:
+        return [blocks[1:] for blocks in super().detach(request)]
 
 
 @mutant("content.zeroed", "mamba")

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from pagedcheck.reference.admission import Admission
 from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.reference.batch import StepBuilder
 from pagedcheck.reference.caches.attention import CrossAttentionCache, FullCache
 from pagedcheck.reference.caches.base import Cache, Span
 from pagedcheck.reference.engine import ReferenceEngine
@@ -11,7 +13,6 @@ from pagedcheck.reference.manager import BlockManager, Hit
 from pagedcheck.reference.mutants.registry import mutant
 from pagedcheck.reference.pool import BlockPool
 from pagedcheck.reference.request import Request, RequestStatus
-from pagedcheck.reference.scheduler import Scheduler
 from pagedcheck.reference.store import StoreConnector
 from pagedcheck.spec import rules
 from pagedcheck.spec.protocols.engine import Output, Step, StepResult
@@ -21,7 +22,7 @@ from pagedcheck.spec.protocols.transfers import Fetch, Tables, Transfer
 
 
 @mutant("transfer.clipped-covers-computed", "pd spec", "A1")
-class LoadReservesDraftSlots(Scheduler):
+class LoadReservesDraftSlots(Admission):
     def load_span(self, tokens: int) -> Span:
         draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len
         return Span(tokens, tokens, rules.slots_for_step(tokens, 0, draft_slots, limit))
@@ -57,7 +58,7 @@ class FreesBeforeTheSend(ReferenceEngine):
     def finish(self, request: Request, completed: bool) -> None:
         super().finish(request, completed)
         if request.name in self.sending:
-            self.scheduler.free(request)
+            self.queues.free(request)
 
 
 @mutant("transfer.counts-match", "pd", "A4")
@@ -116,22 +117,22 @@ class StoreDoesNotPin(StoreConnector):
 
 
 @mutant("content.target-kv", "connector", "D1")
-class LoadedLengthFromBlockCount(Scheduler):
+class LoadedLengthFromBlockCount(Admission):
     def accept_load(self, request: Request) -> None:
         request.computed = len(request.tables[0]) * self.layout.groups[0].block_size
         super().accept_load(request)
 
 
 @mutant("progress.finishes", "connector", "D2")
-class FullLoadLeavesNothingToCompute(Scheduler):
+class FullLoadLeavesNothingToCompute(Admission):
     def accept_load(self, request: Request) -> None:
         self.blocks.publish(request, request.computed)
 
 
 @mutant("content.target-kv", "connector prefix-cache", "D2")
-class CachesBeforeArrival(Scheduler):
-    def _start_load(self, request: Request, hit: Hit, external: int) -> bool:
-        started = super()._start_load(request, hit, external)
+class CachesBeforeArrival(Admission):
+    def start_load(self, batch: StepBuilder, request: Request, hit: Hit, external: int) -> bool:
+        started = super().start_load(batch, request, hit, external)
         if started:
             self.blocks.publish(request, request.computed)
         return started
@@ -146,9 +147,9 @@ class ClaimsWholeBlocks(Handoff):
 
 
 @mutant("progress.finishes", "connector", "D4")
-class ForgetsADeferredLookup(Scheduler):
-    def _ask_connector(self, request: Request, local: int) -> tuple[int | None, bool]:
-        tokens, is_async = super()._ask_connector(request, local)
+class ForgetsADeferredLookup(Admission):
+    def ask_connector(self, request: Request, local: int) -> tuple[int | None, bool]:
+        tokens, is_async = super().ask_connector(request, local)
         if tokens is None:
             request.status = RequestStatus.LOADING
         return tokens, is_async
@@ -164,16 +165,16 @@ class IgnoresAFailedSyncLoad(ReferenceEngine):
 class AbortFreesUnderALoad(ReferenceEngine):
     def finish(self, request: Request, completed: bool) -> None:
         super().finish(request, completed)
-        if request.name in self.receiving:
-            self.scheduler.free(request)
+        if request.name in self.admission.receiving:
+            self.queues.free(request)
 
 
 @mutant("ownership.held", "connector")
-class GivesBackWithoutCancelling(Scheduler):
-    def _start_load(self, request: Request, hit: Hit, external: int) -> bool:
-        started = super()._start_load(request, hit, external)
-        if started and self.running:
-            self.give_back(request)
+class GivesBackWithoutCancelling(Admission):
+    def start_load(self, batch: StepBuilder, request: Request, hit: Hit, external: int) -> bool:
+        started = super().start_load(batch, request, hit, external)
+        if started and hit.tokens + external < request.known:
+            self.queues.preempt(request)
         return started
 
 
@@ -190,12 +191,12 @@ class StartsALoadThatWasGivenBack(ReferenceEngine):
 
     def finish(self, request: Request, completed: bool) -> None:
         if any(isinstance(each, Fetch) and each.request == request.name for each in self.put_off):
-            self.receiving.discard(request.name)
+            self.admission.receiving.discard(request.name)
         super().finish(request, completed)
 
 
 @mutant("crash.no-exception", "connector")
 class ForgetsAnAbortedLoad(ReferenceEngine):
     def update(self, step: Step, result: StepResult) -> list[Output]:
-        self.receiving = {name for name in self.receiving if self._live(name)}
+        self.admission.receiving = set(filter(self._live, self.admission.receiving))
         return super().update(step, result)

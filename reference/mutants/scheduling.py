@@ -3,13 +3,16 @@
 import os
 from collections.abc import Mapping
 
+from pagedcheck.reference.admission import Admission
 from pagedcheck.reference.batch import PlannedChunk, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.mutants.registry import mutant
+from pagedcheck.reference.queues import Queues
 from pagedcheck.reference.request import Request
 from pagedcheck.reference.scheduler import Scheduler
+from pagedcheck.reference.sessions import Sessions
 from pagedcheck.spec.protocols.engine import Work
 
 
@@ -30,8 +33,9 @@ class PadsOneRowShort(StepBuilder):
 
 @mutant("progress.finishes", "spec prefix-cache chunked-prefill", "B2")
 class PaddingWaitsForever(StepBuilder):
-    def could_ever_pad(self) -> bool:
-        return True
+    def pads(self, request: Request, start: int) -> bool:
+        self.is_stalled = False
+        return super().pads(request, start)
 
 
 @mutant("step.within-context", "spec", "B2")
@@ -42,9 +46,8 @@ class DraftsPastTheContext(StepBuilder):
 
 @mutant("step.drafts-fit", "spec prefix-cache chunked-prefill", "B3")
 class ThresholdCutsPadding(StepBuilder):
-    def first_chunk(self, request: Request, start: int) -> PlannedChunk | None:
-        chunk = super().first_chunk(request, start)
-        return chunk and chunk._replace(tokens=min(chunk.tokens, self.threshold or chunk.tokens))
+    def padded(self, start: int, tokens: int) -> PlannedChunk:
+        return PlannedChunk(start, tokens, self.layout.node.num_drafts)
 
 
 @mutant("step.within-budget", "spec prefix-cache chunked-prefill", "B3")
@@ -77,22 +80,20 @@ class ChunkEndsInsideLookahead(StepBuilder):
 
 
 @mutant("content.cached", "spec priority prefix-cache chunked-prefill")
-class CachesWhatAVictimNeverRuns(Scheduler):
-    def assign(
-        self, batch: StepBuilder, request: Request, chunk: PlannedChunk, admitted: bool
-    ) -> None:
-        super().assign(batch, request, chunk, admitted)
-        self._publish_ahead(request, chunk)
+class CachesWhatAVictimNeverRuns(StepBuilder):
+    def add(self, request: Request, chunk: PlannedChunk, admitted: bool) -> None:
+        super().add(request, chunk, admitted)
+        self.publish(request)
 
 
 @mutant("step.rows-available")
-class AdmitsOneTooMany(Scheduler):
-    def has_free_row(self) -> bool:
-        return len(self.running) <= self.node.max_requests
+class AdmitsOneTooMany(Admission):
+    def has_row_for(self, request: Request) -> bool:
+        return len(self.queues.running) <= self.node.max_requests
 
 
 @mutant("step.adapters-fit", "lora pipeline chunked-prefill")
-class CountsOnlyScheduledAdapters(Scheduler):
+class CountsOnlyScheduledAdapters(Admission):
     def has_room_for_adapter(self, batch: StepBuilder, request: Request) -> bool:
         return self.adapters_fit([*batch.shares, request])
 
@@ -105,13 +106,13 @@ class EncodesOnlyWhereAnItemStarts(Encoder):
 
 
 @mutant("output.same-as-alone", "async pipeline")
-class ResumesBeforeStaleOutput(Scheduler):
+class ResumesBeforeStaleOutput(Admission):
     def awaits_stale_output(self, request: Request) -> bool:
         return False
 
 
 @mutant("ownership.load-is-alone", "async connector")
-class FreesUnderAQueuedStep(Scheduler):
+class FreesUnderAQueuedStep(Queues):
     def must_defer_free(self, request: Request) -> bool:
         return False
 
@@ -124,9 +125,8 @@ class PreemptsForDeferredMemory(Scheduler):
 
 @mutant("output.stops-on-time")
 class MinTokensHidesTheContextLimit(ReferenceEngine):
-    def has_stopped(self, request: Request) -> bool:
-        has_enough = request.known - request.prompt_len >= request.arrive.min_tokens
-        return has_enough and super().has_stopped(request)
+    def outputs_left(self, request: Request) -> int:
+        return max(super().outputs_left(request), request.arrive.min_tokens - request.emitted)
 
 
 @mutant("holding.rows-released")
@@ -136,15 +136,26 @@ class SleepsBeforeTellingTheWorker(ReferenceEngine):
 
 
 @mutant("progress.call-returns")
-class LoopsOnPreemption(Scheduler):
-    def preempt(self, request: Request, drop_output: bool) -> None:
+class LoopsOnPreemption(Queues):
+    def preempt(self, request: Request, drop_output: bool = True) -> None:
         """Frees nothing, so the search for room goes on for ever."""
-
-    def choose_victim(self) -> Request:
-        return self.running[0]
 
 
 @mutant("crash.process-survives")
-class DiesOnPreemption(Scheduler):
-    def preempt(self, request: Request, drop_output: bool) -> None:
+class DiesOnPreemption(Queues):
+    def preempt(self, request: Request, drop_output: bool = True) -> None:
         os._exit(1)
+
+
+@mutant("content.draft-kv", "streaming spec")
+class SessionKeepsStaleDraftKv(Sessions):
+    def end_turn(self, request: Request) -> bool:
+        goes_on = super().end_turn(request)
+        request.must_start_over = False
+        return goes_on
+
+
+@mutant("step.within-settings", "pause")
+class AdmitsDuringAPause(Scheduler):
+    def admissible(self) -> list[Request]:
+        return self.queues.in_order()

@@ -17,7 +17,7 @@ class Decision(NamedTuple):
     chunks: tuple[tuple[str, int, int, int], ...]
     """Request, start, tokens and drafts. The start of an admission is its hit."""
     preempted: tuple[str, ...]
-    named_blocks: tuple[object, ...]
+    named_blocks: tuple[tuple[object, object], ...]
     """The new table entries, each named after the place that it was first allocated to."""
     block_ids: tuple[int, ...]
 

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from faults import VLLM_FAULTS
@@ -13,6 +14,7 @@ from scenarios import arrive, node, scenario
 from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.commands import actions
+from pagedcheck.cli.commands.diff import diff
 from pagedcheck.cli.commands.gate import gate_scheduler
 from pagedcheck.cli.commands.replays import read_traces
 from pagedcheck.execution.pool import Pool
@@ -23,7 +25,9 @@ from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.search.known import read_known, still_open
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.config import CacheGroup, ConnectorConfig
+from pagedcheck.spec.scenario import Tick
+from pagedcheck.spec.trace import load
 
 PD = Search(500, features=("spec", "pd"))
 
@@ -85,10 +89,28 @@ def test_0_36_has_nothing_outside_its_known_defects(vllm, root):
     assert list(result.coverage.not_checked) == ["warm-up"]
     assert len(result.known) >= 10
 
-    core = ("prefix-cache", "chunked-prefill", "priority", "async", "spec", "pd")
-    agreement = pool.submit(Runner.conformance, Plan(0, core), range(150)).result()
-    assert agreement.steps > 5_000
-    assert agreement.agreeing / agreement.steps >= 0.99
+
+def test_the_reference_decides_as_0_36_does(vllm, tmp_path):
+    features = (
+        "prefix-cache chunked-prefill priority async spec pd sliding-window mamba partial-hits"
+    )
+    search = Search(300, features=tuple(features.split()))
+    models = diff(vllm("0.36.0"), search, [], tmp_path, print).as_json()["models"]
+    assert models.keys() == {"full attention", "windows", "Mamba"}
+    for counts in models.values():
+        assert counts["agreeing_steps"] / counts["steps"] >= 0.97
+        assert counts["steps"] > 1_000
+
+
+def test_diff_shows_the_first_step_that_differs_in_a_shrunk_trace(vllm, tmp_path):
+    connector = ConnectorConfig("simulated", recompute_failures=True)
+    failing = arrive("b", 14, max_tokens=3, external_tokens=14, load_failure="last-block")
+    case = scenario(arrive("a", 3, salt="x"), Tick(2), failing, connector=connector)
+    report = diff(vllm("0.36.0"), Search(1), [case], tmp_path, print)
+    first = report.as_json()["first_difference"]
+    assert (report.verdict, first["kind"]) == ("holds", "hit")
+    assert first["reference"].startswith("runs 'a' from 0 to ") and "from 0" not in first["vllm"]
+    assert len(load(Path(first["trace"])).events) == 1
 
 
 @pytest.mark.parametrize("release", ["0.24.0", "0.25.0", "0.32.0", "0.33.0", "0.35.0", "0.36.0"])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from scenarios import arrive, node, scenario
 
 from pagedcheck.properties.generate.plan import Plan
+from pagedcheck.reference.admission import Admission
 from pagedcheck.reference.batch import StepBuilder
 from pagedcheck.reference.caches.attention import SlidingWindowCache
 from pagedcheck.reference.engine import ReferenceEngine
@@ -41,15 +42,16 @@ class SpareBlocksAhead(StepBuilder):
 
 
 class WindowLingers(SlidingWindowCache):
-    def release_passed(self, table, settled):
-        USES[type(self)] += self.first_needed(settled) > 0
-        super().release_passed(table, max(settled - 2 * self.block_size, 0))
+    def release_passed(self, request, position):
+        USES[type(self)] += self.group.first_block(position) > 0
+        lag = 2 * self.block_size - self.layout.lookahead.provisional
+        super().release_passed(request, position - lag)
 
 
-class HeadroomAtAdmission(Scheduler):
-    def _may_enter(self, request, tables, span, room):
-        fits = super()._may_enter(request, tables, span, room - 3 * bool(self.running))
-        USES[type(self)] += fits != super()._may_enter(request, tables, span, room)
+class HeadroomAtAdmission(Admission):
+    def fits(self, request, tables, span, room):
+        fits = super().fits(request, tables, span, room - 3 * bool(self.queues.running))
+        USES[type(self)] += fits != super().fits(request, tables, span, room)
         return fits
 
 
@@ -58,27 +60,30 @@ class SetsBlocksAside(BlockManager):
         super().__init__(layout)
         USES[type(self)] += 1
         self.reserve = [self.pool.take() for _ in range(3)]
-        self.capacity -= 3
 
 
 # Loads that are given back
 
 
-class ThinksTwice(Scheduler):
+class ThinksTwice(Admission):
     """Takes the blocks for each request's first load, and gives them back in the same pass."""
 
-    def __init__(self, layout, connector):
-        super().__init__(layout, connector)
+    def __init__(self, queues, connector):
+        super().__init__(queues, connector)
         self.tried = set()
 
-    def _start_load(self, request, hit, external):
-        started = super()._start_load(request, hit, external)
+    def start_load(self, batch, request, hit, external):
+        started = super().start_load(batch, request, hit, external)
         if started and request.name not in self.tried:
             USES[type(self)] += 1
             self.tried.add(request.name)
             self.give_back(request)
             self.cancel(request, hit.tokens + external)
         return started
+
+    def give_back(self, request):
+        self.receiving.remove(request.name)
+        self.queues.preempt(request)
 
     def cancel(self, request, tokens):
         self.connector.transfers.pop()
@@ -114,21 +119,21 @@ class PutsLoadsOff(ReferenceEngine):
         if any(load.request == request.name for load in self.put_off):
             USES[type(self)] += 1
             self.put_off = [load for load in self.put_off if load.request != request.name]
-            self.receiving.remove(request.name)
+            self.admission.receiving.remove(request.name)
             request.computed = 0
         super().finish(request, completed)
 
 
-class DropsLoadedBlocks(Scheduler):
+class DropsLoadedBlocks(Admission):
     """A request that has loaded, and finds no row, is no better than any other victim."""
 
-    def _admit_waiting(self, batch):
-        for request in list(self.loading):
-            if request.status is RequestStatus.LOADED and not self.has_free_row():
+    def scan(self, batch, waiting, defers_prefills):
+        for request in waiting:
+            if request.status is RequestStatus.READY and not self.has_row_for(request):
                 USES[type(self)] += 1
                 request.has_failed_load = True  # So that it computes them next time.
-                self.give_back(request)
-        super()._admit_waiting(batch)
+                self.queues.preempt(request)
+        super().scan(batch, waiting, defers_prefills)
 
 
 # Other choices
@@ -136,11 +141,12 @@ class DropsLoadedBlocks(Scheduler):
 
 class PreemptsForARow(Scheduler):
     def schedule(self):
-        if self.waiting and not self.has_free_row():
-            victim, first = self.running[-1], self.waiting[0]
-            if first.order > victim.order and victim.in_flight:
-                self.preempt(victim, drop_output=True)
-                self.waiting.append(self.waiting.pop(0))
+        running, waiting = self.queues.running, self.queues.waiting
+        if waiting and not self.admission.has_row_for(waiting[0]):
+            victim = running[-1]
+            if waiting[0].order > victim.order and victim.in_flight:
+                self.queues.preempt(victim)
+                waiting.append(waiting.pop(0))
         return super().schedule()
 
 

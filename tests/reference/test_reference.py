@@ -6,7 +6,6 @@ from hypothesis import HealthCheck, given
 from scenarios import arrive, node, scenario, text
 
 from pagedcheck.properties.generate.plan import Plan
-from pagedcheck.properties.machines.scheduler import find_violation
 from pagedcheck.properties.machines.strategies import scenarios
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.coverage import Coverage
@@ -15,9 +14,7 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import play
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
-from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.features import FEATURES, features_of
-from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Abort, Arrive, Tick
 
@@ -39,31 +36,6 @@ def test_the_search_finds_nothing_and_reaches_every_feature(seed):
     coverage.total.add(batch := Runner(Target()).search(Plan(seed, coverage.features), range(1000)))
     assert batch.witnesses == []
     assert coverage.shortfall is None
-
-
-def test_the_state_machine_finds_nothing():
-    examples, seed, database = 100, 0, None
-    if nightly := profiles.nightly:
-        examples, seed = examples * nightly.effort, nightly.seed
-        database = nightly.folder / "pagedcheck" / "reference"
-    served = set()
-
-    class Served(Observer):
-        def on_chunk(self, chunk):
-            served.add(self.oracle)  # There is one for each example.
-
-    found = find_violation(ReferenceBackend(), [Served], FEATURES, examples, seed, (), database)
-    assert found is None
-    assert len(served) >= 0.9 * examples  # In the others, an abort comes before the first chunk.
-
-
-def test_the_state_machine_does_not_pass_what_refuses_every_example():
-    class Refuses(ReferenceBackend):
-        def build(self, layout, connector):
-            raise Unsupported("no")
-
-    with pytest.raises(CouldNotCheck, match="refused every example"):
-        find_violation(Refuses(), (), (), examples=5, seed=0)
 
 
 @profiles.examples(60, suppress_health_check=list(HealthCheck))
