@@ -106,21 +106,6 @@ SIDE_FAULTS: dict[tuple[str, str], Edit] = {
     ("streaming", "step.continues wrong tokens"): [(SCHEDULER, r"keep_end = session\.num_tokens - 1", "keep_end = session.num_tokens")],
 }  # fmt: skip
 
-# One for each function that `prove --vllm` runs.
-OFF_BY_ONE: Edit = [
-    ("../utils/math_utils.py", r"return -\(a // -b\)", "return a // b + 1"),
-    (MANAGER, r"ids\[:num_valid_blocks\]", "ids[: num_valid_blocks + 1]"),
-    (SCHEDULER, r"(computed_tokens == request\.num_tokens:\n.*num_tokens - )1", r"\g<1>2"),
-    (SCHEDULER, r"-= self\.num_prefill_lookahead - remaining", "-= self.num_prefill_lookahead - remaining - 1"),
-    ("kv_cache_interface.py", r"num_tokens - max\(1, num_hash", "num_tokens - max(0, num_hash"),
-    ("request.py", r"limits = \(self\.num_tokens - 1,", "limits = (self.num_tokens,"),
-    (SCHEDULER, r"(next_block_boundary = \(start // block_size \+ 1\) \* block_size)", r"\1 + 1"),
-    (GROUPS, r"params\.sliding_window - 1 \+", "params.sliding_window - 2 +"),
-    (GROUPS, r"num_computed_tokens // self\.attention_chunk_size", "(num_computed_tokens + 1) // self.attention_chunk_size"),
-    (GROUPS, r"return num_computed_tokens - 1", "return num_computed_tokens"),
-    ("core/sched/utils.py", r"num_tokens >= max_model_len", "num_tokens > max_model_len"),
-]  # fmt: skip
-
 
 def edited_copy(original: Path, edit: Edit, target: Path) -> Path:
     """A tree of hard links, in which only the edited files are files of their own."""

@@ -42,19 +42,12 @@ def _(prompt_len: Positive, draft_slots: Natural, block_size: Positive, max_mode
     """An unclipped table is too long exactly when the drafter's slots cross a block edge (A5)."""
     assume(prompt_len + draft_slots <= max_model_len, "the slots end within the context")
     slots = rules.slots_for_step(0, prompt_len, draft_slots, max_model_len)
-    loaded = rules.blocks_for_load(0, prompt_len, block_size)
+    loaded = rules.blocks_for(prompt_len, block_size)
     left_in_block = (block_size - 1) - (prompt_len - 1) % block_size
     return (rules.blocks_for(slots, block_size) != loaded) == (draft_slots > left_in_block)
 
 
 # Loads
-
-
-@theorem("load.has-no-draft-slots")
-def _(local: Natural, external: Positive, block_size: Positive) -> bool:
-    """An async load gets the blocks of its tokens and no more (A1)."""
-    blocks = rules.blocks_for_load(local, external, block_size)
-    return covers_exactly(blocks, local + external, block_size)
 
 
 @theorem("load.leaves-one-token")
@@ -65,26 +58,18 @@ def _(claimed: Natural, known: Positive) -> bool:
     return all_of(computed >= 0, computed < known, computed <= claimed, is_tight)
 
 
-@theorem("load.claim-fits")
-def _(known: Positive, local: Natural, claim: Natural, is_async: bool) -> bool:
-    """A claim is allowed exactly if it stays within the request, and if it is synchronous leaves
-    its step a token to compute (D3).
-    """
-    left = known - local - claim
-    fits = (left >= 1) | (is_async & (left == 0))
-    return (claim <= rules.max_claim(known, local, is_async)) == fits
-
-
 @theorem("load.prefill-sends-no-guess")
 def _(prompt_len: Positive, lookahead: Natural, recurrent: bool, position: Natural) -> bool:
     """What the decode node keeps of a prefill rests on prompt tokens alone, and a recurrent state
-    arrives just where it resumes. Nothing is held back without one of these reasons (C8).
+    arrives just where it resumes, unless that is the start. Nothing is held back without one of
+    these reasons (C8).
     """
     stop = rules.prefill_stop(prompt_len, lookahead, recurrent)
     kept = rules.computed_after_load(stop, prompt_len)
     return all_of(
         implies(position < kept, position + lookahead < prompt_len),
-        implies(recurrent, kept == stop),
+        implies(recurrent, (kept == stop) | (prompt_len == 1)),
+        implies(prompt_len == 1, stop == 1),
         implies(negate(recurrent) & (lookahead <= 1), stop == prompt_len),
         all_of(stop >= 0, stop <= prompt_len, stop >= prompt_len - max(lookahead, 1)),
     )
@@ -140,7 +125,7 @@ def _(
     return hit <= rules.publishable(known, known, lookahead, hash_size)
 
 
-# Chunks, padding and rollback
+# Chunks
 
 
 @theorem("chunks.leave-the-lookahead")
@@ -154,34 +139,6 @@ def _(computed: Natural, new: Positive, known: int, reads: Natural, other: Posit
     chunk = rules.chunk_leaving_lookahead(computed, new, known, reads)
     is_longest = implies((other <= new) & is_safe(other), other <= chunk)
     return all_of(chunk >= 0, chunk <= new, implies(chunk > 0, is_safe(chunk)), is_longest)
-
-
-@theorem("padding.stays-in-context")
-def _(computed: Natural, num_drafts: Positive, max_model_len: Positive) -> bool:
-    """Padding fits exactly if the token sampled after its last row has a position (B2)."""
-    last_row = computed + num_drafts
-    return rules.padding_fits(computed, num_drafts, max_model_len) == (last_row + 1 < max_model_len)
-
-
-@theorem("padding.advances-by-one")
-def _(computed: Natural, num_drafts: Positive) -> bool:
-    """A padded step, whose drafts are all rejected, computes one token (B4)."""
-    return rules.computed_after_verify(computed + 1 + num_drafts, num_drafts, 1) == computed + 1
-
-
-@theorem("rollback.keeps-the-accepted")
-def _(known: Positive, drafts: Natural, accepted: Natural, later_rows: Natural) -> bool:
-    """After a verification all but the newest token is computed, whatever is still in flight."""
-    assume(accepted <= drafts, "no more drafts are accepted than were made")
-    computed = rules.computed_after_verify(known + drafts + later_rows, drafts, accepted + 1)
-    return computed - later_rows == (known + accepted + 1) - 1
-
-
-@theorem("output.stays-in-limits")
-def _(prompt_len: Positive, max_tokens: Positive, max_model_len: int, emitted: Natural) -> bool:
-    """A request may emit a token exactly if that breaks neither max_tokens nor the context."""
-    fits = (emitted <= max_tokens) & (prompt_len + emitted <= max_model_len)
-    return (emitted <= rules.output_limit(prompt_len, max_tokens, max_model_len)) == fits
 
 
 # Windows and recurrent states

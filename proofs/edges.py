@@ -38,10 +38,6 @@ USES: dict[str, tuple[str, RuleCall]] = {
             rules.slots_for_step(0, e.prompt_len, a.slots, e.max_model_len) // e.block_size
         ),
     ),
-    "blocks_for_load": (
-        "connector spec",
-        lambda e, _: rules.blocks_for_load(0, e.split, e.block_size),
-    ),
     "computed_after_load": (
         "connector",
         lambda e, _: rules.computed_after_load(e.split, e.prompt_len),
@@ -134,7 +130,7 @@ def _edges_of(rule: str, choose: Choices) -> Iterator[Edge]:
 
 
 def _crossings(function: Callable[[], Any]) -> list[Crossing]:
-    met = (crossing for path in explore(function, prune=False) for crossing in path.crossings)
+    met = (crossing for path in explore(function) for crossing in path.crossings)
     return list({(c.left.get_id(), c.right.get_id(), c.is_division): c for c in met}.values())
 
 

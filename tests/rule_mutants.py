@@ -1,9 +1,12 @@
-"""Every small change to a rule in spec/, made by machine."""
+"""Every small change to a function, made by machine."""
 
 import ast
 import copy
 import inspect
-from unittest.mock import patch
+import sys
+import textwrap
+from contextlib import contextmanager
+from functools import partial
 
 from pagedcheck.spec import rules
 
@@ -17,15 +20,18 @@ _SWAPS = {
     ast.Lt: ast.LtE,
     ast.LtE: ast.Lt,
     ast.Gt: ast.GtE,
+    ast.GtE: ast.Gt,
+    ast.Eq: ast.NotEq,
 }
 
 
 def _changes(node):
-    if isinstance(node, ast.BinOp):
+    if isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in _SWAPS:
         yield "op", _SWAPS[type(node.op)]()
     elif isinstance(node, ast.Compare):
         for i, op in enumerate(node.ops):
-            yield "ops", [*node.ops[:i], _SWAPS[type(op)](), *node.ops[i + 1 :]]
+            if type(op) in _SWAPS:
+                yield "ops", [*node.ops[:i], _SWAPS[type(op)](), *node.ops[i + 1 :]]
     elif isinstance(node, ast.Name) and node.id in ("min", "max"):
         yield "id", "max" if node.id == "min" else "min"
     elif isinstance(node, ast.Constant) and isinstance(node.value, int):
@@ -34,25 +40,37 @@ def _changes(node):
         yield from (("value", ast.BinOp(node.value, ast.Add(), ast.Constant(n))) for n in (-1, 1))
 
 
-def mutants_of(name):
-    """Each is the changed lines, and a context in which the rule is the changed one."""
-    original = ast.parse(inspect.getsource(RULES[name]))
+def edits_of(function):
+    """Each is the changed lines, and what makes a context in which the function has them."""
+    original = ast.parse(textwrap.dedent(inspect.getsource(function)))
     for index, node in enumerate(ast.walk(original)):
         for field, value in _changes(node):
             tree = copy.deepcopy(original)
             setattr(list(ast.walk(tree))[index], field, value)
-            source, defined = ast.unparse(tree), {}
-            exec(source, vars(rules), defined)
+            source = ast.unparse(tree)
             changed = set(source.splitlines()) - set(ast.unparse(original).splitlines())
-            yield "".join(changed).strip(), patch.object(rules, name, defined[name])
+            constants = compile(source, "edited", "exec").co_consts
+            [code] = [
+                each for each in constants if getattr(each, "co_name", "") == function.__name__
+            ]
+            yield "".join(changed).strip(), partial(_with_code, function, code)
 
 
-def rules_used_by(action):
-    spies = {name: patch.object(rules, name, wraps=rule) for name, rule in RULES.items()}
-    mocks = {name: spy.start() for name, spy in spies.items()}
+@contextmanager
+def _with_code(function, code):
+    usual, function.__code__ = function.__code__, code
+    try:
+        yield
+    finally:
+        function.__code__ = usual
+
+
+def called_by(action):
+    """The code of each function that it runs."""
+    codes = {}
+    sys.setprofile(lambda frame, *_: codes.setdefault(frame.f_code))
     try:
         action()
     finally:
-        for spy in spies.values():
-            spy.stop()
-    return [name for name, mock in mocks.items() if mock.called]
+        sys.setprofile(None)
+    return list(codes)

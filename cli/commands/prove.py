@@ -1,108 +1,97 @@
 """`pagedcheck prove`."""
 
-import difflib
 import time
+from collections.abc import Collection
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.cli.commands import actions
 from pagedcheck.cli.reports.report import Report, save
-from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.runner import Runner
+from pagedcheck.execution.pool import Pool
+from pagedcheck.proofs.symbolic.theorem import Proof, Theorem
 from pagedcheck.properties.search.budget import Search
-from pagedcheck.properties.search.campaign import Progress, SearchResult, run_campaign
-from pagedcheck.properties.target import Target
+from pagedcheck.properties.search.campaign import Progress, run_campaign
+from pagedcheck.properties.search.proofs import prove_on
+from pagedcheck.reference.mutants import MUTANTS
 from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.finding import Finding, Symptom
+from pagedcheck.spec.invariants import CATALOGUE
 
-EPISODES = 600
-
-
-def prove_target(
-    vllm: str | None,
-    mutant: str | None,
-    assumptions: bool,
-    jobs: int | None,
-    out: Path | None,
-    progress: Progress,
-) -> Report:
-    if vllm is not None and mutant is not None:
-        raise UsageError("Give --vllm or --mutant, not both.")
-    target = actions.choose_target(vllm, Plugins(), progress) if mutant is None else _mutant(mutant)
-    folder = actions.findings_folder(out)
-    with Pool(target, jobs or default_jobs()) as pool:
-        report = prove_all(pool, folder, progress)
-    if assumptions:
-        report.listed["theorems"] = list(map(_in_full, report.checked))
-    return report
+EPISODES, EPISODES_FOR_A_MUTANT = 600, 6000
 
 
-def _mutant(name: str) -> Target:
-    from pagedcheck.reference.mutants import MUTANTS
-
-    if name not in MUTANTS:
-        close = ", ".join(difflib.get_close_matches(name, MUTANTS, 3, cutoff=0))
-        raise UsageError(f"There is no mutant {name!r}. The closest names are {close}.")
-    return Target(mutant=name)
-
-
-def prove_all(pool: Pool, folder: Path, progress: Progress) -> Report:
+def prove_all(pool: Pool, folder: Path, progress: Progress, in_full: bool = False) -> Report:
     progress(f"Loading {pool.target.title}", 0)
-    features = pool.submit(Runner.theorems).result()
-    start, theorems, findings = time.monotonic(), [], []
-    to_search: list[tuple[str, ...] | None] = []
-    for future in [pool.submit(Runner.prove, name) for name in features]:
-        theorem, finding = future.result()
-        theorems.append(theorem)
-        progress("Proving", len(theorems) / len(features))
-        if finding is not None:
-            findings.append(finding)
-        elif theorem.failed:
-            to_search.append(features[theorem.name])
+    pool.wait_until_loaded()
+    progress("Proving", 0)
+    start, proofs = time.monotonic(), list(prove_on(pool))
+    findings = _traces(pool, proofs, progress)
+    broken = {finding.violation.invariant for finding in findings}
+    theorems = [_checked(theorem, proof, broken, in_full) for theorem, proof in proofs]
 
     report = Report(pool.target.title, listed={"theorems": theorems})
-    if pool.target == Target():
-        # The proofs are about the reference only as long as it stays within their transitions.
-        result = _search(pool, None, progress)
-        findings += result.findings
-        steps = result.coverage.total.steps
-        if not result.findings and result.problem:
-            report.problem = f"The proofs are not tied to the reference. {result.problem}"
-        elif not result.findings:
-            report.remarks.append(("Tied", f"{steps:,} steps of the reference, each a proved one"))
-    elif not findings:
-        for chosen in dict.fromkeys(to_search):
-            findings += _search(pool, chosen, progress).findings
-    if to_search and not findings:
+    report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in findings]
+    if not findings and any(theorem.failed for theorem in theorems):
         text = f"{EPISODES} episodes gave none. Each refutation was replayed as a plain call."
         report.remarks.append(("No trace", text))
-
-    report.items = [actions.explain(pool, f, save(f, folder)) for f in _distinct(findings)]
+    if pool.target.tree is None:
+        results = {theorem.name: theorem.result for theorem in theorems}
+        report.extra["not_proved"] = others = [name for name in CATALOGUE if name not in results]
+        for name in sorted(broken):
+            if results.get(name) != "refuted":
+                where = (
+                    "outside its theorem's assumptions" if name in results else "with no theorem"
+                )
+                report.remarks.append(("Outside", f"the search breaks {name}, {where}"))
+        text = (
+            f"{len(others)} of {len(CATALOGUE)} invariants have no theorem. `check` searches them"
+        )
+        report.remarks.append(("Not proved", text + f": {', '.join(others)}" * in_full))
     if undecided := [theorem.name for theorem in theorems if theorem.undecided]:
         report.problem = f"Neither proved nor refuted: {', '.join(undecided)}."
     report.ran_since(start)
     return report
 
 
-def _search(pool: Pool, features: tuple[str, ...] | None, progress: Progress) -> SearchResult:
-    result = run_campaign(pool, Search(EPISODES, features=features, fail_fast=True), progress)
-    if result.was_interrupted:
-        raise KeyboardInterrupt
-    return result
-
-
-def _distinct(findings: list[Finding]) -> list[Finding]:
-    """The first of each symptom."""
+def _traces(pool: Pool, proofs: list[tuple[Theorem, Proof]], progress: Progress) -> list[Finding]:
+    """Where theorems fail, and for a mutant wherever its fault lies. One of each symptom."""
+    failed = (t for t, proof in proofs if proof.result == "refuted" or _needs_trace(t, proof))
+    is_vllm = pool.target.tree is not None
+    searches = [
+        Search(EPISODES, features=features, fail_fast=is_vllm)
+        for features in dict.fromkeys(theorem.features for theorem in failed)
+    ]
     firsts: dict[Symptom, Finding] = {}
-    for finding in findings:
-        firsts.setdefault(finding.violation.symptom, finding)
+    mutant = MUTANTS[pool.target.mutant] if pool.target.mutant else None
+    if mutant is not None:
+        searches.append(Search(EPISODES_FOR_A_MUTANT, features=mutant.features, fail_fast=True))
+    for search in searches:
+        result = run_campaign(pool, search, progress)
+        if result.was_interrupted:
+            raise KeyboardInterrupt
+        for finding in result.findings:
+            firsts.setdefault(finding.violation.symptom, finding)
     return list(firsts.values())
 
 
-def _in_full(theorem: Checked) -> Checked:
-    assumed = "; ".join(theorem.fields["assumptions"]) or "nothing"
-    text = f"{theorem.fields['statement']} Assumes: {assumed}. {theorem.detail}"
-    return replace(theorem, detail=text.strip())
+def _needs_trace(theorem: Theorem, proof: Proof) -> bool:
+    """An induction that fails may have started from a state that no history reaches."""
+    return bool(theorem.facts) and proof.result != "proved"
+
+
+def _checked(theorem: Theorem, proof: Proof, broken: Collection[str], in_full: bool) -> Checked:
+    result, detail = proof.result, proof.detail
+    if _needs_trace(theorem, proof):
+        result = "refuted" if theorem.name in broken else "unknown"
+        # Its values fill a screen, and the JSON object has them.
+        detail = "the induction fails at " + (detail if in_full else detail.partition(" for ")[0])
+        detail += ". A trace breaks it." if result == "refuted" else ". No trace was found."
+    statement, assumed = " ".join(theorem.statement.split()), [*theorem.assumes, *proof.assumptions]
+    if in_full:
+        detail = f"{statement} Assumes: {'; '.join(assumed) or 'nothing'}. {detail}".strip()
+    fields = {
+        "statement": statement,
+        "assumptions": assumed,
+        "paths": proof.paths,
+        "counterexample": dict(proof.counterexample) or None,
+    }
+    return Checked(theorem.name, result, detail, fields)

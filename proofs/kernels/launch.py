@@ -36,7 +36,7 @@ def fits(value: Term, kind: str) -> Term:
 def by_rule(rule: Callable[..., int], *arguments: Term) -> Term:
     """What a function of `spec.rules` gives. Where it would raise, the value is arbitrary."""
     value = z3.FreshInt("undefined")
-    for path in explore(lambda: rule(*map(Int, arguments)), prune=False):
+    for path in explore(lambda: rule(*map(Int, arguments))):
         if path.error is None:
             value = z3.If(z3.And(*path.conditions, True), term_of(path.value), value)
     return value

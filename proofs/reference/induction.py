@@ -1,157 +1,93 @@
-"""Invariants of a request's life: true at the start, and kept by every transition.
+"""Invariants of the reference engine: true of a new request, and kept by each call that follows."""
 
-An invariant is seldom inductive alone, so each is proved together with the facts that it rests on.
-"""
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-from pagedcheck.proofs.reference.life import (
-    DECODE,
-    FINISHED,
-    LOADING,
-    PREFILL,
-    READY,
-    RUNNING,
-    WAITING,
-    Life,
-    System,
-)
-from pagedcheck.proofs.symbolic.logic import all_of, any_of, assume, covers_exactly, implies
+from pagedcheck.proofs.reference import pool
+from pagedcheck.proofs.reference.calls import HYPOTHESIS, Calls
+from pagedcheck.proofs.reference.stand_ins import ASSUMPTIONS, Surroundings
+from pagedcheck.proofs.reference.state import Sizes, State, holds
+from pagedcheck.proofs.reference.system import System
+from pagedcheck.proofs.symbolic.logic import assume
 from pagedcheck.proofs.symbolic.theorem import Case, Theorem, parameters_of
+from pagedcheck.reference.engine import ReferenceEngine
+from pagedcheck.reference.request import RequestStatus
+from pagedcheck.spec.protocols.engine import Leg
 
-Fact = Callable[[Life], bool]
+_SCOPE = """
+    prefix-cache chunked-prefill priority async pipeline spec pd connector load-failure
+    sliding-window cache-reset
+"""
+SCOPE = tuple(_SCOPE.split())
+"""The features that the theorems cover."""
 
-_MODEL = "each step of a request is a transition of proofs/reference/life.py"
-
-
-# The invariants
-
-
-def lookahead_known(life: Life) -> bool:
-    """Every hashed block is known, and so are the tokens that its hash reads ahead."""
-    return (life.hashes == 0) | (life.hashes * life.hash_size + life.hash_lookahead <= life.known)
-
-
-def clipped_covers_computed(life: Life) -> bool:
-    """At a load and at the end, a connector gets blocks for the computed tokens and no more."""
-    size = life.block_size
-    loading = implies(life.phase == LOADING, covers_exactly(life.held, life.computed, size))
-    finished = implies(life.phase == FINISHED, covers_exactly(life.handed, life.computed, size))
-    return loading & finished
-
-
-def counts_match(life: Life) -> bool:
-    """The decode node loads into as many blocks as the prefill node handed over."""
-    return implies((life.leg == DECODE) & (life.phase == LOADING), life.held == life.offered)
-
-
-def within_context(life: Life) -> bool:
-    """No scheduled position lies past the context limit."""
-    return implies(life.phase == RUNNING, life.computed <= life.max_model_len)
-
-
-def slots_reserved(life: Life) -> bool:
-    """A running request's table covers its scheduled positions and the drafter's slots."""
-    slots = life.held * life.block_size
-    covered = (slots >= life.computed + life.draft_slots) | (slots >= life.max_model_len)
-    return implies(life.phase == RUNNING, covered)
-
-
-def claim_fits(life: Life) -> bool:
-    """A load brings no token that the request does not have."""
-    return implies(life.phase == LOADING, life.computed <= life.known)
-
-
-# What they rest on
-
-
-def _counts_are_sane(life: Life) -> bool:
-    is_idle = all_of(life.in_flight == 0, life.drafts == 0, life.samples == 0)
-    return all_of(
-        all_of(life.prompt_len < life.max_model_len, life.prompt_len <= life.known),
-        all_of(life.stop >= 0, life.stop <= life.prompt_len),
-        all_of(life.held >= 0, life.settled >= 0, life.in_flight >= 0),
-        all_of(life.drafts >= 0, life.samples >= 0, implies(life.samples == 0, life.drafts == 0)),
-        implies(life.completed, life.phase == FINISHED),
-        any_of(life.phase == RUNNING, life.phase == FINISHED, is_idle),
-        implies(life.phase == WAITING, (life.held == 0) & (life.computed == 0)),
-    )
-
-
-def _table_fits(life: Life) -> bool:
-    # A full load gives its last token back, which may leave one block empty.
-    is_tight = (life.held - 1) * life.block_size <= life.computed
-    has_room = life.computed <= life.held * life.block_size
-    return has_room & implies(life.phase == READY, is_tight)
-
-
-def _prefill_ends_at_its_stop(life: Life) -> bool:
-    real = life.computed - life.drafts
-    is_on_its_way = all_of(
-        life.known == life.prompt_len,
-        life.samples <= 1,
-        implies(life.samples == 1, real == life.prompt_len),
-        implies(life.stop > 0, real <= life.stop),
-    )
-    has_arrived = implies(life.completed & (life.stop > 0), life.computed == life.stop)
-    is_right = has_arrived & implies(life.phase != FINISHED, is_on_its_way)
-    return implies(life.leg == PREFILL, is_right)
-
-
-def _offer_covers_the_stop(life: Life) -> bool:
-    covers = covers_exactly(life.offered, life.stop, life.block_size)
-    pulls = (life.leg == DECODE) & ((life.stop > 0) | (life.phase == LOADING))
-    return implies(pulls, covers & (life.stop > 0))
-
-
-class InductiveClaim(NamedTuple):
-    claim: Fact
-    support: tuple[Fact, ...] = ()
-
-    def holds(self, life: Life) -> bool:
-        return all_of(*(fact(life) for fact in (self.claim, *self.support)))
-
-
-_BLOCKS = _counts_are_sane, _table_fits, claim_fits
-_HANDOFF = clipped_covers_computed, _prefill_ends_at_its_stop, _offer_covers_the_stop
-
-INVARIANTS = {
-    "transfer.counts-match": InductiveClaim(counts_match, _BLOCKS + _HANDOFF),
-    "transfer.clipped-covers-computed": InductiveClaim(clipped_covers_computed, _BLOCKS),
-    "hash.lookahead-known": InductiveClaim(lookahead_known),
-    "step.within-context": InductiveClaim(within_context),
-    "step.slots-reserved": InductiveClaim(slots_reserved, (_counts_are_sane,)),
-    "connector.claim-fits": InductiveClaim(claim_fits, (_counts_are_sane,)),
+STATEMENTS = {
+    "transfer.counts-match": "Both nodes list the last blocks of the tokens that cross, in order,"
+    " so paired blocks cover the same positions.",
+    "transfer.clipped-covers-computed": "At a load and at the end, a connector gets blocks for the"
+    " computed tokens and no more.",
+    "hash.lookahead-known": "Every hashed block is known, and so are the tokens that its hash reads"
+    " ahead.",
+    "step.within-context": "No scheduled position lies past the context limit.",
+    "step.slots-reserved": "The tables that the worker is told of cover each scheduled position and"
+    " the drafter's slots.",
+    "connector.claim-fits": "The decode node claims no token that the request does not have.",
+    "ownership.held": "A request has a reference to each block that a later step, a load or a send"
+    " needs, and a block is free exactly when nobody has one.",
+    "ownership.exclusive": "A block that is given out is needed by nobody else, and is no longer in"
+    " the prefix cache. One that a load is filling is not in it yet.",
+    "holding.idle-is-empty": "A request has no reference that the engine will not give back, and"
+    " the free blocks and the held ones add up to the pool.",
 }
+_OF_THE_POOL = "ownership.held", "ownership.exclusive", "holding.idle-is-empty"
+
+_WAITING, _LOADING, _, _READY, _RUNNING, _FINISHED = RequestStatus
+_NODES: dict[str, tuple[Leg, tuple[RequestStatus, ...]]] = {
+    "a prefill node": ("prefill", (_WAITING, _RUNNING, _FINISHED)),
+    "a decode node before its pull": ("decode", (_WAITING,)),
+    "any other node": ("local", (_WAITING, _LOADING, _READY, _RUNNING, _FINISHED)),
+}
+"""The leg that each serves, and the statuses that a request has there."""
+_CALLS = "abort", "reset_cache", "propose", "schedule", "update"
+_STATE = [parameters_of(kind) for kind in (Sizes, Surroundings, State)]
 
 
-def choices_of(transition: str) -> dict[str, Any]:
-    parameters = parameters_of(getattr(System, transition))
-    return {f"choice.{name}": kind for name, kind in parameters.items() if name != "life"}
+def theorems(engine_type: type[ReferenceEngine]) -> list[Theorem]:
+    of_engine = tuple(_cases(engine_type))
+    of_pool = pool.cases(engine_type.scheduler_type.manager_type.pool_type)
+
+    def theorem(name: str) -> Theorem:
+        cases = (*of_pool, *of_engine) if name in _OF_THE_POOL else of_engine
+        rests_on = ["ownership.held"] if name in _OF_THE_POOL else []
+        return Theorem(
+            name, STATEMENTS[name], cases, SCOPE, (name, *rests_on, HYPOTHESIS), assumes=ASSUMPTIONS
+        )
+
+    return list(map(theorem, STATEMENTS))
 
 
-def take(system: System, transition: str, values: dict[str, Any]) -> tuple[Life, Life]:
-    """The states before and after, from values for the fields of `Life` and `choices_of`."""
-    life = Life(**{name: value for name, value in values.items() if "." not in name})
-    choices = {name.partition(".")[2]: value for name, value in values.items() if "." in name}
-    return life, system.after(life, transition, **choices)
+def _cases(engine_type: type[ReferenceEngine]) -> Iterator[Case]:
+    for call in ("add", *_CALLS):
+        parameters = _STATE[0] | _STATE[1] | _STATE[2] | parameters_of(getattr(Calls, call))
+        for node, (_, statuses) in _NODES.items():
+            for status in statuses[: 1 if call == "add" else None]:
+                name = f"{call} on {node}, with the request {status.name.lower()}"
+                yield Case(name, partial(_is_kept, engine_type, node, status, call), parameters)
 
 
-def theorems(system: System) -> list[Theorem]:
-    def theorem(name: str, invariant: InductiveClaim) -> Theorem:
-        cases = (_case(system, invariant, step) for step in ("start", *System.TRANSITIONS))
-        return Theorem(name, invariant.claim.__doc__ or "", tuple(cases))
-
-    return [theorem(name, invariant) for name, invariant in INVARIANTS.items()]
-
-
-def _case(system: System, invariant: InductiveClaim, transition: str) -> Case:
-    state = parameters_of(Life)
-
-    def is_kept(**values: Any) -> bool:
-        if transition != "start":
-            assume(invariant.holds(Life(**{name: values[name] for name in state})), _MODEL)
-        return invariant.holds(take(system, transition, values)[1])
-
-    return Case(transition, is_kept, state | choices_of(transition))
+def _is_kept(
+    engine_type: type[ReferenceEngine], node: str, status: RequestStatus, call: str, **values: Any
+) -> Mapping[str, bool]:
+    leg, statuses = _NODES[node]
+    sizes, around, state = ({name: values.pop(name) for name in names} for names in _STATE)
+    system = System(engine_type, leg, Sizes(**sizes), Surroundings(**around), State(**state))
+    assume(holds(system.before, status, leg, system.sizes))
+    assume(system.before.awaits_pull == (leg == "decode"))
+    if call != "add":
+        system.put(status)
+    calls = Calls(system, status)
+    getattr(calls, call)(**values)
+    facts = dict(calls.conclude())
+    facts[HYPOTHESIS] &= leg != "prefill" or system.request.status in statuses
+    return facts

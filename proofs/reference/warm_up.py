@@ -50,6 +50,6 @@ def theorems(guards: Mapping[str, WarmUpGuard]) -> list[Theorem]:
     round_trip = Case("", partial(_round_trip, guards["save-restore"]), sizes | {"junk": int})
     sparing = [Case(form, partial(_spares_live_blocks, g), sizes) for form, g in guards.items()]
     return [
-        Theorem("warm-up.round-trip", _round_trip.__doc__ or "", (round_trip,)),
-        Theorem("content.warm-up", _spares_live_blocks.__doc__ or "", tuple(sparing)),
+        Theorem("warm-up.round-trip", _round_trip.__doc__ or "", (round_trip,), ("warm-up",)),
+        Theorem("content.warm-up", _spares_live_blocks.__doc__ or "", tuple(sparing), ("warm-up",)),
     ]

@@ -9,18 +9,19 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple, cast
 
 import z3
 
+from pagedcheck.proofs.symbolic import terms
+from pagedcheck.proofs.symbolic.lists import Run, SymbolicList
 from pagedcheck.proofs.symbolic.logic import Excluded
-from pagedcheck.proofs.symbolic.solver import solve
+from pagedcheck.proofs.symbolic.solver import LinearSolver
+from pagedcheck.proofs.symbolic.terms import make
 
 MAX_PATHS = 5_000
 MAX_BRANCHES = 100
-_PRUNING_LIMIT = 50_000
-"""A branch that Z3 can't rule out cheaply is followed, which costs time and never soundness."""
 
 
 class TooManyPaths(BaseException):
@@ -44,22 +45,27 @@ class Path:
     conditions: list[z3.BoolRef] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
     crossings: list[Crossing] = field(default_factory=list)
+    products: list[tuple[z3.ArithRef, z3.ArithRef]] = field(default_factory=list)
     value: Any = None
     error: Exception | None = None
+
+    @property
+    def divisions(self) -> list[tuple[z3.ArithRef, z3.ArithRef]]:
+        return [(each.left, each.right) for each in self.crossings if each.is_division]
 
 
 class _Run:
     """Repeats the branches of an earlier run, then takes new ones and notes those not taken."""
 
-    def __init__(self, replay: list[bool], prune: bool) -> None:
-        self.replay, self.prune = replay, prune
+    def __init__(self, replay: list[bool], pruner: LinearSolver | None) -> None:
+        self.replay, self.pruner = replay, pruner
         self.path = Path()
         self.taken: list[bool] = []
         self.decided: dict[int, bool] = {}
         self.alternatives: list[list[bool]] = []
 
     def branch(self, condition: z3.BoolRef) -> bool:
-        if (known := self.decided.get(condition.get_id())) is not None:
+        if (known := self.decided.get(id(condition))) is not None:
             return known
         if len(self.taken) < len(self.replay):
             choice = self.replay[len(self.taken)]
@@ -67,29 +73,29 @@ class _Run:
             raise TooManyPaths
         else:
             choice = self._is_possible(condition)
-            if choice and self._is_possible(z3.Not(condition)):
+            if choice and self._is_possible(make(z3.Not, condition)):
                 self.alternatives.append([*self.taken, False])
         self.taken.append(choice)
-        self.decided[condition.get_id()] = choice
-        self.path.conditions.append(condition if choice else z3.Not(condition))
+        self.decided[id(condition)] = choice
+        self.path.conditions.append(condition if choice else make(z3.Not, condition))
         return choice
 
     def _is_possible(self, condition: z3.BoolRef) -> bool:
-        if not self.prune:
-            return True
-        return solve([*self.path.conditions, condition], limit=_PRUNING_LIMIT).status != "unsat"
+        return self.pruner is None or self.pruner.may_hold(self.path.conditions, condition)
 
 
 _runs: list[_Run] = []
 
 
-def explore(function: Callable[[], Any], prune: bool = True) -> Iterator[Path]:
-    """Every path. With `prune`, most of those that no values can take are left out."""
+def explore(function: Callable[[], Any], pruner: LinearSolver | None = None) -> Iterator[Path]:
+    """Every path. With a `pruner`, most of those that no values can take are left out."""
     pending: list[list[bool]] = [[]]
+    if not _runs:
+        terms.forget()
     for _ in range(MAX_PATHS):
         if not pending:
             return
-        run = _Run(pending.pop(), prune)
+        run = _Run(pending.pop(), pruner)
         try:
             with _running(run):
                 run.path.value = function()
@@ -101,21 +107,41 @@ def explore(function: Callable[[], Any], prune: bool = True) -> Iterator[Path]:
     raise TooManyPaths
 
 
+def merged(function: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """What a function that changes nothing returns, as one term for each of its values. Its
+    branches then do not split the run that calls it.
+    """
+    if not _runs:
+        return function()
+    caller, values = _runs[-1].path, list[Any]()
+    for path in explore(function):
+        is_taken = Bool(reduce(partial(make, z3.And), path.conditions, term_of(True)))
+        caller.crossings += path.crossings
+        caller.products += path.products
+        if path.error is None:
+            ours = list(map(term_of, path.value))
+            pairs = zip(ours, values or ours, strict=True)
+            values = [make(z3.If, is_taken.term, new, old) for new, old in pairs]
+        elif is_taken:
+            raise path.error
+    return tuple(Bool(term) if isinstance(term, z3.BoolRef) else Int(term) for term in values)
+
+
 def term_of(value: Any) -> Any:
     if isinstance(value, Int | Bool):
         return value.term
     if isinstance(value, int):
-        return z3.BoolVal(value) if isinstance(value, bool) else z3.IntVal(value)
+        return terms.truth(value) if isinstance(value, bool) else terms.integer(value)
     raise TypeError(f"{type(value).__name__} is not an integer or a truth value")
 
 
 def _number(value: Any) -> z3.ArithRef:
     term = term_of(value)
-    return z3.If(term, 1, 0) if isinstance(term, z3.BoolRef) else term
+    return make(z3.If, term, term_of(1), term_of(0)) if isinstance(term, z3.BoolRef) else term
 
 
 def _connective(combine: Callable[[Any, Any], Any]) -> Any:
-    return lambda self, other: Bool(combine(self.term, term_of(other)))
+    return lambda self, other: Bool(make(combine, self.term, term_of(other)))
 
 
 class Bool:
@@ -130,6 +156,9 @@ class Bool:
     def assume(self, text: str) -> None:
         _runs[-1].path.conditions.append(self.term)
         _runs[-1].path.assumptions.append(text)
+
+    def choose(self, one: Any, other: Any) -> "Int":
+        return Int(make(z3.If, self.term, _number(one), _number(other)))
 
     __and__ = __rand__ = _connective(z3.And)
     __or__ = __ror__ = _connective(z3.Or)
@@ -157,9 +186,23 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
         if other is None:
             return NotImplemented
         _note_crossing(self.term, _number(other), is_division=False)
-        return Bool(compare(self.term, _number(other)))
+        return Bool(make(compare, self.term, _number(other)))
 
     return method
+
+
+def _is_plainly_positive(term: z3.ArithRef) -> bool:
+    return bool(z3.is_int_value(term) and term.as_long() > 0)
+
+
+def _multiply(left: z3.ArithRef, right: z3.ArithRef) -> z3.ArithRef:
+    if _runs:
+        _runs[-1].path.products.append((left, right))
+    return make(operator.mul, left, right)
+
+
+def _remainder(dividend: z3.ArithRef, divisor: z3.ArithRef) -> z3.ArithRef:
+    return make(operator.sub, dividend, _multiply(_floor_divide(dividend, divisor), divisor))
 
 
 def _floor_divide(dividend: z3.ArithRef, divisor: z3.ArithRef) -> z3.ArithRef:
@@ -167,8 +210,8 @@ def _floor_divide(dividend: z3.ArithRef, divisor: z3.ArithRef) -> z3.ArithRef:
     if not _runs:  # There is no path to split. The caller must rule out zero.
         return z3.If(divisor > 0, dividend / divisor, -dividend / -divisor)
     _note_crossing(dividend, divisor, is_division=True)
-    if (z3.is_int_value(divisor) and divisor.as_long() > 0) or Bool(divisor > 0):
-        return dividend / divisor
+    if make(_is_plainly_positive, divisor) or Bool(make(operator.gt, divisor, term_of(0))):
+        return make(operator.truediv, dividend, divisor)
     if Bool(divisor == 0):
         raise ZeroDivisionError("integer division or modulo by zero")
     return -dividend / -divisor
@@ -178,24 +221,30 @@ class Int:
     def __init__(self, term: z3.ArithRef) -> None:
         self.term = term
 
-    __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
-    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __add__, __radd__ = _arithmetic(partial(make, operator.add))
+    __sub__, __rsub__ = _arithmetic(partial(make, operator.sub))
+    __mul__, _times = _arithmetic(_multiply)
     __floordiv__, __rfloordiv__ = _arithmetic(_floor_divide)
-    __mod__, __rmod__ = _arithmetic(lambda a, b: a - _floor_divide(a, b) * b)
+    __mod__, __rmod__ = _arithmetic(_remainder)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __hash__: Any = None
 
     def __neg__(self) -> "Int":
-        return Int(-self.term)
+        return Int(make(operator.neg, self.term))
 
     def __bool__(self) -> bool:
         return bool(self != 0)
 
-    def as_length(self) -> "_List":
-        return _List(self)
+    def __rmul__(self, other: Any) -> Any:
+        if isinstance(other, list):
+            [item] = other
+            return self.as_run(item, 0)
+        return self._times(other)
+
+    def as_run(self, first: int, step: int) -> SymbolicList:
+        return SymbolicList([Run(first, step, max(cast(int, self), 0))])
 
     def as_key(self) -> "_Key":
         return _Key(self.term)
@@ -208,31 +257,12 @@ class _Key(Int):
         return 0
 
 
-class _List:
-    """A list of symbolic length. It can be measured and cut, and nothing else."""
-
-    def __init__(self, length: Any) -> None:
-        self.length = length
-
-    def __bool__(self) -> bool:
-        return bool(self.length)
-
-    def __getitem__(self, cut: slice) -> "_List":
-        if not isinstance(cut, slice) or cut.start is not None or cut.step is not None:
-            raise TypeError("a list of symbolic length allows only [:stop]")
-        if cut.stop is None:
-            return self
-        return _List(
-            min(cut.stop, self.length) if cut.stop >= 0 else max(self.length + cut.stop, 0)
-        )
-
-
 def _extreme(plain: Any, is_better: Callable[[Any, Any], Any]) -> Any:
     def better(best: Any, other: Any) -> Any:
         wins = is_better(other, best)
         if isinstance(wins, bool):
             return other if wins else best
-        return Int(z3.If(wins.term, _number(other), _number(best)))
+        return wins.choose(other, best)
 
     def extreme(*values: Any, **options: Any) -> Any:
         if options or not any(isinstance(value, Int) for value in values):
@@ -247,7 +277,7 @@ _BUILTINS = {
     # The plain ones would work, at the price of a path for each outcome.
     "min": _extreme(min, operator.lt),
     "max": _extreme(max, operator.gt),
-    "len": lambda items: items.length if type(items) is _List else _plain_len(items),
+    "len": lambda items: items.length if type(items) is SymbolicList else _plain_len(items),
 }
 
 

@@ -5,10 +5,14 @@ facts spelt out for the terms at hand, what is left of a query is mostly linear.
 integers (a test has Z3 prove them), so adding them changes no answer but `unknown`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 import z3
+
+from pagedcheck.proofs.symbolic.terms import make
+
+Pairs = Sequence[tuple[z3.ArithRef, z3.ArithRef]]
 
 
 def quotient(dividend: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
@@ -21,6 +25,34 @@ def order(few: z3.ArithRef, many: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
         z3.Implies(z3.And(unit > 0, few < many), few * unit + unit <= many * unit),
         z3.Implies(few == many, few * unit == many * unit),
     )
+
+
+def monotone(less: z3.ArithRef, more: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
+    return z3.Implies(z3.And(unit > 0, less <= more), less / unit <= more / unit)
+
+
+def sign(dividend: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
+    is_below = (dividend < unit) == (dividend / unit <= 0)
+    return z3.Implies(unit > 0, z3.And(is_below, (dividend >= 0) == (dividend / unit >= 0)))
+
+
+def multiple(count: z3.ArithRef, dividend: z3.ArithRef, unit: z3.ArithRef) -> z3.BoolRef:
+    reaches = (count * unit <= dividend) == (count <= dividend / unit)
+    passes = (count * unit + unit <= dividend) == (count < dividend / unit)
+    return z3.Implies(unit > 0, z3.And(reaches, passes, (count >= 0) == (count * unit >= 0)))
+
+
+def comparing(divisions: Pairs, products: Pairs) -> Iterator[z3.BoolRef]:
+    """All that it takes to compare quotients and multiples, for a solver that can't multiply.
+    Each division is a dividend and a divisor, and each product a count and a unit.
+    """
+    distinct = {(id(dividend), id(unit)): (dividend, unit) for dividend, unit in divisions}
+    for dividend, unit in distinct.values():
+        yield make(sign, dividend, unit)
+        for other, by in distinct.values():
+            if by is unit and other is not dividend:
+                yield make(monotone, dividend, other, unit)
+        yield from (make(multiple, count, dividend, unit) for count, by in products if by is unit)
 
 
 def for_terms_of(formula: z3.BoolRef) -> Iterator[z3.BoolRef]:

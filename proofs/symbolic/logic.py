@@ -6,7 +6,7 @@ Nothing here imports Z3, so a claim can be evaluated in the search at no cost.
 
 import operator
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 Natural = Annotated[int, 0]
 Positive = Annotated[int, 1]
@@ -46,9 +46,29 @@ def covers_exactly(blocks: int, tokens: int, block_size: int) -> bool:
     return ((blocks - 1) * block_size < tokens) & (tokens <= blocks * block_size)
 
 
+def choose(condition: bool, one: int, other: int) -> int:
+    if isinstance(condition, bool):
+        return one if condition else other
+    return condition.choose(one, other)
+
+
+def run_of(first: int, step: int, length: int) -> Any:
+    """A list of evenly spaced values. It is symbolic if its length is."""
+    if isinstance(length, int):
+        return [first + step * index for index in range(length)]
+    return length.as_run(first, step)
+
+
 def list_of(length: int) -> Any:
     """A list of which only the length matters."""
-    return [1] * length if isinstance(length, int) else length.as_length()
+    return run_of(1, 0, length)
+
+
+def item_at(items: Any, index: int) -> int:
+    """0 if there is none."""
+    if not isinstance(items, list):
+        return cast(int, items.get(index, 0))
+    return sum(choose(index == place, item, 0) for place, item in enumerate(items))
 
 
 def as_key(value: int) -> int:

@@ -1,7 +1,7 @@
 """Queries to Z3 whose answers repeat: each has a fresh solver, and a limit on work, not on time."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import z3
@@ -24,17 +24,50 @@ def _solver(context: z3.Context) -> z3.Solver:
     return solver
 
 
+def _all_of(claims: Sequence[z3.BoolRef]) -> z3.BoolRef:
+    """`z3.And` checks the sort of each argument, which takes longer than most queries do."""
+    array = (z3.Ast * len(claims))(*(claim.ast for claim in claims))
+    return z3.BoolRef(z3.Z3_mk_and(z3.main_ctx().ref(), len(claims), array))
+
+
+class LinearSolver:
+    """Rules out what linear arithmetic can, and keeps what successive queries begin with."""
+
+    def __init__(self) -> None:
+        self._solver = _solver(z3.main_ctx())
+        self._solver.set("arith.nl", False)
+        self._solver.set(rlimit=RESOURCE_LIMIT)
+        self._solver.set("arith.solver", 2)  # Plain simplex, which is four times as fast on these.
+        self._asserted: list[z3.BoolRef] = []
+
+    def may_hold(self, conditions: Sequence[z3.BoolRef], *more: z3.BoolRef) -> bool:
+        shared = 0
+        for old, new in zip(self._asserted, conditions, strict=False):
+            if old is not new:
+                break
+            shared += 1
+        self._solver.pop(len(self._asserted) - shared)
+        self._asserted = [*conditions, _all_of(more)]
+        for claim in self._asserted[shared:]:
+            self._solver.push()
+            self._solver.add(claim)
+        return bool(self._solver.check() != z3.unsat)
+
+
 def solve(
     constraints: Iterable[z3.BoolRef],
     variables: Mapping[str, z3.ExprRef] = {},
     limit: int | None = None,
+    with_lemmas: bool = True,
 ) -> Answer:
     # Z3's heuristics go by the order in which terms were made, so no context is used twice.
     context = z3.Context()
     solver = _solver(context)
     solver.set(rlimit=limit or RESOURCE_LIMIT)
-    formula = z3.And(*constraints, z3.BoolVal(True))
-    solver.add(z3.And(formula, *lemmas.for_terms_of(formula)).translate(context))
+    formula = _all_of(list(constraints))
+    if with_lemmas:
+        formula = z3.And(formula, *lemmas.for_terms_of(formula))
+    solver.add(formula.translate(context))
     status = solver.check()
     if status != z3.sat:
         return Answer("unsat" if status == z3.unsat else "unknown")

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pagedcheck.adapters.planner.runner_order import phases
-from pagedcheck.properties.gate import baseline
+from pagedcheck.properties.gate import baseline, theorems
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.depth import CONNECTORS_IN, connectors_in, runner_percent
@@ -131,6 +131,9 @@ class Gate:
             search = replace(search, seconds=HEADS_SHARE * search.seconds)
         if (search.fail_fast and findings.new) or not self._search_head(search, watched, progress):
             return findings.problem or "The search stopped early."
+        if self.head.pool.target.plugin_tree is None:
+            progress("Proving", 0)
+            self._follow_refutations()
         if search.seconds is not None:
             search = replace(search, seconds=search.seconds * (1 / HEADS_SHARE - 1))
         known = known or baseline.search_base(
@@ -155,6 +158,15 @@ class Gate:
                 return False
             progress("Searching head", budget.spent(self.coverage.total.episodes))
         return all(map(self._take, behind))
+
+    def _follow_refutations(self) -> None:
+        remarks, to_search = theorems.reprove(self.base.pool, self.head.pool, self.change)
+        self.remarks += remarks
+        for features in dict.fromkeys(to_search):
+            if not self.findings.new and set(features) <= set(self.plan.features):
+                plan, budget = self.plan.limited_to(features), Budget(Search(theorems.EPISODES))
+                guide = Guide(self.search.stream, features=features)
+                all(map(self._take, batches(self.head.pool, plan, budget.ranges(), guide)))
 
     def _take(self, batch: Batch) -> bool:
         """Whether to go on."""

@@ -10,9 +10,28 @@ from hypothesis import strategies as st
 from profiles import examples
 
 from pagedcheck.proofs.symbolic import lemmas
-from pagedcheck.proofs.symbolic.execution import Int, explore, term_of
-from pagedcheck.proofs.symbolic.logic import Natural, Positive, assume, implies, list_of, negate
+from pagedcheck.proofs.symbolic.execution import Int, explore, merged, term_of
+from pagedcheck.proofs.symbolic.logic import (
+    Natural,
+    Positive,
+    assume,
+    implies,
+    item_at,
+    list_of,
+    negate,
+    run_of,
+)
 from pagedcheck.proofs.symbolic.theorem import Case, Theorem, prove
+
+
+def replaced(items, start, stop):
+    items[start:stop] = [5, 6]
+    return items
+
+
+def index_of(value, items):
+    return items.index(value) if value in items else -1
+
 
 FUNCTIONS = [
     operator.floordiv,
@@ -23,10 +42,15 @@ FUNCTIONS = [
     lambda a, b: 1 if 0 < a <= b != 3 else a + (a > b),
     lambda a, b: implies(a > 0, b > 0) ^ implies(True, a == b) | negate(implies(a < b, False)),
     lambda a, b: len(list_of(max(a, 0))[:b]),
+    lambda a, b: item_at((run_of(3, 1, max(a, 0)) + [0] * b)[b:a][::-1], 1),
+    lambda a, b: ([7] + run_of(9, -1, max(a, 0)) + [7] * b)[1:].count(7),
+    lambda a, b: index_of(2, run_of(0, 1, max(a, 0)) + [2] * b),
+    lambda a, b: item_at(replaced(run_of(1, 1, max(a, 0)), b, a - 2), 2),
+    lambda a, b: sum(merged(lambda: (a // b if a > b else b, a < 0))[:1]),
 ]
 
 
-@examples(150)
+@examples(250)
 @given(st.sampled_from(FUNCTIONS), st.integers(-9, 9), st.integers(-9, 9))
 def test_exactly_one_path_fits_any_values_and_gives_what_python_gives(function, a, b):
     x, y = z3.Ints("x y")
@@ -34,7 +58,7 @@ def test_exactly_one_path_fits_any_values_and_gives_what_python_gives(function, 
     def at(term):
         return z3.simplify(z3.substitute(term, (x, z3.IntVal(a)), (y, z3.IntVal(b))))
 
-    paths = explore(lambda: function(Int(x), Int(y)), prune=False)
+    paths = explore(lambda: function(Int(x), Int(y)))
     [path] = [path for path in paths if all(z3.is_true(at(c)) for c in path.conditions)]
     try:
         expected = function(a, b)
@@ -46,7 +70,8 @@ def test_exactly_one_path_fits_any_values_and_gives_what_python_gives(function, 
 
 def test_the_lemmas_hold_for_all_integers():
     a, b, unit = z3.Ints("a b unit")
-    for lemma in (lemmas.quotient(a, unit), lemmas.order(a, b, unit)):
+    of_two = (lemma(a, b, unit) for lemma in (lemmas.order, lemmas.monotone, lemmas.multiple))
+    for lemma in (lemmas.quotient(a, unit), lemmas.sign(a, unit), *of_two):
         solver = z3.Solver()
         solver.add(z3.Not(lemma))
         assert solver.check() == z3.unsat

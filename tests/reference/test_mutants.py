@@ -6,27 +6,59 @@ import pytest
 from faults import CONNECTOR_FAULTS, RUNNER_FAULTS, VLLM_FAULTS
 
 from pagedcheck.execution.pool import Pool
+from pagedcheck.proofs.symbolic.theorem import attempt, combine
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG
-from pagedcheck.properties.machines.scheduler import find_violation
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.target import Target
+from pagedcheck.properties.theorems import theorems_about
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.mutants import MUTANTS
 from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.features import features_of
 from pagedcheck.spec.invariants import CATALOGUE
 
 LETHAL = [name for name, mutant in MUTANTS.items() if mutant.breaks in (HANG, DEATH)]
 
 
+def assert_no_theorem_holds_that_they_break(mutant, witnesses):
+    theorems = {theorem.name: theorem for theorem in theorems_about(Target(mutant=mutant))}
+    broken = {
+        theorem.name
+        for each in witnesses
+        if (theorem := theorems.get(each.cause.symptom[0]))
+        and set(features_of(each.scenario)) <= set(theorem.features)
+    }
+    attempts = {}
+    for name in sorted(broken):
+        facts = theorems[name].facts
+        for case in theorems[name].cases:
+            if id(case) not in attempts:
+                attempts[id(case)] = attempt(case)
+            if combine([attempts[id(case)]], facts).result != "proved":
+                break
+        else:
+            pytest.fail(f"{name} is proved of {mutant}, which breaks it")
+
+
+def test_each_invariant_that_has_a_theorem_has_a_mutant_within_its_scope():
+    for theorem in theorems_about(Target()):
+        within = (m for m in MUTANTS.values() if set(m.features) <= set(theorem.features or ()))
+        assert theorem.name not in CATALOGUE or theorem.name in {mutant.breaks for mutant in within}
+
+
 @pytest.mark.parametrize("name", [name for name in MUTANTS if name not in LETHAL])
-def test_the_search_catches(name):
+def test_the_search_catches_it_and_the_theorems_agree(name):
     mutant, runner = MUTANTS[name], Runner(Target(mutant=name))
     plan = Plan(0, mutant.features)
-    witnesses = (w for i in range(3000) for w in runner.search(plan, range(i, i + 1)).witnesses)
-    witness = next(w for w in witnesses if w.cause.symptom[0] == mutant.breaks)
+    witnesses = []
+    for start in range(0, 3000, 20):
+        witnesses += runner.search(plan, range(start, start + 20)).witnesses
+        if witness := next((w for w in witnesses if w.cause.symptom[0] == mutant.breaks), None):
+            break
+    assert_no_theorem_holds_that_they_break(name, witnesses)
 
     finding = runner.shrink(witness.scenario, witness.cause.symptom)
     assert len(finding.scenario.events) <= 10
@@ -43,16 +75,6 @@ def test_a_hang_or_a_death_becomes_a_shrunk_finding(name):
         result = run_campaign(pool, Search(40, features=(), fail_fast=True))
     [finding] = [f for f in result.findings if f.violation.invariant == MUTANTS[name].breaks]
     assert len(finding.scenario.events) <= 4
-
-
-def test_the_state_machine_catches_a_mutant_unless_it_is_known():
-    mutant = MUTANTS["admits-one-too-many"]
-    finding = find_violation(mutant.backend, (), (), examples=200, seed=0)
-    assert finding.violation.invariant == mutant.breaks
-    known = Runner(Target(mutant="admits-one-too-many")).shrink(
-        finding.scenario, finding.violation.symptom
-    )
-    assert find_violation(mutant.backend, (), (), 200, 0, known=[known.cause]) is None
 
 
 def test_every_invariant_has_a_mutant_or_a_fault_in_vllm():
