@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import json
 import textwrap
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,13 +20,19 @@ from pagedcheck.cli import interrupts
 from pagedcheck.cli.arguments import Commands
 from pagedcheck.cli.commands import kernels
 from pagedcheck.cli.commands.common import (
+    TREE,
     AsJson,
+    Episodes,
+    Features,
     Jobs,
     KnownOption,
+    Mutant,
     OutputOptions,
     PluginOptions,
     SchedulerCls,
     SearchOptions,
+    Seconds,
+    SeedOption,
     Side,
     Verbose,
     Vllm,
@@ -40,7 +47,15 @@ if TYPE_CHECKING:
     from pagedcheck.properties.search.campaign import Progress
 
 CHECK_EPISODES = 12000
+CHECK_EXAMPLES = 1200
 GATE_EPISODES = 2400
+DIFF_EPISODES = 4000
+
+
+class Strategy(Enum):
+    SEEDED = "seeded"
+    HYPOTHESIS = "hypothesis"
+
 
 app = typer.Typer(
     cls=Commands,
@@ -74,10 +89,14 @@ def check(
     progress: Progress,
     *,
     vllm: Vllm = None,
+    mutant: Mutant = None,
     options: SearchOptions,
     own: PluginOptions,
     device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
+    strategy: Annotated[
+        Strategy, typer.Option(help="The seeded, guided search, or Hypothesis's state machines.")
+    ] = Strategy.SEEDED,
     shard: Annotated[
         str | None,
         typer.Option(metavar="I/N", help="Run part I of N. `merge` joins their --out folders."),
@@ -91,13 +110,21 @@ def check(
     from pagedcheck.cli.commands import actions, logged_check
     from pagedcheck.properties.search.budget import sharded
 
-    search = options.search(CHECK_EPISODES)
+    with_machines = strategy is Strategy.HYPOTHESIS
+    search = options.search(CHECK_EXAMPLES if with_machines else CHECK_EPISODES)
+    if with_machines and (shard or ray):
+        raise UsageError(
+            "--shard and --ray are for the seeded search. Give each job its own --seed."
+        )
     search = search if shard is None else sharded(search, shard)
     if vllm is None and device != "cpu":
         raise UsageError("--device is where a vLLM's `runner` episodes run. Name one with --vllm.")
-    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
+    target = actions.choose_target(vllm, own.plugins, progress, mutant)._replace(device=device)
     folder = actions.findings_folder(output.out)
     with actions.open_pool(target, options.jobs, ray, progress) as pool:
+        if with_machines:
+            database = output.out and output.out.resolve() / "examples"
+            return actions.check_with_machines(pool, search, folder, database, progress)
         run_check = actions.check if output.out is None else logged_check.check
         return run_check(pool, search, folder, progress)
 
@@ -167,6 +194,7 @@ def replay(
     *,
     traces: Annotated[list[Path], typer.Argument(metavar="TRACE...", help="Files or folders.")],
     vllm: Vllm = None,
+    mutant: Mutant = None,
     own: PluginOptions,
     device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
@@ -176,12 +204,12 @@ def replay(
 
     loaded = replays.read_traces(traces)
     scenarios = replays.scenarios_among(loaded)
-    if vllm is None and own.plugins == Plugins() and len(scenarios) == len(loaded):
+    if not (vllm or mutant) and own.plugins == Plugins() and len(scenarios) == len(loaded):
         return replays.on_reference(scenarios)
 
     from pagedcheck.cli.commands import actions
 
-    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
+    target = actions.choose_target(vllm, own.plugins, progress, mutant)._replace(device=device)
     with actions.pool_for(target, loaded.values()) as pool:
         return actions.replay(pool, loaded)
 
@@ -193,6 +221,7 @@ def shrink(
     *,
     trace: Annotated[Path, typer.Argument(metavar="TRACE")],
     vllm: Vllm = None,
+    mutant: Mutant = None,
     own: PluginOptions,
     device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
@@ -203,7 +232,7 @@ def shrink(
 
     loaded = load(trace)
     folder = actions.findings_folder(output.out)
-    target = actions.choose_target(vllm, own.plugins, progress)._replace(device=device)
+    target = actions.choose_target(vllm, own.plugins, progress, mutant)._replace(device=device)
     with actions.pool_for(target, [loaded]) as pool:
         return actions.shrink(pool, trace, loaded, folder)
 
@@ -239,12 +268,7 @@ def prove(
     progress: Progress,
     *,
     vllm: Vllm = None,
-    mutant: Annotated[
-        str | None,
-        typer.Option(
-            "--mutant", "--twin", metavar="NAME", help="A mutant of the reference, to refute."
-        ),
-    ] = None,
+    mutant: Mutant = None,
     assumptions: Annotated[
         bool, typer.Option("--assumptions", help="Print each statement and its assumptions.")
     ] = False,
@@ -252,9 +276,42 @@ def prove(
     output: OutputOptions,
 ) -> Report:
     """Prove the rules and invariants for all sizes, or vLLM's integer functions, with Z3."""
-    from pagedcheck.cli.commands.prove import prove_target
+    from pagedcheck.cli.commands import actions
+    from pagedcheck.cli.commands.prove import prove_all
 
-    return prove_target(vllm, mutant, assumptions, jobs, output.out, progress)
+    target = actions.choose_target(vllm, Plugins(), progress, mutant)
+    folder = actions.findings_folder(output.out)
+    with actions.open_pool(target, jobs, None, progress) as pool:
+        return prove_all(pool, folder, progress, assumptions)
+
+
+@app.command()
+@reporting
+def diff(
+    progress: Progress,
+    *,
+    traces: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[TRACE]...", help="Compare on these, and draw no episodes."),
+    ] = None,
+    vllm: Annotated[str, typer.Option(metavar="V", help=TREE)],
+    features: Features = None,
+    seed: SeedOption = 0,
+    episodes: Episodes = None,
+    seconds: Seconds = None,
+    jobs: Jobs = None,
+    output: OutputOptions,
+) -> Report:
+    """Compare the reference's decisions with vLLM's, and show the first step at which they part."""
+    from pagedcheck.cli.commands import actions, replays
+    from pagedcheck.cli.commands import diff as command
+
+    search = SearchOptions(features, seed, episodes, seconds).search(DIFF_EPISODES)
+    given = replays.read_scenarios(traces) if traces else []
+    target = actions.choose_target(vllm, Plugins(), progress)._replace(logs_decisions=True)
+    folder = actions.findings_folder(output.out)
+    with actions.open_pool(target, jobs, None, progress) as pool:
+        return command.diff(pool, search, given, folder, progress)
 
 
 @app.command()

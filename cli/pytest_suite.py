@@ -12,13 +12,10 @@ from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.cli.commands import actions
 from pagedcheck.cli.pytest_plugin import NIGHTLY, OpenPool
 from pagedcheck.cli.reports import terminal
-from pagedcheck.cli.reports.report import Report, save
+from pagedcheck.cli.reports.report import Report
 from pagedcheck.execution.pool import Pool
-from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Search
-from pagedcheck.properties.search.coverage import Coverage
-from pagedcheck.properties.search.known import read_known, still_open
+from pagedcheck.properties.search.known import read_known
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.features import parse_features
 from pagedcheck.spec.invariants.base import Invariant
@@ -48,7 +45,7 @@ def search_tests(
     invariants: Iterable[type[Invariant] | str] = (),
 ) -> Test:
     """One test for each campaign of `episodes` episodes, and one that runs `examples` examples
-    of the Hypothesis state machine. A test fails on any finding that `known` does not explain.
+    of the Hypothesis state machines. A test fails on any finding that `known` does not explain.
 
     `--hypothesis-profile=nightly` adds a fresh number to each seed, and multiplies the budgets.
     """
@@ -72,7 +69,7 @@ def search_tests(
             budget, base = (examples, seed) if campaign is None else (episodes, campaign)
             search = Search(budget * effort, features=chosen, seed=base + offset, known=traces)
             if campaign is None:
-                # Hypothesis can't tell one test's state machine from another's.
+                # Hypothesis can't tell one test's machines from another's.
                 name = hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:16]
                 database = nightly.folder / "pagedcheck" / name if nightly else None
                 report = _hypothesis(pool, search, folder, database)
@@ -86,17 +83,12 @@ def search_tests(
 
 
 def _hypothesis(pool: Pool, search: Search, folder: Path, database: Path | None) -> Report:
-    coverage = Coverage(search.features, pool.submit(Runner.lacks).result())
-    causes = [entry.finding.cause for entry in still_open(pool, search.known)]
-    found = pool.submit(
-        Runner.hypothesis, coverage.features, search.episodes, search.seed, causes, database
-    ).result()
-    if isinstance(found, Batch):
-        coverage.total.add(found)
-        # A hundred examples can't reach every feature, but they must reach those that were named.
-        problem = coverage.shortfall if search.features else None
-        return Report(pool.target.title, problem=problem, coverage=coverage)
-    return Report(pool.target.title, [actions.explain(pool, found, save(found, folder))])
+    report = actions.check_with_machines(pool, search, folder, database, lambda *_: None)
+    # A hundred examples can't reach every feature, but they must reach those that were named.
+    coverage = report.coverage
+    if coverage and coverage.total.steps and not (search.features or coverage.moved):
+        report.problem = None if report.problem == coverage.shortfall else report.problem
+    return report
 
 
 def trace_tests(

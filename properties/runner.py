@@ -4,10 +4,10 @@ import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, repeat
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from pagedcheck.adapters.drift.errors import is_the_adapters, moved
 from pagedcheck.adapters.planner.pins import parse
 from pagedcheck.adapters.trees.loader import load_backend
-from pagedcheck.proofs.reference.shadow import ShadowedEngine
-from pagedcheck.properties.conformance import Agreement, compare
+from pagedcheck.properties.conformance import Agreement, Difference, first_difference, model_of
 from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
 from pagedcheck.properties.gate.branch_watch import BranchWatch, loaded_modules
 from pagedcheck.properties.gate.branches import Branch
@@ -25,6 +24,7 @@ from pagedcheck.properties.generate.neighbours import neighbours
 from pagedcheck.properties.generate.pinning import ruled_out_by
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG, in_child
+from pagedcheck.properties.machines.tasks import MachineResult, MachineTask
 from pagedcheck.properties.own_invariants import load_invariant
 from pagedcheck.properties.search.batch import Batch, Hints
 from pagedcheck.properties.shrink.scenarios import shrink
@@ -33,10 +33,9 @@ from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.watchdog import BLOCKED_SECONDS, PATIENCE_SECONDS
 from pagedcheck.simulator.world import Outcome, play
-from pagedcheck.spec.checked import Checked
-from pagedcheck.spec.errors import MOVED, Unsupported
+from pagedcheck.spec.errors import MOVED, CouldNotCheck, Unsupported
 from pagedcheck.spec.features import OPTIONS, features_of
-from pagedcheck.spec.finding import Cause, Finding, Symptom, Violation
+from pagedcheck.spec.finding import Finding, Symptom, Violation
 from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.protocols.backend import Backend
@@ -44,6 +43,7 @@ from pagedcheck.spec.scenario import Scenario
 
 if TYPE_CHECKING:
     from pagedcheck.adapters.backend import VllmBackend
+    from pagedcheck.proofs.symbolic.theorem import Attempt, Theorem
     from pagedcheck.properties.kernel_runner import KernelRunner
 
 SHRINK_TRIES = 800
@@ -91,7 +91,7 @@ class Runner:
         self, scenario: Scenario, record: bool = False, hasty: bool = False
     ) -> Outcome | Unsupported:
         """`hasty` calls a slow step a hang much sooner, for use in shrinking."""
-        if not (self.isolated or self._is_lethal):
+        if not self.needs_isolation:
             return self._play(scenario, record, hasty)
         reply = in_child(lambda: (self._play(scenario, record, hasty), self.branches.hits))
         if isinstance(reply, Violation):
@@ -105,24 +105,34 @@ class Runner:
         features = features_of(scenario) if self._lost else ()
         return next((self._lost[name] for name in features if name in self._lost), None)
 
+    @property
+    def needs_isolation(self) -> bool:
+        return self.isolated or self._is_lethal
+
     def _play(self, scenario: Scenario, record: bool, hasty: bool) -> Outcome | Unsupported:
+        patience = PATIENCE_SECONDS / 30 if hasty else PATIENCE_SECONDS
+        try:
+            with self.guard(scenario, hasty):
+                return play(scenario, self.backend, self.observers, record, patience)
+        except Unsupported as refusal:
+            return Unsupported(str(refusal))
+
+    @contextmanager
+    def guard(self, scenario: Scenario, hasty: bool = False) -> Iterator[None]:
+        """Around calls into the code under test. What the adapter has lost is `Unsupported`."""
         if reason := self._lost_for(scenario):
-            return Unsupported(reason)
+            raise Unsupported(reason)
         if self.disposable:
             size = len(scenario.events) * scenario.config.max_model_len
             # A busy machine can stall a sound episode for seconds. So the short alarm is only for
             # code that has lost a process already: the watchdog catches a loop by its CPU time.
-            may_block = self.isolated or self._is_lethal
-            signal.alarm(2 if hasty and may_block else BLOCKED_SECONDS + size // 1000)
+            signal.alarm(2 if hasty and self.needs_isolation else BLOCKED_SECONDS + size // 1000)
         try:
-            patience = PATIENCE_SECONDS / 30 if hasty else PATIENCE_SECONDS
-            return play(scenario, self.backend, self.observers, record, patience)
-        except Unsupported as refusal:
-            return Unsupported(str(refusal))
+            yield
         except Exception as error:
-            if not is_the_adapters(error):
+            if isinstance(error, Unsupported) or not is_the_adapters(error):
                 raise
-            return Unsupported(moved(error))
+            raise Unsupported(moved(error)) from None
         finally:
             if self.disposable:
                 signal.alarm(0)
@@ -211,11 +221,28 @@ class Runner:
                     return found
         return None
 
-    def conformance(self, plan: Plan, episodes: range, one_of: Collection[str] = ()) -> Agreement:
-        """If `one_of` names features, only episodes that have one of them count."""
-        scenarios = map(plan.episode, episodes)
-        chosen = (s for s in scenarios if not one_of or set(one_of) & set(features_of(s)))
-        return compare(self.backend, chosen)
+    def agreement(self, scenarios: Iterable[Scenario]) -> Mapping[str, Agreement]:
+        """With the reference, for each kind of model. The target must log its decisions."""
+        by_model: dict[str, Agreement] = defaultdict(Agreement)
+        for scenario in scenarios:
+            by_model[model_of(scenario.config)].record(scenario, self.play(scenario))
+        return by_model
+
+    def shrink_difference(self, scenario: Scenario) -> tuple[Scenario, Difference]:
+        def difference(candidate: Scenario) -> Difference | None:
+            theirs = self.play(candidate)
+            is_sound = not isinstance(theirs, Unsupported) and not theirs.violations
+            return first_difference(candidate, cast(Outcome, theirs)) if is_sound else None
+
+        def still_differs(candidate: Scenario) -> bool:
+            found = difference(candidate)
+            return found is not None and first is not None and found.reason == first.reason
+
+        first = difference(scenario)
+        small = shrink(scenario, still_differs, SHRINK_TRIES // 2)
+        if (found := difference(small)) is None:
+            raise CouldNotCheck("A difference did not repeat. The scheduler is not deterministic.")
+        return small, found
 
     def shrink(
         self, scenario: Scenario, symptom: Symptom, tries: int = SHRINK_TRIES
@@ -231,16 +258,17 @@ class Runner:
                 return Finding(candidate, violation)
         return None
 
-    def theorems(self) -> dict[str, tuple[str, ...] | None]:
-        """Their names, each with the features that it is about."""
-        from pagedcheck.properties.theorems import theorems_about
+    def theorems(self) -> "list[tuple[Theorem, list[int]]]":
+        """Each without its cases, which can't leave this process, and with their numbers."""
+        from pagedcheck.properties.theorems import numbered
 
-        return {name: theorem.features for name, theorem in theorems_about(self.target).items()}
+        return numbered(self.target)[0]
 
-    def prove(self, name: str) -> tuple[Checked, Finding | None]:
-        from pagedcheck.properties.theorems import decide
+    def attempt(self, case: int) -> "Attempt":
+        from pagedcheck.proofs.symbolic.theorem import attempt
+        from pagedcheck.properties.theorems import numbered
 
-        return decide(self.target, name)
+        return attempt(numbered(self.target)[1][case])
 
     def exhaust(self, scope: Scope) -> Exploration:
         if reason := self._lost_for(Scenario(scope.config, scope.requests)):
@@ -248,26 +276,10 @@ class Runner:
         # A log of decisions would tell every history from every other.
         return explore(scope, self.backend, [c for c in self.observers if c is not DecisionLog])
 
-    def hypothesis(
-        self,
-        features: tuple[str, ...],
-        examples: int,
-        seed: int,
-        known: list[Cause],
-        database: Path | None = None,
-    ) -> Finding | Batch:
-        """Without a finding, what the examples reached."""
-        from pagedcheck.properties.machines.scheduler import find_violation
+    def run_machine(self, task: MachineTask) -> MachineResult:
+        from pagedcheck.properties.machines.run import run
 
-        known, reached = list(known), Batch()
-        while found := find_violation(
-            self.backend, self.observers, features, examples, seed, known, database, reached
-        ):
-            small = self.shrink(found.scenario, found.violation.symptom) or found
-            if not any(cause.explains(small.cause) for cause in known):
-                return small
-            known.append(found.cause)  # Only shrinking showed that it is known. Search on.
-        return reached
+        return run(self, task)
 
 
 def count_hangs(batch: Batch) -> int:
@@ -288,7 +300,7 @@ def _load(target: Target) -> Backend:
 
         backend = MUTANTS[target.mutant].backend
     else:
-        backend = ReferenceBackend(ShadowedEngine)
+        backend = ReferenceBackend()
     if target.plugin_tree is not None:
         # First, or an editable install would serve both sides of a gate.
         os.chdir(root := target.plugin_tree.root)

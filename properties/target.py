@@ -41,13 +41,19 @@ class Target(NamedTuple):
         return f"vLLM {label}" if is_release(label) else f"vLLM at {label}"
 
     @property
+    def tree_argument(self) -> str | None:
+        """What to give `--vllm` for this tree."""
+        if self.tree is None:
+            return None
+        label, root = self.tree
+        is_revision = not (is_release(label) or label == "installed" or Path(label).is_dir())
+        return str(root) if is_revision else label
+
+    @property
     def arguments(self) -> list[str]:
         """The options that select this target again."""
-        arguments = []
-        if self.tree is not None:
-            label, root = self.tree
-            is_revision = not (is_release(label) or label == "installed" or Path(label).is_dir())
-            arguments += ["--vllm", str(root) if is_revision else label]
+        arguments = ["--mutant", self.mutant] if self.mutant else []
+        arguments += ["--vllm", self.tree_argument] if self.tree_argument else []
         for field, name in self.plugins.by_option.items():
             arguments += [f"--{field.replace('_', '-')}", name]
         for invariant in self.plugins.invariants:

@@ -3,6 +3,7 @@
 `kernel_actions` is imported only where it is needed: NumPy and Hypothesis would slow every start.
 """
 
+import difflib
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from pagedcheck.adapters.trees.loader import require_extra
 from pagedcheck.adapters.trees.plugins import Plugins
 from pagedcheck.adapters.trees.releases import cache_dir, find_tree, is_release
 from pagedcheck.cli.commands import replays
+from pagedcheck.cli.reports.programs import program_for
 from pagedcheck.cli.reports.report import AnyItem, Item, Report, save
 from pagedcheck.execution.pool import Pool, default_jobs
 from pagedcheck.properties.generate.pinning import required_by
@@ -37,8 +39,12 @@ def check_plugins(plugins: Plugins) -> None:
     required_by(parse(plugins.settings))
 
 
-def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
+def choose_target(
+    vllm: str | None, plugins: Plugins, progress: Progress, mutant: str | None = None
+) -> Target:
     check_plugins(plugins)
+    if mutant is not None:
+        _check_mutant(mutant, vllm)
     if vllm is not None:
         if is_release(vllm):
             require_extra()  # Before a long download, not after.
@@ -49,7 +55,17 @@ def choose_target(vllm: str | None, plugins: Plugins, progress: Progress) -> Tar
         raise UsageError("--setup prepares a plugin of vLLM. Name one with --vllm.")
     if plugins.settings:
         raise UsageError("--set pins a field of vLLM's config. Name a vLLM with --vllm.")
-    return Target(None, plugins)
+    return Target(None, plugins, mutant)
+
+
+def _check_mutant(name: str, vllm: str | None) -> None:
+    from pagedcheck.reference.mutants import MUTANTS
+
+    if vllm is not None:
+        raise UsageError("Give --vllm or --mutant, not both.")
+    if name not in MUTANTS:
+        close = ", ".join(difflib.get_close_matches(name, MUTANTS, 3, cutoff=0))
+        raise UsageError(f"There is no mutant {name!r}. The closest names are {close}.")
 
 
 def findings_folder(out: Path | None) -> Path:
@@ -91,6 +107,20 @@ def explain(pool: Pool, finding: Finding, path: Path) -> Item:
 
 def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Report:
     return report_of(pool, run_campaign(pool, search, progress), folder)
+
+
+def check_with_machines(
+    pool: Pool, search: Search, folder: Path, database: Path | None, progress: Progress
+) -> Report:
+    from pagedcheck.properties.machines.search import search_with_machines
+
+    result = search_with_machines(pool, search, database, progress)
+    result.problem = result.problem or result.coverage.shortfall
+    report = report_of(pool, result, folder)
+    for item in report.new:
+        assert isinstance(item, Item)
+        item.program = program_for(item.finding.scenario, pool.target)
+    return report
 
 
 def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:

@@ -22,9 +22,13 @@ if TYPE_CHECKING:
     from pagedcheck.properties.search.budget import Search
     from pagedcheck.properties.search.campaign import Progress
 
-_TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
-Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{_TREE} Default: the reference.")]
-Side = Annotated[str, typer.Option(metavar="V", help=f"{_TREE} Or a git revision.")]
+TREE = "A release (0.36.0), a folder that holds vllm/, or 'installed'."
+Vllm = Annotated[str | None, typer.Option(metavar="V", help=f"{TREE} Default: the reference.")]
+Mutant = Annotated[
+    str | None,
+    typer.Option("--mutant", "--twin", metavar="NAME", help="A broken variant of the reference."),
+]
+Side = Annotated[str, typer.Option(metavar="V", help=f"{TREE} Or a git revision.")]
 Features = Annotated[
     list[str] | None, typer.Option(metavar="A,B", help="Combine only these features. Repeatable.")
 ]

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pagedcheck.cli.reports.report import Item, Report
-from pagedcheck.proofs.reference.shadow import ShadowedEngine
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.simulator.life import life_of
@@ -13,6 +12,7 @@ from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.errors import Unsupported, UsageError
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.invariants import CATALOGUE
+from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import AnyTrace, Trace, load, trace_paths
 
 
@@ -27,9 +27,16 @@ def scenarios_among(traces: Mapping[Path, AnyTrace]) -> dict[Path, Trace]:
     return {path: trace for path, trace in traces.items() if isinstance(trace, Trace)}
 
 
+def read_scenarios(paths: list[Path]) -> list[Scenario]:
+    traces = read_traces(paths)
+    if others := traces.keys() - scenarios_among(traces).keys():
+        raise UsageError(f"{min(others)} is a kernel trace, which has no scheduler in it.")
+    return [trace.scenario for trace in scenarios_among(traces).values()]
+
+
 def on_reference(traces: Mapping[Path, Trace]) -> Report:
     """In this process: with no code of the user's, there is nothing for a server to shield."""
-    backend = ReferenceBackend(ShadowedEngine)
+    backend = ReferenceBackend()
     outcomes: dict[Path, Outcome | Unsupported] = {}
     for path, trace in traces.items():
         try:

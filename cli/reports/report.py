@@ -128,6 +128,8 @@ class Item(_Explained[Finding]):
     """`gate`: why it has its status."""
     changed: set[Frame] = field(default_factory=set)
     """`gate`: the lines of its life that the change touched."""
+    program: str = ""
+    """For a finding of the state machines."""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -193,6 +195,7 @@ class Item(_Explained[Finding]):
             "guilty": self.life.subject or None,
             "life": list(map(self._life_json, self.life.events[-MAX_LIFE:])),
             "evidence": self.evidence,
+            **({"program": self.program} if self.program else {}),
         }
 
 
@@ -244,6 +247,8 @@ class Report:
     """More notes, each a label and a text."""
     extra: dict[str, Any] = field(default_factory=dict)
     """More keys for the JSON object."""
+    summary: str = ""
+    """`diff`: what it came to, in place of a verdict."""
 
     def add_problem(self, problem: str | None) -> None:
         self.problem = " ".join(filter(None, (self.problem, problem))) or None
@@ -274,6 +279,8 @@ class Report:
 
     @property
     def word(self) -> str:
+        if self.verdict == "holds" and self.summary:
+            return self.summary
         if (
             self.verdict == "holds"
             and self.reach

@@ -160,6 +160,8 @@ def _show_finding(out: Console, item: AnyItem, is_brief: bool) -> None:
         _print_trimmed(out, Padding(Text(item.inputs), (0, 0, 1, 4)))
     else:
         _show_history(out, item, is_brief)
+        if item.program:  # Not indented, so that it can be pasted.
+            out.print(f"{item.program}\n", soft_wrap=True)
     out.print(f"  Replay: {item.replay_command}\n", soft_wrap=True)
 
 

@@ -1,1 +1,1 @@
-"""The grammar of scenarios under Hypothesis."""
+"""Hypothesis's state machines, whose rules are the events of a scenario."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager
+from functools import cache
 from unittest.mock import patch
 
 from hypothesis import strategies as st
@@ -21,12 +22,15 @@ def seed_alone() -> AbstractContextManager[object]:
     return patch.object(providers, "_get_local_constants", lambda: none, create=True)
 
 
+_integers = cache(st.integers)
+
+
 class HypothesisChoices(Choices):
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
 
     def integer(self, low: int, high: int) -> int:
-        return self._draw(st.integers(low, high))
+        return low if low == high else self._draw(_integers(low, high))
 
 
 @st.composite

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pagedcheck.cli.pytest_suite import search_tests as search_tests
     from pagedcheck.cli.pytest_suite import trace_tests as trace_tests
+    from pagedcheck.properties.machines.episode import start_episode as start_episode
     from pagedcheck.spec.invariants.base import Invariant as Invariant
     from pagedcheck.spec.protocols.transfers import Load as Load
     from pagedcheck.spec.protocols.transfers import Store as Store
@@ -19,11 +20,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "search_tests": "cli.pytest_suite",
     "trace_tests": "cli.pytest_suite",
+    "start_episode": "properties.machines.episode",
     "Invariant": "spec.invariants.base",
     "Load": "spec.protocols.transfers",
     "Store": "spec.protocols.transfers",
 }
-__all__ = ["Invariant", "Load", "Store", "search_tests", "trace_tests"]
+__all__ = ["Invariant", "Load", "Store", "search_tests", "start_episode", "trace_tests"]
 
 
 def __getattr__(name: str) -> Any:

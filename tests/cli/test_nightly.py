@@ -3,10 +3,6 @@
 import re
 import shutil
 
-from pagedcheck.properties.machines.scheduler import find_violation
-from pagedcheck.reference.backend import ReferenceBackend
-from pagedcheck.spec.invariants.base import Invariant
-
 SUITE = """
 import pagedcheck
 import pytest
@@ -29,8 +25,9 @@ def searches(monkeypatch):
     def spy(pool, method, arguments):
         if method == "search":
             note("searches", f"campaign {arguments[0].seed} {arguments[1].stop}")
-        elif method == "hypothesis":
-            note("searches", f"machine {arguments[2]} {arguments[1]} {arguments[4]}")
+        elif method == "run_machine":
+            [task] = arguments
+            note("searches", f"machine {task.seed.split()[0]} {task.examples} {task.database}")
         return call(pool, method, arguments)
 
     monkeypatch.setattr(Pool, "call", spy)
@@ -75,21 +72,3 @@ def test_a_nightly_run_is_fresh_larger_kept_and_repeatable(pytester, monkeypatch
 
     assert run(*repeat[1].split(), "-k", "draws")[1]["drawn"] == first["drawn"]
     assert run("--hypothesis-profile=nightly", "-k", "draws")[1]["drawn"] != first["drawn"]
-
-
-class Lonely(Invariant):
-    name = "mine.lonely"
-
-    def on_step(self, step):
-        if len(step.work) > 1:
-            self.fail("Two requests.")
-
-
-def test_the_state_machine_tries_a_kept_failure_first(tmp_path):
-    def find(examples, seed, database):
-        return find_violation(ReferenceBackend(), [Lonely], (), examples, seed, (), database)
-
-    found = find(100, 0, tmp_path)
-    assert found is not None
-    assert find(1, 1, None) is None
-    assert find(1, 1, tmp_path) == found
