@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from pagedcheck.adapters.drift.errors import is_the_adapters, moved
 from pagedcheck.adapters.planner.pins import parse
+from pagedcheck.adapters.trees.live_code import loaded_modules
 from pagedcheck.adapters.trees.loader import load_backend
 from pagedcheck.properties.conformance import Agreement, Difference, first_difference, model_of
 from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
-from pagedcheck.properties.gate.branch_watch import BranchWatch, loaded_modules
+from pagedcheck.properties.gate.branch_watch import BranchWatch
 from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.evidence import Failure, failure_in
 from pagedcheck.properties.generate.neighbours import neighbours

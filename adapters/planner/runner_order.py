@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from pagedcheck.adapters.drift.vocabulary import Vocabulary
+from pagedcheck.adapters.trees.patching import source_of
 from pagedcheck.spec.errors import MOVED
 from pagedcheck.spec.protocols.engine import Phase
 
@@ -52,15 +53,19 @@ def lost_features(tree: Vocabulary) -> dict[str, str]:
     }
 
 
-@cache
 def _found(root: Path, modules: tuple[str, ...]) -> tuple[Phase, ...]:
+    paths = (root.joinpath(*module.split(".")).with_suffix(".py") for module in modules)
+    return _phases_of(*(source_of(path) for path in paths if path.is_file()))
+
+
+@cache
+def _phases_of(*sources: str) -> tuple[Phase, ...]:
     methods: dict[str, ast.FunctionDef] = {}
-    for module in modules:
-        if (path := root.joinpath(*module.split(".")).with_suffix(".py")).is_file():
-            classes = (n for n in ast.parse(path.read_bytes()).body if isinstance(n, ast.ClassDef))
-            # A subclass comes after its base, whose methods do nothing.
-            own = {f.name: f for c in classes for f in c.body if isinstance(f, ast.FunctionDef)}
-            methods = own | methods
+    for source in sources:
+        classes = (node for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
+        # A subclass comes after its base, whose methods do nothing.
+        own = {f.name: f for c in classes for f in c.body if isinstance(f, ast.FunctionDef)}
+        methods = own | methods
     entry = methods.pop("execute_model", None)
     return tuple(_phases_in(entry, methods)) if entry else ()
 

@@ -4,25 +4,16 @@ Tracing would halve the speed. So the functions of a watched file get new byteco
 the same source with a probe on each watched branch.
 """
 
-import gc
 import sys
-from collections.abc import Collection, Iterator
-from functools import cache, cached_property, partial
+from collections.abc import Collection
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from pagedcheck.adapters.drift import vocabulary
+from pagedcheck.adapters.trees.live_code import codes_in, functions_in, loaded_modules
 from pagedcheck.kernels.native.lines import take_lines
 from pagedcheck.properties.gate.branches import PROBE, Branch, with_probes
-
-_WRAPPERS: tuple[Any, ...] = (staticmethod, classmethod, type(cache(len)))
-
-
-def loaded_modules() -> dict[str, ModuleType]:
-    """By file. Not by `getattr`, which a lazy module answers with an import."""
-    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
-    return {file: module for module in modules if (file := vars(module).get("__file__"))}
 
 
 class BranchWatch:
@@ -70,37 +61,9 @@ class BranchWatch:
 
 def replace_code(module: ModuleType, compiled: CodeType) -> None:
     """Each function of the module takes the code of that name and line in `compiled`."""
-    codes = {(code.co_name, code.co_firstlineno): code for code in _codes_in(compiled)}
-    for function in _functions_in(module):
+    codes = {(code.co_name, code.co_firstlineno): code for _, code in codes_in(compiled)}
+    for function in functions_in(module):
         old = function.__code__
         new = codes.get((old.co_name, old.co_firstlineno))
         if new and (old.co_filename, old.co_freevars) == (new.co_filename, new.co_freevars):
             function.__code__ = new
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    for inner in code.co_consts:
-        # Two lambdas may share a line, and neither has a statement.
-        if isinstance(inner, CodeType) and not inner.co_name.startswith("<"):
-            yield inner
-            yield from _codes_in(inner)
-
-
-def _functions_in(module: ModuleType) -> Iterator[FunctionType]:
-    """Those in its classes too, and those behind decorators."""
-    seen, waiting = set(), list(vars(module).values())
-    while waiting:
-        if id(each := waiting.pop()) in seen:
-            continue
-        seen.add(id(each))
-        if isinstance(each, type) and each.__module__ == module.__name__:
-            waiting += vars(each).values()
-        elif isinstance(each, property):
-            waiting += each.fget, each.fset, each.fdel
-        elif isinstance(each, cached_property | partial):
-            waiting.append(each.func)
-        elif isinstance(each, FunctionType):
-            yield each
-            waiting += gc.get_referents(*each.__closure__ or ())
-        elif isinstance(each, _WRAPPERS):
-            waiting.append(each.__wrapped__)
