@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 CHECK_EPISODES = 12000
 CHECK_EXAMPLES = 1200
+SERVE_EPISODES = 1600
 GATE_EPISODES = 2400
 DIFF_EPISODES = 4000
 
@@ -105,12 +106,26 @@ def check(
         str | None,
         typer.Option(metavar="ADDRESS", help="Search on this Ray cluster: HOST:PORT, or 'auto'."),
     ] = None,
+    serve: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar='"MODEL FLAGS"', help="Which defects does this server reach? Twice for P/D."
+        ),
+    ] = None,
 ) -> Report:
     """Search for violations, and shrink what is found."""
     from pagedcheck.cli.commands import actions, logged_check
     from pagedcheck.properties.search.budget import sharded
 
     with_machines = strategy is Strategy.HYPOTHESIS
+    if serve:
+        others = shard, ray, mutant, options.features, options.known, with_machines, device != "cpu"
+        if vllm is None or any(others) or own.plugins != Plugins():
+            raise UsageError(
+                "--serve needs --vllm. Its line says what to search, so beside that it takes only"
+                " a seed, a budget, --jobs, --fail-fast and the options of output."
+            )
+        return _check_served(vllm, serve, options, output, progress)
     search = options.search(CHECK_EXAMPLES if with_machines else CHECK_EPISODES)
     if with_machines and (shard or ray):
         raise UsageError(
@@ -127,6 +142,18 @@ def check(
             return actions.check_with_machines(pool, search, folder, database, progress)
         run_check = actions.check if output.out is None else logged_check.check
         return run_check(pool, search, folder, progress)
+
+
+def _check_served(
+    vllm: str, lines: list[str], options: SearchOptions, output: OutputOptions, progress: Progress
+) -> Report:
+    from pagedcheck.cli.commands import actions, serve
+
+    search = options.search(SERVE_EPISODES)
+    target = actions.choose_target(vllm, Plugins(), progress)
+    folder = actions.findings_folder(output.out)
+    with actions.open_pool(target, options.jobs, None, progress) as pool:
+        return serve.check(pool, lines, search, folder, progress)
 
 
 @app.command()
@@ -351,6 +378,40 @@ def exhaust(
     with Pool(target, jobs or default_jobs()) as pool:
         progress(f"Loading {target.title}", 0)
         return exhaust_all(pool, chosen, still_open(pool, known_traces), folder, progress)
+
+
+@app.command()
+@reporting
+def defects(
+    progress: Progress,
+    *,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[WORD]...", help="Names of defects, or words to search for."),
+    ] = None,
+    vllm: Annotated[str | None, typer.Option(metavar="V", help=f"Say which it has. {TREE}")] = None,
+    as_diff: Annotated[
+        bool, typer.Option("--diff", help="Print their patches for --vllm, as a unified diff.")
+    ] = False,
+    jobs: Jobs = None,
+    output: OutputOptions,
+) -> Report:
+    """List and search the known defects of vLLM, and print their patches."""
+    from pagedcheck.adapters.trees.releases import find_tree
+    from pagedcheck.cli.commands import actions
+    from pagedcheck.cli.commands import defects as command
+
+    chosen = command.choose(words or ())
+    if vllm is None:
+        if as_diff:
+            raise UsageError("A diff is against a tree. Name one with --vllm.")
+        return command.listing(chosen, None)
+    if as_diff:
+        return command.diff(chosen, find_tree(vllm, lambda text: progress(text, 0)))
+    target = actions.choose_target(vllm, Plugins(), progress)
+    with actions.open_pool(target, jobs, None, progress) as pool:
+        progress(f"Replaying the traces on {target.title}", 0)
+        return command.listing(chosen, pool)
 
 
 @app.command()

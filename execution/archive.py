@@ -58,6 +58,8 @@ def stage(target: Target, folder: Path) -> Target:
 
 def _pagedcheck_and_tree(target: Target) -> Files:
     files = _files(Path(__file__).parent.parent, "pagedcheck", SOURCE_SUFFIXES)
+    # No worker reads the shipped defects: it is sent what it needs of them.
+    files = {name: path for name, path in files.items() if "/counterexamples/" not in name}
     if target.tree is not None:
         files |= _files(target.tree.root / "vllm", f"{_TREE}/vllm", SOURCE_SUFFIXES)
         if (declarations := target.tree.root / FILE).is_file():

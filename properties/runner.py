@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, repeat
@@ -17,6 +17,7 @@ from pagedcheck.adapters.planner.pins import parse
 from pagedcheck.adapters.trees.live_code import loaded_modules
 from pagedcheck.adapters.trees.loader import load_backend
 from pagedcheck.properties.conformance import Agreement, Difference, first_difference, model_of
+from pagedcheck.properties.cures import Remedy, defect_behind
 from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
 from pagedcheck.properties.gate.branch_watch import BranchWatch
 from pagedcheck.properties.gate.branches import Branch
@@ -27,7 +28,8 @@ from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.isolation import DEATH, HANG, in_child
 from pagedcheck.properties.machines.tasks import MachineResult, MachineTask
 from pagedcheck.properties.own_invariants import load_invariant
-from pagedcheck.properties.search.batch import Batch, Hints
+from pagedcheck.properties.search.batch import Batch, Hints, Witness
+from pagedcheck.properties.serve import episodes as served_episodes
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
@@ -41,6 +43,7 @@ from pagedcheck.spec.invariants.base import Observer
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Scenario
+from pagedcheck.spec.served import Served
 
 if TYPE_CHECKING:
     from pagedcheck.adapters.backend import VllmBackend
@@ -258,6 +261,31 @@ class Runner:
             if (violation := self.violation(candidate, symptom)) is not None:
                 return Finding(candidate, violation)
         return None
+
+    def defect_behind(
+        self, finding: Finding, remedies: Sequence[Remedy], any_symptom: bool
+    ) -> str | None:
+        return defect_behind(self, finding, remedies, any_symptom)
+
+    def recognise(self, finding: Finding, remedies: Sequence[Remedy]) -> Finding:
+        """For a shrunk finding."""
+        defect = self.defect_behind(finding, remedies, any_symptom=True)
+        return replace(finding, status="known", defect=defect) if defect else finding
+
+    def shrink_and_recognise(self, witness: Witness, remedies: Sequence[Remedy]) -> Finding | None:
+        finding = self.shrink(witness.scenario, witness.cause.symptom)
+        return finding and self.recognise(finding, remedies)
+
+    def play_served(self, scenarios: Sequence[Scenario], named: Sequence[Remedy]) -> Batch:
+        return served_episodes.play_all(self, scenarios, named)
+
+    def uncured(self, witnesses: Sequence[Witness], named: Sequence[Remedy]) -> list[Witness]:
+        return served_episodes.uncured(self, witnesses, named)
+
+    def identify_served(
+        self, served: Served, witness: Witness, remedies: Sequence[Remedy]
+    ) -> Finding | None:
+        return served_episodes.identify(self, served, witness, remedies)
 
     def theorems(self) -> "list[tuple[Theorem, list[int]]]":
         """Each without its cases, which can't leave this process, and with their numbers."""

@@ -46,7 +46,7 @@ class ReferenceEngine:
         self.newly_finished: set[str] = set()
         self.sending: set[str] = set()
         """Finished requests whose blocks the connector keeps."""
-        self.idle_step: int | None = None
+        self.idle_step: Step | None = None
         """A pipeline found nothing to run in this step, and won't before something has happened."""
 
     # What clients do
@@ -105,7 +105,6 @@ class ReferenceEngine:
 
     def schedule(self) -> Step:
         step = self.scheduler.schedule()
-        step.handle = self.scheduler.num_passes
         step.finished, self.newly_finished = self.newly_finished, set()
         if self.layout.encoder_len:
             for work in step.work:
@@ -121,7 +120,7 @@ class ReferenceEngine:
             and self.layout.node.pipeline_stages > 1
             and not self.scheduler.awaits_turn()
         ):
-            self.idle_step = step.handle
+            self.idle_step = step
         return step
 
     def propose(self, num_drafts: Mapping[str, int]) -> None:
@@ -133,7 +132,7 @@ class ReferenceEngine:
     # Its output
 
     def update(self, step: Step, result: StepResult) -> list[Output]:
-        if step.work or step.handle == self.idle_step:
+        if step.work or step is self.idle_step:
             self.idle_step = None
         for blocks in self.queues.fences.popleft() if step.work or step.copies else ():
             self.blocks.pool.release(blocks)

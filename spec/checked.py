@@ -1,10 +1,13 @@
-"""The result for one named thing that a command checks: a theorem, a kernel or a scope."""
+"""The result for one named thing that a command checks: a theorem, kernel, scope or defect."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
-Result = Literal["proved", "refuted", "unknown", "agrees", "differs", "explored", "not-checked"]
+Result = (
+    Literal["proved", "refuted", "unknown", "agrees", "differs", "explored", "not-checked"]
+    | Literal["listed", "present", "absent"]
+)
 
 
 class Checked(Struct, frozen=True):
@@ -17,7 +20,7 @@ class Checked(Struct, frozen=True):
 
     @property
     def failed(self) -> bool:
-        return self.result in ("refuted", "differs")
+        return self.result in ("refuted", "differs", "present")
 
     @property
     def undecided(self) -> bool:

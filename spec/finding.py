@@ -61,6 +61,8 @@ class Finding(Struct, frozen=True):
     violation: Violation
     status: Status = "new"
     episode: int | None = None
+    defect: str | None = None
+    """The listed one whose patch cures it."""
 
     @property
     def cause(self) -> Cause:

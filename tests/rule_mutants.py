@@ -8,6 +8,7 @@ import textwrap
 from contextlib import contextmanager
 from functools import partial
 
+from pagedcheck.adapters.trees.live_code import codes_in
 from pagedcheck.spec import rules
 
 RULES = {name: value for name, value in vars(rules).items() if inspect.isfunction(value)}
@@ -49,10 +50,9 @@ def edits_of(function):
             setattr(list(ast.walk(tree))[index], field, value)
             source = ast.unparse(tree)
             changed = set(source.splitlines()) - set(ast.unparse(original).splitlines())
-            constants = compile(source, "edited", "exec").co_consts
-            [code] = [
-                each for each in constants if getattr(each, "co_name", "") == function.__name__
-            ]
+            # In a class, so that a method keeps its `super()`.
+            module = compile(f"class Owner:\n{textwrap.indent(source, ' ')}", "edited", "exec")
+            code = dict(codes_in(module))[f"Owner.{function.__name__}"]
             yield "".join(changed).strip(), partial(_with_code, function, code)
 
 

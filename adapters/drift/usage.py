@@ -10,8 +10,18 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 ADAPTERS = Path(__file__).parent.parent
-# These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself.
-_APART = {"compat.py", "drift", "fields.py", "hardware", "pins.py", "trees", "under_proof.py"}
+# These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself,
+# and so is a serve line that can't be planned.
+_APART = {
+    "compat.py",
+    "drift",
+    "fields.py",
+    "hardware",
+    "pins.py",
+    "serve",
+    "trees",
+    "under_proof.py",
+}
 _OURS = {
     "arrive",
     "call",

@@ -20,6 +20,12 @@ class EventLoop(asyncio.BaseEventLoop):
         self._is_woken = False
         return []
 
+    def call_soon(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        """The collector ends a dead process's coroutines, maybe after it has closed their loop. An
+        error here would reach their `while True: ... except Exception`, which would spin for ever.
+        """
+        return None if self.is_closed() else super().call_soon(*arguments, **options)
+
     def _write_to_self(self) -> None:
         self._is_woken = True
         self._woken.notify()

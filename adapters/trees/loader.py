@@ -9,7 +9,7 @@ import marshal
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -22,7 +22,7 @@ from pagedcheck.adapters.drift.renames import RENAMED
 from pagedcheck.adapters.drift.respelling import AdapterFinder
 from pagedcheck.adapters.trees.declarations import declarations_in
 from pagedcheck.adapters.trees.releases import Tree, cache_dir
-from pagedcheck.spec.errors import CouldNotCheck
+from pagedcheck.spec.errors import CouldNotCheck, UsageError
 
 if TYPE_CHECKING:
     from pagedcheck.adapters.backend import VllmBackend
@@ -71,8 +71,13 @@ def backend_of_imported_tree(device: str) -> "VllmBackend":
 
 
 @contextmanager
-def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
-    """From here on `vllm` is that tree. What goes wrong in the block is "could not check"."""
+def importing(
+    tree: Tree, device: str = "cpu", install: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """From here on `vllm` is that tree. What goes wrong in the block is "could not check".
+
+    `install` gives vLLM a platform, other than the one with no device.
+    """
     require_extra()
     for name in [name for name in os.environ if name.startswith("VLLM_")]:
         del os.environ[name]  # A verdict must not depend on the user's shell.
@@ -90,9 +95,11 @@ def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
     _hide_vllm_plugins()
     _supply_version()
     try:
-        from pagedcheck.adapters.planner import no_device
+        if install is None:
+            from pagedcheck.adapters.planner import no_device
 
-        no_device.install()
+            install = no_device.install
+        install()
         if device == "cuda":
             _require_gpu()
         yield
@@ -103,7 +110,7 @@ def importing(tree: Tree, device: str = "cpu") -> Iterator[None]:
                 " pagedcheck's vllm extra has only what the supported releases need."
             ) from error
         raise cannot_follow(error) from error
-    except CouldNotCheck:
+    except (CouldNotCheck, UsageError):
         raise
     except Exception as error:
         raise cannot_follow(error) from error

@@ -99,7 +99,7 @@ def explain(pool: Pool, finding: Finding, path: Path) -> Item:
     if not isinstance(outcome, Unsupported):
         for violation in outcome.violations:
             if violation.symptom == finding.violation.symptom:
-                finding = Finding(finding.scenario, violation, finding.status)
+                finding = replace(finding, violation=violation, episode=None)
                 life = life_of(violation, outcome)
                 return Item(finding, path, pool.target, outcome.journal, life)
     return Item(finding, path, pool.target)

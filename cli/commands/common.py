@@ -36,7 +36,9 @@ SeedOption = Annotated[int, typer.Option(help="The same seed gives the same find
 Episodes = Annotated[int | None, typer.Option(min=1, help="The budget, in episodes.")]
 Seconds = Annotated[float | None, typer.Option(help="The budget, in seconds of searching.")]
 Jobs = Annotated[int | None, typer.Option(min=1, max=256, help="Workers. Default: one a core.")]
-KnownOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Traces of known defects.")]
+KnownOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Traces of known defects, or 'shipped'.")
+]
 FailFast = Annotated[bool, typer.Option("--fail-fast", help="Stop at the first new finding.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Print findings and counts in full.")]
@@ -189,6 +191,9 @@ def _print(report: Report, output: OutputOptions) -> bool:
     try:
         if output.as_json:
             print(json.dumps(report.as_json(), indent=2))
+        elif report.output:
+            print(report.output, end="")
+            terminal.show(report, sys.stderr)
         else:
             terminal.show(report, verbose=output.verbose)
         sys.stdout.flush()

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from pagedcheck.adapters.trees.declarations import FILE, line_for
 from pagedcheck.cli.reports.notes import change_notes, search_notes
 from pagedcheck.cli.reports.serve_flags import serve_commands
+from pagedcheck.properties.search.defects import defect_of
 from pagedcheck.simulator.life import LifeEvent, Lifetime
 from pagedcheck.spec import trace
 from pagedcheck.spec.checked import Checked
@@ -67,6 +68,11 @@ class _Explained(Generic[F]):
         return printable(self.finding.violation.message)
 
     @property
+    def defect(self) -> str | None:
+        cured = self.finding.defect if isinstance(self.finding, Finding) else None
+        return cured or defect_of(self.path)
+
+    @property
     def replay_command(self) -> str:
         words = "pagedcheck", "replay", str(self.path), *self.target.arguments
         return printable(shlex.join(words))
@@ -84,6 +90,7 @@ class _Explained(Generic[F]):
         return {
             "invariant": violation.invariant,
             "status": self.finding.status,
+            "defect": self.defect,
             "trace": str(self.path),
             "signature": violation.signature,
             "fault": violation.culprit,
@@ -248,7 +255,11 @@ class Report:
     extra: dict[str, Any] = field(default_factory=dict)
     """More keys for the JSON object."""
     summary: str = ""
-    """`diff`: what it came to, in place of a verdict."""
+    """What it came to, in place of a verdict."""
+    text: str = ""
+    """`defects`: the report of a single one."""
+    output: str = ""
+    """For another program to read. All else then goes to stderr."""
 
     def add_problem(self, problem: str | None) -> None:
         self.problem = " ".join(filter(None, (self.problem, problem))) or None

@@ -82,13 +82,15 @@ def show(report: Report, file: TextIO | None = None, verbose: bool = False) -> N
         for path in (report.written, report.helper):
             out.print(f"Wrote {printable(path)}", soft_wrap=True)
         return
+    if report.text:
+        out.print("\n".join(map(printable, report.text.splitlines())), end="\n\n")
     is_brief = report.coverage is not None and not verbose
     entries = [each for each in report.checked if each.failed or each.undecided or not is_brief]
     for entry in entries:
         style = "bold red" if entry.failed else "yellow" if entry.undecided else ""
         out.print(f"{entry.result:<12}{printable(entry.name)}", style=style, soft_wrap=True)
-        if entry.detail:
-            out.print(f"{'':<12}{printable(entry.detail)}", style="dim", soft_wrap=True)
+        for line in entry.detail.splitlines():
+            out.print(f"{'':<12}{printable(line)}", style="dim", soft_wrap=True)
     if entries and report.items:
         out.print()
     _show_findings(out, report, is_brief)
@@ -110,7 +112,8 @@ def _show_findings(out: Console, report: Report, is_brief: bool) -> None:
     if is_brief:
         rest = [item for item in rest if item.finding.status in ("new", "fixed")][:_BRIEF_OTHERS]
     for item in rest:
-        out.print(f"{item.finding.status:<9}{item.headline}", soft_wrap=True)
+        name = f": {printable(item.defect)}" if item.defect else ""
+        out.print(f"{item.finding.status:<9}{item.headline}{name}", soft_wrap=True)
         if not is_brief:
             for text in (item.path, *(item.evidence if isinstance(item, Item) else ())):
                 out.print(f"{'':<9}{printable(text)}", style="dim", soft_wrap=True)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock, Mock
 
-from pagedcheck.adapters.compat import parameters
+from pagedcheck.adapters.compat import call, parameters
 from pagedcheck.adapters.under_proof import (
     coordinators,
     kv_cache_interface,
@@ -253,7 +253,7 @@ def _(settled: Natural, prompt_len: Positive, size: Positive) -> bool:
         block_size=size,
         req_to_blocks={},
         prefix_caching=True,
-        _mid_block_states={},
+        _mid_block_states={"": ()},
     )
     entry = manager._decode_resume_block_idx("", settled, prompt_len)
     last = rules.round_down(settled, size)
@@ -268,14 +268,21 @@ def _(settled: Natural, prompt_len: Positive, size: Positive) -> bool:
     "is_mamba_prefill_checkpoint_valid",
 )
 def _(
-    start: Natural, end: Positive, position: Natural, unit: Positive, alignment: Positive
+    start: Natural,
+    end: Positive,
+    position: Natural,
+    unit: Positive,
+    size: Positive,
+    alignment: Positive,
 ) -> bool:
     """A kernel is asked for a state only strictly inside its chunk, where it has one."""
-    is_valid = kv_cache_interface.is_mamba_prefill_checkpoint_valid(
+    is_valid = call(
+        kv_cache_interface.is_mamba_prefill_checkpoint_valid,
         query_start=start,
         query_end=end,
         checkpoint_position=position,
         hash_block_size=unit,
+        mamba_block_size=size,
         checkpoint_alignment=alignment,
     )
     has_one = all_of(start < position, position < end, (position - start) % alignment == 0)

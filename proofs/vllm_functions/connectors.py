@@ -91,10 +91,8 @@ def _(tokens: Positive, window: Positive, provisional: Natural, size: Positive) 
         manager_config=config, tokens_per_chunk=size, sliding_window_size_in_chunks=1
     )
     kind = connector_module("v1.offloading.state").GroupOffloadConfig
-    first = rules.table_index(rules.window_start(tokens - provisional, window), size)
-    return all_of(
-        rules.blocks_for(tokens, size) - first <= kind.load_window_size_in_chunks(group, tokens)
-    )
+    end, loaded = -(-tokens // size) * size, kind.load_window_size_in_chunks(group, tokens) * size
+    return all_of(end - loaded <= rules.window_start(tokens - provisional, window))
 
 
 @theorem(

@@ -11,6 +11,7 @@ from pagedcheck.properties.gate.labelling import Label, Labeller
 from pagedcheck.properties.gate.side import Side
 from pagedcheck.properties.generate.neighbours import NEAR, REMOTE
 from pagedcheck.properties.search.batch import Witness
+from pagedcheck.properties.search.known import Known
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import MOVED, Unsupported
 from pagedcheck.spec.finding import Cause, Finding, Status, Symptom, Violation
@@ -60,7 +61,8 @@ class Findings:
         ]
         self.base.ask_ahead(trace.scenario for _, trace, _ in failing)
         old = [f for _, _, f in failing if self.base.breaks(f.scenario, f.violation.invariant)]
-        self.labeller = Labeller(self.head, self.base, old)
+        shared = (Known(finding, path) for path, _, finding in failing if finding in old)
+        self.labeller = Labeller(self.head, self.base, shared)
         gained = [(p, t, f) for p, t, f in failing if f not in old and self._is_judged(f.scenario)]
         self.accepted += [finding.cause for _, trace, finding in gained if not trace.is_listed]
         for path, trace, finding in gained:
@@ -104,8 +106,10 @@ class Findings:
         if len(self.new) >= MAX_NEW:
             self.unlabelled.add(cause.symptom)
         elif label := self.labeller.label(scenario, cause.symptom, neighbours):
-            finding, status = label.failure.finding, self._status(label)
-            self.labelled.append(Labelled(replace(finding, status=status), label, path))
+            finding = replace(
+                label.failure.finding, status=self._status(label), defect=label.defect
+            )
+            self.labelled.append(Labelled(finding, label, path))
         else:
             self.problem = (
                 f"An episode broke {cause.symptom[0]} once and not again."
@@ -113,7 +117,7 @@ class Findings:
             )
 
     def _status(self, label: Label) -> Status:
-        if label.elsewhere is not None:
+        if label.elsewhere is not None or label.defect:
             return "existing"
         is_accepted = any(cause.explains(label.failure.finding.cause) for cause in self.accepted)
         return "known" if is_accepted else "new"
@@ -146,7 +150,9 @@ class Findings:
         }
         for symptom, scenario in self._shared.items():
             if symptom not in moved and (violation := self.head.shows(scenario, symptom)):
-                moved[symptom] = Labelled(Finding(scenario, violation, "existing"))
+                finding = Finding(scenario, violation, "existing")
+                defect = self.labeller.remedies.defect_behind(finding)
+                moved[symptom] = Labelled(replace(finding, defect=defect))
         return own + [moved[symptom] for symptom in sorted(moved)]
 
 

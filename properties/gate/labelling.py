@@ -3,17 +3,21 @@
 A harmless change of policy can move an old defect to another history. So the failure is excused if
 the other tree fails in the same way on some other trace: with the same symptom, the same state, the
 same last steps in the life of the guilty block or request, and no further precondition.
+
+Where the listed defects have patches that apply, those decide instead: what none cures is new.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from pagedcheck.properties.gate.evidence import Failure, departure, failure_in
+from pagedcheck.properties.gate.remedies import Remedies
 from pagedcheck.properties.gate.side import Side
 from pagedcheck.properties.generate.plan import RUNNER_COST
 from pagedcheck.properties.runner import tries_for
+from pagedcheck.properties.search.known import Known
 from pagedcheck.properties.shrink.scenarios import shrink
-from pagedcheck.spec.finding import Finding, Symptom
+from pagedcheck.spec.finding import Symptom
 from pagedcheck.spec.scenario import Scenario
 
 
@@ -23,6 +27,8 @@ class Label(NamedTuple):
     """The same failure on the other tree. Without one, the defect is this tree's own."""
     num_searched: int = 0
     """The neighbours that did not show it there. 0 if no policy can have led to it."""
+    defect: str | None = None
+    """The other tree has this listed defect too, and its patch cures the failure here."""
 
 
 class _Excused(Exception):
@@ -31,10 +37,10 @@ class _Excused(Exception):
 
 
 class Labeller:
-    def __init__(self, here: Side, there: Side, known: Iterable[Finding] = ()) -> None:
-        """`known` are defects of the other tree."""
+    def __init__(self, here: Side, there: Side, known: Iterable[Known] = ()) -> None:
+        """`known` are defects of both trees."""
         self.here, self.there = here, there
-        self._known = list(known)
+        self.remedies = Remedies(here.pool, list(known))
         self._failures_there: dict[Symptom, list[Failure]] = {}
 
     def label(self, scenario: Scenario, symptom: Symptom, neighbours: range) -> Label | None:
@@ -44,16 +50,23 @@ class Labeller:
         failure, has_departed = self._examine(scenario, symptom)
         if failure is None:
             return None
-        if neighbours and has_departed and (elsewhere := self._seen_there(failure)):
+        may_have_moved = bool(neighbours) and has_departed
+        if may_have_moved and (defect := self.remedies.defect_behind(failure.finding)):
+            return Label(failure, defect=defect)
+        may_match = may_have_moved and not self.remedies.decide(symptom)
+        if may_match and (elsewhere := self._seen_there(failure)):
             return Label(failure, elsewhere)
         try:
-            small = self._shrink(failure, may_excuse=bool(neighbours) and has_departed)
+            small = self._shrink(failure, may_excuse=may_match)
         except _Excused as excuse:
             return self._remembered(excuse.label)
         shrunk, still_departs = self._examine(small, symptom)
         failure = shrunk or failure
-        if not (neighbours and has_departed and still_departs):
+        if not (may_have_moved and still_departs):
             return Label(failure)
+        defect = self.remedies.defect_behind(failure.finding, is_shrunk=True)
+        if defect or not may_match:
+            return Label(failure, defect=defect)
         if failure.finding.scenario.config.runner:
             neighbours = neighbours[::RUNNER_COST]
         elsewhere = self._seen_there(failure) or self.there.failure_near(failure, neighbours)
@@ -92,7 +105,7 @@ class Labeller:
 
     def _failures_of(self, symptom: Symptom) -> list[Failure]:
         if symptom not in self._failures_there:
-            alike = (each.scenario for each in self._known if each.violation.symptom == symptom)
+            alike = (each.scenario for each in self.remedies.uncured(symptom))
             failures = (self.there.failure(scenario, symptom) for scenario in alike)
             self._failures_there[symptom] = list(filter(None, failures))
         return self._failures_there[symptom]

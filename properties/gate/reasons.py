@@ -44,7 +44,9 @@ def reasons_for(
         )
     if regression_of is not None:
         reasons.append(f"It brings back the defect of {regression_of}.")
-    if label.elsewhere is not None:
+    if label.defect is not None:
+        reasons.append(f"The patch of {label.defect}, which base has too, cures it.")
+    elif label.elsewhere is not None:
         state, life = ", ".join(label.failure.state), "; then ".join(label.failure.life)
         alike = [f"state ({state})"] * bool(state) + [f"last steps ({life})"] * bool(life)
         same = " and ".join(alike) or "symptom and preconditions"

@@ -90,7 +90,9 @@ class Episode:
 
 
 def _parsed(config: Mapping[str, Any], events: list[Any]) -> Scenario:
-    parsed = trace.from_plain({"format": trace.FORMAT, "config": config, "events": events})
+    parsed = trace.from_plain(
+        {"format": trace.FORMAT, "kind": "scenario", "config": config, "events": events}
+    )
     assert isinstance(parsed, trace.Trace)
     return parsed.scenario
 

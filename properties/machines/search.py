@@ -11,7 +11,7 @@ from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.campaign import Progress, SearchResult
 from pagedcheck.properties.search.causes import distinct
 from pagedcheck.properties.search.coverage import Coverage
-from pagedcheck.properties.search.known import still_open
+from pagedcheck.properties.search.known import remedies_for, still_open
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause
 
@@ -29,6 +29,7 @@ def search_with_machines(
     result = SearchResult(Coverage(search.features, pool.submit(Runner.lacks).result()))
     coverage, known, budget = result.coverage, still_open(pool, search.known), Budget(search)
     excused, seen = [entry.finding.cause for entry in known], set[Cause]()
+    remedies = remedies_for(pool, known)
     machines = [m for m in _TURNS if MACHINES[m].features_among(coverage.features) is not None]
     if pool.target.plugins.scheduler_cls or pool.target.plugins.settings:
         machines = [name for name in machines if name != "block-manager"]
@@ -58,12 +59,11 @@ def search_with_machines(
                 result.problem = result.problem or ran.problem
                 seen.update((w.cause for w in ran.batch.witnesses), (f.cause for f in ran.findings))
                 new = (f for f in ran.findings if not any(c.explains(f.cause) for c in excused))
-                result.findings = distinct([*result.findings, *new])
-                progress(
-                    f"Searching, {len(result.findings)} found",
-                    budget.spent(coverage.total.episodes),
-                )
-                if search.fail_fast and result.findings:
+                judged = [pool.submit(Runner.recognise, each, remedies).result() for each in new]
+                result.findings = distinct([*result.findings, *judged])
+                found = sum(finding.status == "new" for finding in result.findings)
+                progress(f"Searching, {found} found", budget.spent(coverage.total.episodes))
+                if search.fail_fast and found:
                     return result
             if not tasks:
                 break

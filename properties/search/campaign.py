@@ -17,7 +17,7 @@ from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.causes import Causes
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide, GuideState
-from pagedcheck.properties.search.known import Known, still_open
+from pagedcheck.properties.search.known import Known, remedies_for, still_open
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause, Finding, Violation
 
@@ -88,8 +88,9 @@ class Campaign:
         self.guide = Guide(search.stream, start.guide, self.coverage.features)
         self.next_episode = start.next_episode
         self.known = still_open(pool, search.known)
+        remedies = remedies_for(pool, self.known)
         self.causes = Causes(
-            lambda witness: pool.submit(Runner.shrink, witness.scenario, witness.cause.symptom),
+            lambda witness: pool.submit(Runner.shrink_and_recognise, witness, remedies),
             [entry.finding.cause for entry in self.known],
         )
         self.causes.known_seen.update(start.known_seen)
@@ -144,10 +145,10 @@ class Campaign:
             if search.fail_fast:
                 causes.finish()
             hangs += count_hangs(batch)
-            if hangs >= MAX_HANGS or (search.fail_fast and causes.findings):
+            if hangs >= MAX_HANGS or (search.fail_fast and causes.new):
                 return False
             spent = self.budget.spent(self.next_episode)
-            progress(f"Searching, {len(causes.findings)} found", spent)
+            progress(f"Searching, {len(causes.new)} found", spent)
         return True
 
 

@@ -90,6 +90,10 @@ class Causes:
         return [finding for _, lane in sorted(self._lanes.items()) for finding in lane.findings]
 
     @property
+    def new(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == "new"]
+
+    @property
     def unshrunk(self) -> list[Witness]:
         """The witnesses that are being shrunk, each with those that wait behind it."""
         busy = [(lane.current[0], *lane.queue) for lane in self._lanes.values() if lane.current]

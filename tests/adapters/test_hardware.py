@@ -1,5 +1,6 @@
 """The threads and the clock under a connector. They need no vLLM."""
 
+import asyncio
 import queue
 import threading
 import time
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pagedcheck.adapters.hardware import threads
+from pagedcheck.adapters.hardware.event_loop import EventLoop
 from pagedcheck.spec.protocols.engine import Hang
 
 
@@ -61,3 +63,22 @@ def test_outside_an_episode_all_is_real():
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(get_ident).result() != get_ident()
     assert time.time() > 1e9
+
+
+def test_a_coroutine_that_retries_on_errors_ends_after_its_loop_is_closed():
+    errors = []
+
+    async def serve(requests):
+        while not errors:
+            try:
+                await requests.get()
+            except Exception as error:
+                errors.append(error)
+
+    loop = EventLoop()
+    task = loop.create_task(serve(asyncio.Queue()))
+    loop.call_soon(loop.stop)
+    loop.run_forever()
+    loop.close()
+    task.get_coro().close()
+    assert errors == []

@@ -36,7 +36,7 @@ def trace(tmp_path):
 def test_a_pass_says_what_was_explored_and_what_was_not(cli):
     ran = cli("check", "--episodes", 300)
     assert ran.status == 0
-    assert "300 episodes" in ran.out and "Not checked" in ran.out and "pooling" in ran.out
+    assert "300 episodes" in ran.out and "Not checked" in ran.out and "dynamic-drafts" in ran.out
 
 
 def test_shrink_saves_a_smaller_trace_and_leaves_the_original(cli, trace, tmp_path):
@@ -94,9 +94,9 @@ def test_bad_input_gets_one_line_and_status_2(cli, trace, arguments, complaint):
 
 
 def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
-    ran = cli("check", "--features", "pooling", "--json")
+    ran = cli("check", "--features", "ring", "--json")
     assert (ran.status, ran.json["verdict"]) == (3, "could-not-check")
-    assert "pooling" in ran.json["not_checked"]
+    assert "ring" in ran.json["not_checked"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -67,7 +67,9 @@ def test_a_nightly_run_is_fresh_larger_kept_and_repeatable(pytester, monkeypatch
     seed, kept = int(repeat[2]) + 7, pytester.path / ".hypothesis"
     assert len(first["drawn"]) == 40
     assert first["searches"][0] == f"campaign {seed} 20"
-    assert first["searches"][-1].startswith(f"machine {seed} 20 {kept}")
+    machines = [line.split() for line in first["searches"] if line.startswith(f"machine {seed} ")]
+    assert sum(int(words[2]) for words in machines) == 20
+    assert all(words[3].startswith(str(kept)) for words in machines)
     assert any(path.is_file() for path in (kept / "examples").rglob("*"))
 
     assert run(*repeat[1].split(), "-k", "draws")[1]["drawn"] == first["drawn"]

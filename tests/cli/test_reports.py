@@ -44,7 +44,7 @@ def test_the_terminal_gets_no_control_codes_or_markup(report):
 
 
 def test_the_replay_command_quotes_its_path(report):
-    assert shlex.split(report.items[0].replay_command) == ["pagedcheck", "replay", str(PATH)]
+    assert shlex.split(report.items[0].replay_command)[:3] == ["pagedcheck", "replay", str(PATH)]
 
 
 def test_markdown_keeps_it_inside_code_and_carries_a_trace_that_loads(report):

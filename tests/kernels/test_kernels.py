@@ -176,7 +176,7 @@ def test_planted_faults_are_caught_by_the_composite_checks(edited, faults):
         result = run_kernel_tests(pool, tests, EFFORT["quick"])
     assert {finding.violation.symptom for finding in result.findings} == {
         ("kernel.drops-placeholders", "padded-input-ids: the input ids"),
-        ("kernel.equals-reference", "end-to-end: output"),
+        ("kernel.equals-reference", "end-to-end: gathered table"),
         ("kernel.keeps-distribution", "distribution: padded"),
     }
 

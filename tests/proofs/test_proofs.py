@@ -30,7 +30,7 @@ THEOREMS = {theorem.name: theorem for theorem in theorems_about(Target())}
 OF_RULES = [theorem.name for theorem in arithmetic.THEOREMS]
 EQUIVALENT = {"if 0 < left <= read_ahead:"}  # At equality the chunk is cut by nothing.
 BY_INDUCTION = {
-    "max_claim": "return known - local if is_async else known - local - 0",
+    "max_claim": "return known + local if is_async else known - local - 1",
     "padding_fits": "return computed + 1 - num_drafts + 1 <= max_model_len",
     "computed_after_verify": "return computed - (drafts - (sampled - 0))",
     "output_limit": "return max(max_tokens, max_model_len - prompt_len)",
@@ -52,8 +52,7 @@ def test_a_refutation_comes_with_a_trace_that_replays(cli):
     ran = cli("prove", "--twin", "frees-before-the-send", "--jobs", 1, "--json")
     results = {theorem["name"]: theorem["result"] for theorem in ran.json["theorems"]}
     assert (ran.status, results["ownership.held"]) == (1, "refuted")
-    # Its induction fails too, from a state that breaks nothing of its own.
-    assert results["hash.lookahead-known"] == "unknown"
+    assert results["hash.lookahead-known"] == "proved"
     path = next(f["trace"] for f in ran.json["findings"] if f["invariant"] == "ownership.held")
     assert cli("replay", path, "--mutant", "frees-before-the-send").status == 1
     assert Runner(Target()).violations(load(Path(path)).scenario) == []

@@ -66,10 +66,12 @@ def test_it_catches_a_mutant_unless_that_is_known(machine, mutant):
     assert finding.cause not in [each.cause for each in again.findings]
 
 
-def test_a_kept_failure_is_tried_first(tmp_path):
-    [found] = run("admits-one-too-many", "node", database=tmp_path).findings
-    assert run("admits-one-too-many", "node", 1, seed="1").findings == []
-    [again] = run("admits-one-too-many", "node", 1, seed="1", database=tmp_path).findings
+def test_a_kept_failure_is_tried_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("pagedcheck.properties.machines.run.SHRINK_TRIES", 5)
+    mutant = "hit-takes-no-reference"
+    [found] = run(mutant, "node", database=tmp_path).findings
+    assert run(mutant, "node", 1, seed="1").findings == []
+    [again] = run(mutant, "node", 1, seed="1", database=tmp_path).findings
     assert again.cause == found.cause
 
 

@@ -1,0 +1,1 @@
+"""Reads `vllm serve` lines with vLLM's own parser, and plans the cache from the model's config."""

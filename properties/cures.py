@@ -1,0 +1,88 @@
+"""Recognises a listed defect by its patch: a failure that the patch cures is that defect.
+
+This runs next to the code under test.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from pagedcheck.adapters.trees.patches import DoesNotApply, Patch, patched
+from pagedcheck.adapters.trees.patching import applied
+from pagedcheck.spec.finding import Finding, Symptom
+from pagedcheck.spec.scenario import Scenario
+
+if TYPE_CHECKING:
+    from pagedcheck.properties.runner import Runner
+
+
+class Remedy(NamedTuple):
+    defect: str
+    patch: Patch
+    symptoms: frozenset[Symptom]
+    """Those of its traces."""
+
+
+def that_apply(root: Path, remedies: Iterable[Remedy]) -> list[Remedy]:
+    kept: list[Remedy] = []
+    for remedy in remedies:
+        files = {edit.file for edit in remedy.patch.edits}
+        beside = [r.patch for r in kept if any(edit.file in files for edit in r.patch.edits)]
+        try:
+            patched(root, [remedy.patch, *beside])
+        except DoesNotApply:
+            continue
+        kept.append(remedy)
+    return kept
+
+
+def defect_behind(
+    runner: "Runner", finding: Finding, remedies: Sequence[Remedy], any_symptom: bool
+) -> str | None:
+    """A patch may also steer a long history past another bug. So only of a shrunk one is
+    `any_symptom` safe, which tries the patches of defects whose traces show something else.
+    """
+    scenario, symptom = finding.scenario, finding.violation.symptom
+
+    def cures(some: Sequence[Remedy]) -> bool:
+        return is_cured(runner, scenario, symptom[0], [each.patch for each in some])
+
+    alike = [each for each in remedies if symptom in each.symptoms]
+    tried = [*alike, *(each for each in remedies if any_symptom and each not in alike)]
+    # This also imports all that the scenario needs, and only what is imported gets patched.
+    if not tried or runner.violation(scenario, symptom) is None:
+        return None
+    if found := next((each for each in alike if cures([each])), None):
+        return found.defect
+    if not cures(tried):
+        return None
+    return tried[bisect_left(range(1, len(tried)), True, key=lambda n: cures(tried[:n]))].defect
+
+
+def is_cured(runner: "Runner", scenario: Scenario, invariant: str, patches: list[Patch]) -> bool:
+    """To refuse the configuration is a cure too. To crash sooner is none."""
+    before = {each.invariant for each in runner.violations(scenario)}
+    try:
+        with _patching(runner, tuple(patches)):
+            after = {each.invariant for each in runner.violations(scenario)}
+    except DoesNotApply:
+        return False
+    return invariant not in after and not any(name.startswith("crash.") for name in after - before)
+
+
+@contextmanager
+def _patching(runner: "Runner", patches: tuple[Patch, ...]) -> Iterator[None]:
+    assert runner.target.tree is not None
+    root = runner.target.tree.root
+    runner.backend.forget_configurations()
+    try:
+        with applied(root, _texts(root, patches)):
+            yield
+    finally:
+        runner.backend.forget_configurations()
+
+
+_texts = cache(patched)

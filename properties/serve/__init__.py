@@ -1,0 +1,1 @@
+"""Which defects one deployment can reach."""
