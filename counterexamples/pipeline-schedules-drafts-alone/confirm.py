@@ -24,6 +24,7 @@ for _ in range(2):
     EngineCore.post_step(core, executed)
 
 step = executor.execute_model.call_args.args[0]
+assert "a" in step.num_scheduled_tokens, "The request waits for its sampled token."
 rows, drafts = step.num_scheduled_tokens["a"], step.scheduled_spec_decode_tokens["a"]
 print(f"The second step has {rows} rows for {len(drafts)} drafts, and needs {len(drafts) + 1}.")
 assert rows == len(drafts) == 3
