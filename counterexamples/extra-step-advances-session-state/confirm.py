@@ -5,6 +5,7 @@ for caching in (False, True):
     engine = Engine(("full", "mamba"), 1024, caching=caching, async_scheduling=True)
     speak(engine, "a", range(100, 120), max_tokens=50, stop=SAMPLED)
     prefill, extra = engine.launch(), engine.launch()
+    assert extra.num_scheduled_tokens, "No step is queued behind the sampled token."
     state_blocks = prefill.scheduled_new_reqs[0].block_ids[1][:]
     assert engine.retire(prefill)["a"].finished  # The first token is the stop token.
     reached = extra.scheduled_cached_reqs.num_computed_tokens[0] + extra.num_scheduled_tokens["a"]

@@ -25,6 +25,7 @@ def entry_read_by_next_turn(caching, prompt_len, sampled):
     emit(engine, last, sampled)
     speak(engine, "a", range(200, 210))
     step = engine.launch()
+    assert not step.preempted_req_ids, "The session is recomputed."
     assert not step.kv_cache_block_copies
 
     # The two values that the kernels leave in the request's slot, by their source.

@@ -1,6 +1,7 @@
 """A step loads a Mamba state into one block and runs in the next, and the runner copies first."""
 
 import ast
+import linecache
 from pathlib import Path
 
 import harness
@@ -24,18 +25,19 @@ def runs_in_loaded_block(prompt_len):
 
 def lines_calling(method):
     """Where `execute_model` calls it. The runner needs a GPU, so its source is read."""
-    tree = ast.parse(Path(vllm.__path__[0], "v1/worker/gpu/model_runner.py").read_bytes())
+    path = Path(vllm.__path__[0], "v1/worker/gpu/model_runner.py")
+    tree = ast.parse("".join(linecache.getlines(str(path))))
     (body,) = (
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef) and node.name == "execute_model"
     )
     calls = (node for node in ast.walk(body) if isinstance(node, ast.Call))
-    return [call.lineno for call in calls if ast.unparse(call.func).endswith(method)]
+    return [call.lineno for call in calls if method in ast.unparse(call.func)]
 
 
 assert runs_in_loaded_block(2 * BLOCK)
 assert not runs_in_loaded_block(2 * BLOCK + 1)
-copies, loads = lines_calling(".preprocess_state"), lines_calling("kv_connector.pre_forward")
+copies, loads = lines_calling(".preprocess_state"), lines_calling("kv_connector.pre_")
 print(f"The runner copies the state at lines {copies}, and starts the load at lines {loads}.")
 assert max(copies) < min(loads)
