@@ -16,7 +16,9 @@ backend = SimpleNamespace(get_supported_kernel_block_sizes=lambda *_: [MultipleO
 assert select_common_block_size(32, [backend]) == 32
 spec = AttentionSpec(block_size=32, num_kv_heads=2, head_size=8, dtype=torch.uint8)
 cache = torch.zeros(BLOCKS, 2, 32, 16, dtype=torch.uint8)
-group = SimpleNamespace(manager_cls=FullAttentionManager, block_size=32, host_resident=False)
+group = SimpleNamespace(
+    manager_cls=FullAttentionManager, layer_names=[LAYER], block_size=32, host_resident=False
+)
 
 
 class Worker(mooncake.MooncakeConnectorWorker):
@@ -26,6 +28,7 @@ class Worker(mooncake.MooncakeConnectorWorker):
         self._layerwise, self.block_size, self._physical_blocks_per_logical_kv_block = True, 16, 1
         self.tp_rank, self.tp_size, self.use_mla, self.is_kv_consumer = 0, 1, False, True
         self._kv_layout_id, self._layer_specs = 0, {LAYER: spec}
+        self.cache_config = SimpleNamespace(kv_cache_layout="LBHNC")
         self._prepared_transfer_regions = self._layout_by_peer = self._acked_layout_peers = {}
         self.transfer_backend = SimpleNamespace(register_regions=lambda regions: None)
         self.transfer_topo = SimpleNamespace(local_replicates_kv_cache=False, total_num_kv_heads=2)

@@ -1,5 +1,7 @@
 """Layerwise Mooncake pairs local chunks as full attention, and refuses a prompt of two chunks."""
 
+from types import SimpleNamespace
+
 from harness import Engine
 from vllm.distributed.kv_transfer.kv_connector.v1.mooncake import mooncake_connector as mooncake
 
@@ -11,10 +13,23 @@ peer = {"remote_engine_id": "prefill", "remote_bootstrap_addr": "never contacted
 decode.add("a", PROMPT, do_remote_prefill=True, transfer_id="t", **peer)
 pull = decode.launch().kv_connector_metadata.reqs_to_recv["prefill"]["a"]
 
-start = PROMPT - pull.num_external_tokens
-sources, targets = range(1, 14), pull.local_block_ids[1]
+groups = decode.scheduler.kv_cache_config.transfer_groups
+worker = SimpleNamespace(
+    kv_cache_config=decode.scheduler.kv_cache_config,
+    get_group_from_layer_name=lambda _: 1,
+    _layer_specs={"local": groups[1]},
+    _layer_index_by_name={"local": 1},
+)
+state = mooncake.RequestState("t", "a", (range(1, 14), range(14, 27)), PROMPT, PROMPT)
+state.available_tokens[1] = PROMPT
+meta = SimpleNamespace(
+    worker_key="decode",
+    req_blocks={"a": ("t", pull.local_block_ids)},
+    req_num_external_tokens={"a": pull.num_external_tokens},
+)
+asker = mooncake.Destination("a", meta, SimpleNamespace(remote_group_by_layer={"local": 1}), ())
 try:
-    mooncake._build_pending_block_slice(sources, targets, PROMPT, PROMPT, None, 16, True, start)
+    mooncake.MooncakeConnectorWorker._build_layer_transfer_task(worker, state, asker, "local", {})
 except ValueError as error:
     print(f"The prefill node answers: {error}.")
     assert "disagrees" in str(error)

@@ -1,6 +1,7 @@
 """A decode node asks a prefill node of two ranks when one has registered, and takes it for all."""
 
 from dataclasses import asdict
+from inspect import signature
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, MagicMock, Mock, patch
 
@@ -19,10 +20,12 @@ def run(coroutine):
     raise AssertionError("It waits.")
 
 
-server, registry = mooncake_utils.MooncakeBootstrapServer, SimpleNamespace(workers={})
+server = mooncake_utils.MooncakeBootstrapServer(URL, 0)  # It is not started.
 first = {"engine_id": "prefill", "dp_rank": 0, "tp_rank": 0, "pp_rank": 0, "addr": "rank 0"}
-run(server.register_worker(registry, mooncake_utils.RegisterWorkerPayload(**first)))
-reply = {rank: asdict(entry) for rank, entry in run(server.query(registry)).items()}
+# 0.36.0 has no way to say how many will register.
+count = {"num_workers": 2} if "num_workers" in signature(server.register_worker).parameters else {}
+run(server.register_worker(mooncake_utils.RegisterWorkerPayload(**first), **count))
+reply = {rank: asdict(entry) for rank, entry in run(server.query()).items()}
 
 client = MagicMock()
 client.__aenter__.return_value.get = AsyncMock(return_value=Mock(json=lambda: reply))

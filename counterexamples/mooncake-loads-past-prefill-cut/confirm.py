@@ -1,5 +1,7 @@
 """With three drafts on the prefill node and one on the decode node, Mooncake loads too much."""
 
+from unittest.mock import Mock
+
 from harness import Engine
 from vllm.distributed.kv_transfer.kv_connector.v1.mooncake import mooncake_connector
 
@@ -17,7 +19,30 @@ assert not outputs["a"].kv_transfer_params
 decode = Engine(**MODEL, drafts=1, transfer=MOONCAKE | {"kv_role": "kv_consumer"})
 peer = {"remote_engine_id": "prefill", "remote_bootstrap_addr": "never contacted"}
 request = decode.add("a", PROMPT, do_remote_prefill=True, transfer_id="t", **peer)
-targets = decode.launch().kv_connector_metadata.reqs_to_recv["prefill"]["a"].local_block_ids
+pulls = decode.launch().kv_connector_metadata.reqs_to_recv["prefill"]
+targets = pulls["a"].local_block_ids
+
+
+class Accepted(Exception):
+    """The prefill node's worker has gone on to pair the ranks."""
+
+
+class Worker(mooncake_connector.MooncakeConnectorWorker):
+    def __init__(self, engine):
+        self.vllm_config, self.kv_cache_config = engine.config, engine.scheduler.kv_cache_config
+        self.transfer_topo = Mock(handshake_target_ranks=Mock(side_effect=Accepted))
+
+    def _build_xfer_metadata(self, blocks, **_):
+        return mooncake_connector.MooncakeXferMetadata("decode", 0, 1, 0, blocks, [], [], [])
+
+
+message = Worker(decode)._build_pull_metadata(pulls, include_layout=True)
+try:
+    Worker(prefill).send_kv_to_decode(b"", None, message).send(None)
+except ValueError as error:
+    raise AssertionError(f"The prefill node refuses the peer: {error}") from None
+except Accepted:
+    pass
 
 groups = decode.scheduler.kv_cache_config.kv_cache_groups
 *_, refusal = mooncake_connector._grouped_block_pairs(offered, targets, groups, 1)

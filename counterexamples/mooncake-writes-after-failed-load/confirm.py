@@ -18,6 +18,9 @@ class Worker(mooncake.MooncakeConnectorWorker):
     def _build_pull_metadata(self, pulls, include_layout):
         return pulls["a"].local_block_ids
 
+    def _build_xfer_metadata(self, *_, **__):
+        return Mock()
+
 
 transfer = {"kv_connector": "MooncakeConnector", "kv_role": "kv_consumer"}
 decode = Engine(transfer=transfer, num_blocks=3, max_model_len=32)
@@ -34,7 +37,7 @@ broken = {
 with patch.multiple(mooncake, **broken), suppress(StopIteration):
     pulls = step.kv_connector_metadata.reqs_to_recv["prefill"]
     worker.receive_kv_from_single_worker("never contacted", pulls).send(None)
-socket.send.assert_called_once()  # Nothing takes the request back.
+assert socket.send.call_count == 1, "A further message takes the request back."
 (asked,) = socket.send.call_args.args[0]
 
 invalid = worker.get_block_ids_with_load_errors()
