@@ -7,9 +7,11 @@ from vllm.distributed.kv_transfer.kv_connector.v1.mooncake import mooncake_conne
 from vllm.v1.request import RequestStatus
 
 transfer = {"kv_connector": "MooncakeConnector", "kv_role": "kv_consumer"}
-decode = Engine(groups=("local",), window=128, transfer=transfer)
+# With two MTP modules the load ends one token before the prompt does.
+drafter = {"method": "mtp", "mtp_modules": 2, "drafts": 2}
+decode = Engine(groups=("local",), window=128, transfer=transfer, **drafter)
 peer = {"remote_engine_id": "prefill", "remote_bootstrap_addr": "never contacted"}
-request = decode.add("a", 128, do_remote_prefill=True, transfer_id="t", **peer)
+request = decode.add("a", 129, do_remote_prefill=True, transfer_id="t", **peer)
 pull = decode.step()[0].kv_connector_metadata.reqs_to_recv["prefill"]["a"]
 
 worker = SimpleNamespace(finished_recving_reqs=set(), _layerwise=False)

@@ -14,7 +14,8 @@ def repeats(prompt):
 
     decode.add("a", prompt, **outputs["a"].kv_transfer_params)
     step, _ = decode.step()
-    assert all(step.kv_connector_metadata.reqs_to_recv["a"].local_block_ids)
+    loaded = step.kv_connector_metadata.reqs_to_recv["a"].local_block_ids
+    assert loaded and all(loaded), "The decode node declines the load."
     decode.step(finished_recving={"a"})
     resumed = decode.launch().scheduled_new_reqs[0].num_computed_tokens
     print(f"Prompt of {prompt}: the state holds {in_state} tokens, and is resumed at {resumed}.")

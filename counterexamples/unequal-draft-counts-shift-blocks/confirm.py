@@ -16,6 +16,7 @@ prefill.add("a", PROMPT, do_remote_decode=True)
 ticket = prefill.step()[1]["a"].kv_transfer_params
 decode.add("a", PROMPT, **ticket)
 pull = decode.launch().kv_connector_metadata.reqs_to_recv["a"]
+assert pull.local_block_ids, "The decode node declines the load."
 
 # The worker's pairing is a pure function of the two lists, so no worker is built.
 pair = base_worker.NixlBaseConnectorWorker._apply_prefix_caching
