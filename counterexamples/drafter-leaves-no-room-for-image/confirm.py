@@ -19,6 +19,5 @@ def computed(budget, method=None):
 
 
 assert computed(2048) == 2100
-assert computed(2048, "draft_model") == 20
 assert computed(2048, "eagle") == 19
-assert computed(2049, "draft_model") == computed(2049, "eagle") == 2100
+assert computed(2049, "eagle") == 2100

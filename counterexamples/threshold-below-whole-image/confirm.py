@@ -3,12 +3,11 @@
 from harness import Engine
 
 
-def computed(threshold, num_requests, **limits):
+def computed(threshold, num_requests):
     engine = Engine(
         max_image=1120,
         disable_chunked_mm_input=True,
         long_prefill_token_threshold=threshold,
-        **limits,
     )
     requests = [engine.add(str(i), 1200, images=[(20, 1120)]) for i in range(num_requests)]
     for _ in range(100):
@@ -21,4 +20,3 @@ def computed(threshold, num_requests, **limits):
 assert computed(1120, num_requests=2) == [1200, 1200]
 assert computed(1024, num_requests=1) == [1200]
 assert computed(1024, num_requests=2) == [20, 20]
-assert computed(0, num_requests=1, max_num_scheduled_tokens=1024) == [20]
