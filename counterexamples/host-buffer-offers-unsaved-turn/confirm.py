@@ -18,6 +18,7 @@ while not request.is_finished():
     step, outputs = decode.step()
     assert not step.kv_connector_metadata.reqs_to_save
 
+assert outputs["a"].kv_transfer_params, "The turn is not offered."
 (offered,) = outputs["a"].kv_transfer_params["remote_block_ids"]
 print(f"Blocks {offered} are offered, and only {staged} were ever in the host buffer.")
 assert (len(staged), len(offered)) == (2, 8)

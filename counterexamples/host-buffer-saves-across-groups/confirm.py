@@ -20,6 +20,9 @@ worker = SimpleNamespace(
     copy_blocks=copy_blocks,
     device_kv_caches=caches,
     host_xfer_buffers={name: cache.clone() for name, cache in caches.items()},
+    kv_cache_config=SimpleNamespace(
+        transfer_groups=[SimpleNamespace(layer_names=[name]) for name in caches]
+    ),
     _physical_blocks_per_group=[SPLIT, 1],
     _logical_to_kernel_block_ids=NixlBaseConnectorWorker._logical_to_kernel_block_ids,
 )

@@ -18,6 +18,7 @@ request.spec_token_ids = [SAMPLED] * 2
 step = decode.launch()
 _, slots = decode.scheduler.kv_cache_manager.get_block_ids("a")
 output = decode.retire(step, accepting={"a"})["a"]
+assert output.kv_transfer_params, "The turn is not offered."
 
 # The kernels write the state after each verified token to a slot of its own.
 current = slots[len(output.new_token_ids) - 1]

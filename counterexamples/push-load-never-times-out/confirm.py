@@ -11,9 +11,16 @@ peer = {"remote_engine_id": "prefill", "remote_host": "never contacted", "remote
 ids = {"transfer_id": "t", "remote_request_id": "a"}
 request = decode.add("a", 100, do_remote_prefill=True, tp_size=1, **peer, **ids)
 
-outputs = [decode.step()[1] for _ in range(3)]
+steps, outputs = zip(*(decode.step() for _ in range(3)), strict=True)
 assert not decode.scheduler.connector.connector_scheduler._push_registration_deadlines
 assert request.status == RequestStatus.WAITING_FOR_REMOTE_KVS and not any(outputs)
+naming_it = [
+    field
+    for step in steps
+    for field, value in vars(step.kv_connector_metadata).items()
+    if isinstance(value, dict | set) and "a" in value
+]
+assert naming_it == ["reqs_to_recv"], f"The workers hear of the timeout: {naming_it}."
 
 decode.scheduler.finish_requests("a", RequestStatus.FINISHED_ABORTED)
 told = decode.step()[0].kv_connector_metadata

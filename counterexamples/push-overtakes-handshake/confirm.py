@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from queue import Queue
-from threading import Event
+from threading import Event, Lock
 from types import SimpleNamespace
 
 import harness  # noqa: F401
@@ -15,13 +15,16 @@ class Worker(NixlPushConnectorWorker):
 
     def __init__(self):
         self.transfer_topo = TransferTopology(0, 2, 16, "decode", False, False, 2, [])
-        self._recving_metadata = {"a": SimpleNamespace(remote=SimpleNamespace(engine_id="prefill"))}
+        load = SimpleNamespace(remote=SimpleNamespace(engine_id="prefill"), pp_size=1)
+        self._recving_metadata = {"a": load}
         self._recving_transfers, self._push_senders = defaultdict(list), defaultdict(dict)
         self.consumer_notification_counts_by_req = defaultdict(int)
         self._pending_completion_notifs, self._failed_recv_reqs = Queue(), Queue()
         self._replicated_pcp_done_sending, self._expired_send_reqs = set(), set()
         self._recv_failures, self._pending_recv_notifs = set(), {}
         self._push_writer_wake, self.use_host_buffer, self.tp_rank = Event(), False, 0
+        self._sending_transfers, self._sending_transfers_lock = {}, Lock()
+        self._send_failures, self._received_kv_checksums = set(), {}
 
     def shutdown(self): ...
 
