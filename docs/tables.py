@@ -1,9 +1,10 @@
-"""Writes the tables that come from the classes of invariants and features: `make docs`."""
+"""Writes the tables of invariants, features and defects: `make docs`."""
 
 import inspect
 import re
 from pathlib import Path
 
+from pagedcheck.properties.search.defects import SHIPPED, Defect, read_defects
 from pagedcheck.reference.backend import FEATURES_RUN
 from pagedcheck.spec.features import FEATURE
 from pagedcheck.spec.invariants import INVARIANTS
@@ -25,7 +26,21 @@ def _feature(feature: object) -> tuple[str, ...]:
     return f"`{feature.name}`", adds, needs, "yes" * (feature.name in FEATURES_RUN)
 
 
+def _defect(defect: Defect) -> tuple[str, ...]:
+    facts, edits = defect.facts, defect.patch.edits if defect.patch else ()
+    added, removed = sum(e.adds.count("\n") for e in edits), sum(e.removes for e in edits)
+    return (
+        f"[{facts.name}]({defect.folder.name}/)",
+        facts.effect,
+        f"{facts.production.capitalize()}: {facts.needs}",
+        f"+{added} -{removed}" if edits else "None",
+    )
+
+
 TABLES = {
+    "../counterexamples/README.md": _table(
+        ("Defect", "Effect", "Reached in production", "Patch"), *map(_defect, read_defects(SHIPPED))
+    ),
     "invariants.md": _table(("Invariant", "Claim", "Silent when"), *map(_invariant, INVARIANTS)),
     "features.md": _table(
         ("Feature", "Adds", "Needs", "On the reference"), *map(_feature, FEATURE.values())
@@ -33,13 +48,12 @@ TABLES = {
 }
 
 
-def with_table(page: Path) -> str:
+def with_table(name: str) -> str:
     """The page, with its first table written anew."""
-    table = TABLES[page.name]
+    table, page = TABLES[name], Path(__file__).parent / name
     return re.sub(r"(^\|.*\n)+", lambda _: table, page.read_text(), count=1, flags=re.MULTILINE)
 
 
 if __name__ == "__main__":
     for name in TABLES:
-        page = Path(__file__).with_name(name)
-        page.write_text(with_table(page))
+        (Path(__file__).parent / name).write_text(with_table(name))

@@ -46,7 +46,7 @@ class ReferenceEngine:
         self.newly_finished: set[str] = set()
         self.sending: set[str] = set()
         """Finished requests whose blocks the connector keeps."""
-        self.idle_step: Step | None = None
+        self.idle_step: object = None
         """A pipeline found nothing to run in this step, and won't before something has happened."""
 
     # What clients do
@@ -120,7 +120,7 @@ class ReferenceEngine:
             and self.layout.node.pipeline_stages > 1
             and not self.scheduler.awaits_turn()
         ):
-            self.idle_step = step
+            self.idle_step = step.handle = object()
         return step
 
     def propose(self, num_drafts: Mapping[str, int]) -> None:
@@ -132,7 +132,7 @@ class ReferenceEngine:
     # Its output
 
     def update(self, step: Step, result: StepResult) -> list[Output]:
-        if step.work or step is self.idle_step:
+        if step.work or step.handle is self.idle_step:
             self.idle_step = None
         for blocks in self.queues.fences.popleft() if step.work or step.copies else ():
             self.blocks.pool.release(blocks)
@@ -173,6 +173,9 @@ class ReferenceEngine:
         if self.layout.recurrent:
             # The worker saves the state at any block boundary among the tokens that it accepted.
             request.states.update(range(request.settled - len(sampled) + 1, request.settled + 1))
+            room = -request.settled % self.layout.scheduler_block_size
+            has_crossed = self.layout.node.prefix_cache and work.num_drafts > room
+            request.state_is_among_drafts = len(sampled) > 1 or has_crossed
 
     def _emit(self, request: Request, sampled: list[int]) -> Output | None:
         # The sampler enforces min_tokens by masking, so a stop token here is always a real one.

@@ -35,6 +35,8 @@ class Request:
     """It has waited for something other than room since it last ran."""
     has_row: bool = False
     """In the worker's batch. A session keeps its row between turns."""
+    state_is_among_drafts: bool = False
+    """Its last step left the recurrent state in a draft's block."""
     must_start_over: bool = False
     """A session whose blocks can't serve its next turn."""
     hashes: list[int] = field(default_factory=list)

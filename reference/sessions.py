@@ -25,7 +25,7 @@ class Sessions:
         layout = self.layout
         # Draft KV has read ahead to the token that is dropped. And a state can't be taken back
         # from a step in flight, nor be found again among the drafts' blocks.
-        state_has_moved = layout.recurrent and (request.in_flight or layout.node.num_drafts)
+        state_has_moved = layout.recurrent and (request.in_flight or request.state_is_among_drafts)
         request.must_start_over = bool(layout.lookahead.depth or state_has_moved)
         request.disown_steps(drop_output=True)
         self.queues.move(request, RequestStatus.LISTENING)

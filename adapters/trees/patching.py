@@ -35,21 +35,34 @@ def _on_disk(path: Path) -> str:
 @contextmanager
 def applied(root: Path, texts: Mapping[str, str]) -> Iterator[None]:
     """A file that is not imported yet stays as it is. Raises `DoesNotApply`."""
-    modules = loaded_modules()
     with ExitStack() as undo:
         undo.callback(_sources.clear)
-        for file, text in texts.items():
-            _sources[root / file] = text
-            module = modules.get(str(root / file))
-            for owner, name, value in _assignments(module, text) if module else ():
-                if isinstance(owner, FunctionType):
-                    undo.callback(setattr, owner, name, getattr(owner, name))
-                elif name in vars(owner):
-                    undo.callback(setattr, owner, name, vars(owner)[name])
-                else:
-                    undo.callback(delattr, owner, name)
-                setattr(owner, name, value)
+        _sources.update({root / file: text for file, text in texts.items()})
+        done = set[Path]()
+        for _ in range(len(texts) + 1):  # One file may import what is added to another.
+            modules, failure = loaded_modules(), None
+            for path in (path for path in _sources if str(path) in modules and path not in done):
+                try:
+                    _assign(_assignments(modules[str(path)], _sources[path]), undo)
+                    done.add(path)
+                except ImportError as error:
+                    failure = error
+            if failure is None:
+                break
+        else:
+            raise DoesNotApply(str(failure))
         yield
+
+
+def _assign(assignments: list[Assignment], undo: ExitStack) -> None:
+    for owner, name, value in assignments:
+        if isinstance(owner, FunctionType):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+        elif name in vars(owner):
+            undo.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            undo.callback(delattr, owner, name)
+        setattr(owner, name, value)
 
 
 @cache

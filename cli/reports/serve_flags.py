@@ -13,6 +13,7 @@ _METHODS: dict[Drafter, str] = {
     "gemma4-mtp": "mtp",
     "multi-module-mtp": "mtp",
 }
+_WITHOUT_A_MODEL = "ngram", "suffix", "mtp", "multi-module-mtp"
 _SWITCHES = {"true": True, "false": False}
 
 
@@ -24,6 +25,7 @@ def serve_commands(config: Config) -> dict[str, str]:
     needs += [f"chunks aligned to {config.chunk_alignment}"] * bool(config.chunk_alignment)
     needs += [config.drafter] if config.drafter in ("gemma4-mtp", "multi-module-mtp") else []
     needs += [f"images of up to {config.max_media} tokens"] if config.max_media else []
+    needs += ["experts"] * config.main.prefill_hold + ["sparse attention"] * config.is_tiered
     needs += ["MLA"] * config.mla + [f"{config.kv_heads} KV heads"] * (config.kv_heads > 1)
     if sizes := {node.kernel_block_size for node in config.nodes.values()} - {0}:
         needs.append(f"a kernel with blocks of {min(sizes)}")
@@ -56,6 +58,7 @@ def _flags(layout: Layout) -> list[str]:
         "mm-encoder-only": config.encoder_only or None,
         "prefix-caching-hash-algo": algorithm,
         "pp-microbatch-min-tokens": node.microbatch_tokens or None,
+        "data-parallel-size": 2 if node.prefill_hold else None,
         "enable-prefill-hold": node.prefill_hold or None,
         "num-gpu-blocks-override": node.num_blocks,
         "max-num-batched-tokens": node.token_budget,
@@ -94,6 +97,8 @@ def _flags(layout: Layout) -> list[str]:
             "method": method,
             "num_speculative_tokens": node.num_drafts,
         }
+        if config.drafter not in _WITHOUT_A_MODEL:
+            speculative["model"] = "DRAFT_MODEL"
         if node.dynamic_drafts:
             speculative["num_speculative_tokens_per_batch_size"] = layout.drafts_by_batch_size
         values["speculative-config"] = speculative
@@ -129,7 +134,9 @@ def _transfer(layout: Layout, connector: ConnectorConfig) -> dict[str, object]:
         own["enable_permute_local_kv"] = True
     blocks, is_store = connector.sync_load_blocks, connector.kind == "mooncake-store"
     disk = [{"type": "fs", "root_dir": "FOLDER"}]
+    room = {"cpu_bytes_to_use": f"BYTES_OF_{connector.store_blocks}_BLOCKS"}
     extra = {
+        **(room if connector.kind in ("offloading", "simple-offload") else {}),
         "offload_prompt_only": False if connector.stores_decodes and not is_store else None,
         "save_decode_cache": (connector.stores_decodes and is_store) or None,
         "store_threshold": connector.store_threshold or None,
@@ -147,6 +154,6 @@ def _transfer(layout: Layout, connector: ConnectorConfig) -> dict[str, object]:
         own["kv_connector_extra_config"] = chosen
     if is_pair and connector.store_blocks:
         store = {"kv_connector": CONNECTOR_NAMES["offloading"], "kv_role": "kv_both"}
-        both = {"connectors": [own, store]}
+        both = {"connectors": [own, store | {"kv_connector_extra_config": room}]}
         own = {**store, "kv_connector": "MultiConnector", "kv_connector_extra_config": both}
     return own | ({"kv_load_failure_policy": "recompute"} if connector.recompute_failures else {})

@@ -167,7 +167,8 @@ def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path, plain_env
     defects = {
         path.parent for path, trace in read_known(folder).items() if "0.36.0" in trace.fails_on
     }
-    scripts = [str(defect / "confirm.py") for defect in sorted(defects)]
+    assert all((defect / "confirm.py").is_file() for defect in defects)
+    scripts = [str(path) for defect in sorted(defects) for path in defect.glob("confirm*.py")]
     run_all = (
         "import runpy, sys\n"
         "for script in sys.argv[1:]: runpy.run_path(script)\n"

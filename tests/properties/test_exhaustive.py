@@ -14,7 +14,7 @@ def scope(name, requests=2):
     return built_in(requests, [name])[0]
 
 
-@pytest.mark.parametrize(("name", "states"), [("async", 521), ("spec", 331), ("mamba", 281)])
+@pytest.mark.parametrize(("name", "states"), [("async", 531), ("spec", 361), ("mamba", 306)])
 def test_the_reference_holds_in_every_state(name, states):
     result = Runner(Target()).exhaust(scope(name))
     assert (result.states, result.problem, result.findings) == (states, None, [])
@@ -73,7 +73,7 @@ def test_merging_loses_no_behaviour(monkeypatch):
 
 def test_the_command_prints_its_bounds_and_does_not_pass_an_unfinished_scope(cli):
     ran = cli("exhaust", "--scope", "priority")
-    assert ran.status == 0 and "301 states" in ran.out and "requests 2, aborts 1" in ran.out
+    assert ran.status == 0 and "307 states" in ran.out and "requests 2, aborts 1" in ran.out
     ran = cli("exhaust", "--scope", "priority", "--max-states", 10, "--json")
     assert (ran.status, ran.json["scopes"][0]["result"]) == (3, "not-checked")
     assert cli("exhaust", "--scope", "priorities").status == 2

@@ -26,10 +26,10 @@ def episodes():
     return list(map(Plan(0, FEATURES).episode, range(0, 6000, 2)))
 
 
-@pytest.mark.parametrize("name", ["invariants.md", "features.md"])
+@pytest.mark.parametrize("name", ["invariants.md", "features.md", "../counterexamples/README.md"])
 def test_the_manual_has_the_tables_of_the_classes(root, name):
     with_table = runpy.run_path(str(root / "docs" / "tables.py"))["with_table"]
-    assert with_table(page := root / "docs" / name) == page.read_text(), "Run `make docs`."
+    assert with_table(name) == (root / "docs" / name).read_text(), "Run `make docs`."
 
 
 def test_each_invariant_has_a_claim_and_a_name_of_its_own():

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 from pools import InProcess
 from scenarios import arrive, node, scenario
 
+from pagedcheck.adapters.trees.patches import Patch
+from pagedcheck.properties.cures import Remedy
 from pagedcheck.properties.gate.findings import Findings
 from pagedcheck.properties.gate.labelling import Labeller
 from pagedcheck.properties.gate.side import Side
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.batch import Witness
+from pagedcheck.properties.search.known import Known
 from pagedcheck.properties.target import Target
 from pagedcheck.simulator.journal import Entry, Line
 from pagedcheck.simulator.world import Outcome
@@ -140,3 +143,23 @@ def test_what_only_base_fails_is_fixed():
     findings = Findings(side(with_two), side(never))
     findings.add_fixed([WITNESS])
     assert statuses(findings) == ["fixed"]
+
+
+@pytest.mark.parametrize(
+    ("cures", "defect", "is_matched"),
+    [({2, 3}, "listed", False), ({3}, None, False), (set(), None, True)],
+)
+def test_a_patch_decides_unless_it_does_not_cure_its_own_trace(
+    monkeypatch, cures, defect, is_matched
+):
+    """`cures` has the numbers of arrivals for which it does."""
+    remedy = Remedy("listed", Patch(()), frozenset([SYMPTOM]))
+    monkeypatch.setattr("pagedcheck.properties.gate.remedies.remedies_for", lambda *_: [remedy])
+    monkeypatch.setattr("pagedcheck.properties.gate.remedies.defect_of", lambda _: "listed")
+    monkeypatch.setattr(
+        "pagedcheck.properties.cures.is_cured", lambda _, trace, *__: len(trace.arrivals) in cures
+    )
+    known = Known(Finding(scenario(*TWO.events, arrive("c", 9)), VIOLATION), Path("listed"))
+    labeller = Labeller(side(with_two, policy="last come"), side(with_three), [known])
+    found = labeller.label(TWO, SYMPTOM, NEIGHBOURS)
+    assert (found.defect, found.elsewhere is not None) == (defect, is_matched)
