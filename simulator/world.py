@@ -276,7 +276,10 @@ class World:
         )
         last_busy = dict.fromkeys(nodes, 0)
         now = last_landing = last_progress = 0
-        progress, waits = sum(node.progress for node in nodes), list(WAITS) if self.hardware else []
+        # Requests may time out one after another.
+        waiting = sum(node.ledger.num_unfinished for node in nodes)
+        all_waits = (*WAITS, *WAITS[-1:] * (waiting - 1)) if self.hardware else ()
+        progress, waits = sum(node.progress for node in nodes), list(all_waits)
         while self.network.in_flight or not all(node.is_asleep for node in nodes):
             now += 1
             if landing := self.network.ready():
@@ -288,7 +291,7 @@ class World:
                 if node.num_busy_steps > busy_steps:
                     last_busy[node] = now
             if progress < (progress := sum(node.progress for node in nodes)):
-                last_progress, waits = now, list(WAITS) if self.hardware else []
+                last_progress, waits = now, list(all_waits)
             quiet = now - max(last_landing, *last_busy.values())
             if waits and (quiet >= IDLE_ROUNDS or now - last_progress >= patience // 2):
                 self.apply(events.Wait(waits.pop(0)))

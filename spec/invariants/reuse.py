@@ -45,7 +45,7 @@ class HitsInFull(Invariant):
         " no longer than a replayed window, or the prompt is shorter than the one that filled a"
         " draft window. On hybrid models only a prompt's checkpoint and the first eight points that"
         " the retention setting keeps are promised, and nothing where the release drops the last"
-        " matched block."
+        " matched block. A pool that barely holds one request owes no hit inside a block."
     )
 
     def __init__(self) -> None:
@@ -131,6 +131,8 @@ class HitsInFull(Invariant):
             due -= unit if self.engine.traits.drops_last_hit else 0
         else:
             due = next((n for n in range(limit, 0, -unit) if self._is_promised(request, n)), 0)
+        if self.layout.has_tight_pool:  # It may have no room for the copy of a partial hit.
+            due = rules.round_down(due, self.layout.scheduler_block_size)
         # A hit that would be replayed whole saves nothing.
         if request.sequence.arrive.skips_cache or due <= self.layout.replayed_window:
             return

@@ -23,9 +23,7 @@ def test_each_open_defect_has_a_report_and_a_patch_or_a_reason():
     assert open_ones == {defect.folder for defect in DEFECTS}
     for defect in DEFECTS:
         parts = re.findall(r"^\*\*(\w+)\.\*\*", defect.report, re.M)
-        assert parts[:6] == PARTS, (
-            defect.folder
-        )
+        assert parts[:6] == PARTS, defect.folder
         assert (defect.patch is None) == bool(defect.facts.unpatched), defect.folder
         assert defect.patch or defect.facts.harm != "wrong-output", defect.folder
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from released import json_keys
@@ -17,6 +18,7 @@ from pagedcheck.execution.pool import Pool
 from pagedcheck.proofs import arithmetic
 from pagedcheck.proofs.edges import BLOCK_SIZES, USES, solve_edges
 from pagedcheck.proofs.symbolic.theorem import prove
+from pagedcheck.properties.gate.theorems import reprove
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.proofs import prove_on
@@ -123,6 +125,16 @@ def test_a_function_that_a_release_lacks_is_unknown_and_a_wrong_one_refuted(vllm
     (_, missing), (_, wrong) = prove_on(vllm("0.25.0"), lambda theorem: theorem.name in names)
     assert missing.result == "unknown" and "_reserve_prefill_lookahead" in missing.detail
     assert wrong.result == "refuted"  # min_tokens hides the context limit.
+
+
+def test_the_gate_proves_a_changed_function_again_and_searches_where_head_alone_fails(vllm):
+    sites = [SimpleNamespace(function="check_stop")]
+    change = SimpleNamespace(files={"utils.py": SimpleNamespace(sites=sites)})
+    sound, wrong = vllm("0.36.0"), vllm("0.25.0")
+    assert reprove(wrong, sound, change) == ([("Proved", "vllm.check_stop")], [])
+    assert reprove(wrong, wrong, change) == ([], [])
+    [(label, text)], to_search = reprove(sound, wrong, change)
+    assert label == "Refuted" and text.startswith("vllm.check_stop") and len(to_search) == 1
 
 
 def test_each_theorem_about_vllm_is_refuted_by_an_edit_of_its_function(root):

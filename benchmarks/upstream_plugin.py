@@ -1,0 +1,37 @@
+"""A pytest plugin under which vLLM's own CPU tests run on a tree that is not built.
+
+From the unpacked sdist of the release, which has the tests, and with `tblib` installed:
+
+    TREE=path/to/tree PYTHONPATH=path/to/benchmarks pytest -p upstream_plugin tests/v1/core ...
+
+They read only the config of their usual model, so this writes one, and stays offline.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from pagedcheck.adapters.trees.loader import importing
+from pagedcheck.adapters.trees.releases import find_tree
+
+
+def _on_the_cpu() -> None:
+    os.environ["VLLM_HOST_IP"] = "127.0.0.1"
+    import vllm.platforms
+    from vllm.platforms.cpu import CpuPlatform
+
+    vllm.platforms._current_platform = CpuPlatform()
+
+
+with importing(find_tree(os.environ["TREE"]), install=_on_the_cpu):
+    from transformers import OPTConfig
+    from vllm.model_executor.models import registry
+
+    registry._run_in_subprocess = lambda inspect: inspect()
+    OPTConfig(architectures=["OPTForCausalLM"]).save_pretrained(Path("facebook/opt-125m"))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:  # It collects garbage after each, which takes longer than the test.
+        item.add_marker(pytest.mark.skip_global_cleanup)
