@@ -1,4 +1,4 @@
-"""With three drafts on the prefill node and one on the decode node, Mooncake loads too much."""
+"""With three drafts on one node and one on the other, Mooncake loads the wrong KV."""
 
 from unittest.mock import Mock
 
@@ -7,20 +7,6 @@ from vllm.distributed.kv_transfer.kv_connector.v1.mooncake import mooncake_conne
 
 MODEL = {"method": "mtp", "mtp_modules": 3}
 MOONCAKE = {"kv_connector": "MooncakeConnector"}
-PROMPT = 100
-
-prefill = Engine(**MODEL, drafts=3, transfer=MOONCAKE | {"kv_role": "kv_producer"})
-prefill.add("a", PROMPT, do_remote_decode=True, transfer_id="t")
-step, outputs = prefill.step()
-computed = step.num_scheduled_tokens["a"]
-_, offered = prefill.launch().kv_connector_metadata.reqs_to_send["a"]
-assert not outputs["a"].kv_transfer_params
-
-decode = Engine(**MODEL, drafts=1, transfer=MOONCAKE | {"kv_role": "kv_consumer"})
-peer = {"remote_engine_id": "prefill", "remote_bootstrap_addr": "never contacted"}
-request = decode.add("a", PROMPT, do_remote_prefill=True, transfer_id="t", **peer)
-pulls = decode.launch().kv_connector_metadata.reqs_to_recv["prefill"]
-targets = pulls["a"].local_block_ids
 
 
 class Accepted(Exception):
@@ -36,15 +22,37 @@ class Worker(mooncake_connector.MooncakeConnectorWorker):
         return mooncake_connector.MooncakeXferMetadata("decode", 0, 1, 0, blocks, [], [], [])
 
 
-message = Worker(decode)._build_pull_metadata(pulls, include_layout=True)
-try:
-    Worker(prefill).send_kv_to_decode(b"", None, message).send(None)
-except ValueError as error:
-    raise AssertionError(f"The prefill node refuses the peer: {error}") from None
-except Accepted:
-    pass
+def transfer(prompt, prefill_drafts, decode_drafts):
+    """The tokens computed and loaded, and by how many blocks the pairs are shifted."""
+    prefill = Engine(**MODEL, drafts=prefill_drafts, transfer=MOONCAKE | {"kv_role": "kv_producer"})
+    prefill.add("a", prompt, do_remote_decode=True, transfer_id="t")
+    step, outputs = prefill.step()
+    computed = step.num_scheduled_tokens["a"]
+    _, offered = prefill.launch().kv_connector_metadata.reqs_to_send["a"]
+    assert not outputs["a"].kv_transfer_params
 
-groups = decode.scheduler.kv_cache_config.kv_cache_groups
-*_, refusal = mooncake_connector._grouped_block_pairs(offered, targets, groups, 1)
-print(f"Computed {computed} tokens, loaded {request.num_computed_tokens}. Refusal: {refusal}.")
-assert (computed, request.num_computed_tokens, refusal) == (PROMPT - 2, PROMPT, None)
+    decode = Engine(**MODEL, drafts=decode_drafts, transfer=MOONCAKE | {"kv_role": "kv_consumer"})
+    peer = {"remote_engine_id": "prefill", "remote_bootstrap_addr": "never contacted"}
+    request = decode.add("a", prompt, do_remote_prefill=True, transfer_id="t", **peer)
+    pulls = decode.launch().kv_connector_metadata.reqs_to_recv["prefill"]
+    targets = pulls["a"].local_block_ids
+
+    message = Worker(decode)._build_pull_metadata(pulls, include_layout=True)
+    try:
+        Worker(prefill).send_kv_to_decode(b"", None, message).send(None)
+    except ValueError as error:
+        print(f"The prefill node refuses the peer: {error}")
+        return None
+    except Accepted:
+        pass
+
+    groups = decode.scheduler.kv_cache_config.kv_cache_groups
+    sources, _, refusal = mooncake_connector._grouped_block_pairs(offered, targets, groups, 1)
+    assert refusal is None
+    shift = offered[0].index(sources[0][0])
+    print(f"Computed {computed} tokens, loaded {request.num_computed_tokens}, {shift=}.")
+    return computed, request.num_computed_tokens, shift
+
+
+results = [transfer(100, 3, 1), transfer(97, 1, 3)]
+assert results == [(98, 100, 0), (97, 95, 1)], results
