@@ -1,23 +1,30 @@
 """A pytest plugin under which vLLM's own CPU tests run on a tree that is not built.
 
-From the unpacked sdist of the release, which has the tests, and with `tblib` installed:
+From the unpacked sdist of the release, which has the tests, and with its requirements:
 
     TREE=path/to/tree PYTHONPATH=path/to/benchmarks pytest -p upstream_plugin tests/v1/core ...
 
-They read only the config of their usual model, so this writes one, and stays offline.
+They read only the config of most models, so this writes those, and stays offline.
 """
 
+import logging
 import os
-from pathlib import Path
 
 import pytest
 
 from pagedcheck.adapters.trees.loader import importing
 from pagedcheck.adapters.trees.releases import find_tree
 
+MODELS = {
+    "facebook/opt-125m": ("opt", "OPTForCausalLM"),
+    "facebook/opt-350m": ("opt", "OPTForCausalLM"),
+    "Qwen/Qwen3-0.6B": ("qwen3", "Qwen3ForCausalLM"),
+}
+
 
 def _on_the_cpu() -> None:
     os.environ["VLLM_HOST_IP"] = "127.0.0.1"
+    logging.disable(logging.NOTSET)  # Some tests read the log.
     import vllm.platforms
     from vllm.platforms.cpu import CpuPlatform
 
@@ -25,11 +32,12 @@ def _on_the_cpu() -> None:
 
 
 with importing(find_tree(os.environ["TREE"]), install=_on_the_cpu):
-    from transformers import OPTConfig
+    from transformers import AutoConfig
     from vllm.model_executor.models import registry
 
     registry._run_in_subprocess = lambda inspect: inspect()
-    OPTConfig(architectures=["OPTForCausalLM"]).save_pretrained(Path("facebook/opt-125m"))
+    for name, (kind, architecture) in MODELS.items():
+        AutoConfig.for_model(kind, architectures=[architecture]).save_pretrained(name)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

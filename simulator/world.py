@@ -34,8 +34,8 @@ and the steps in flight account for at most 10 and 16."""
 
 IDLE_ROUNDS = 6
 """With real workers, time passes after so many such rounds."""
-WAITS = (LEASE_SECONDS + 1, 600, 600)
-"""Seconds. The longest of vLLM's timeouts for a peer is 540."""
+WAITS = (LEASE_SECONDS + 1, 600, 600, 600, 600)
+"""Seconds. The longest of vLLM's timeouts for a peer is 540, and one may start another."""
 
 RUNNER_SLOWNESS = 3
 """A warm-up of the real runner takes as long as hundreds of simulated steps."""

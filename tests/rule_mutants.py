@@ -37,7 +37,9 @@ def _changes(node):
         yield "id", "max" if node.id == "min" else "min"
     elif isinstance(node, ast.Constant) and isinstance(node.value, int):
         yield from (("value", node.value + step) for step in (-1, 1))
-    elif isinstance(node, ast.Return) and not isinstance(node.value, ast.Compare):
+    elif isinstance(node, ast.Slice) and node.upper:
+        yield "upper", ast.BinOp(node.upper, ast.Add(), ast.Constant(1))
+    elif isinstance(node, ast.Return) and not isinstance(node.value, ast.Compare | None):
         yield from (("value", ast.BinOp(node.value, ast.Add(), ast.Constant(n))) for n in (-1, 1))
 
 

@@ -137,6 +137,7 @@ def _transfer(layout: Layout, connector: ConnectorConfig) -> dict[str, object]:
     room = {"cpu_bytes_to_use": f"BYTES_OF_{connector.store_blocks}_BLOCKS"}
     extra = {
         **(room if connector.kind in ("offloading", "simple-offload") else {}),
+        "host_pool_gib": 1 if layout.config.is_tiered else None,
         "offload_prompt_only": False if connector.stores_decodes and not is_store else None,
         "save_decode_cache": (connector.stores_decodes and is_store) or None,
         "store_threshold": connector.store_threshold or None,

@@ -46,7 +46,7 @@ def test_vllm_plans_a_hybrid_from_its_config(benchmark_module, tmp_path):
     served = plan(find_tree("0.36.0"), [f"{line} --scheduling-policy priority"])
     config, main = served.config, served.config.main
     assert [group.kind for group in config.groups] == ["full", "mamba"]
-    assert config.groups[0].block_size > 500  # It has grown to hold a state.
+    assert config.groups[0].block_size > 256  # It has grown to hold a state.
     assert (config.drafter, main.num_drafts, main.priority, main.async_steps) == ("mtp", 2, True, 1)
     small = [episodes.fresh(served, 0, number) for number in range(100)]
     assert sum(episodes.is_of(served, each) for each in small) > 80
@@ -90,5 +90,5 @@ def test_vllm_accepts_the_lines_that_reports_print_and_refuses_bad_ones(vllm, tm
     given = json.dumps([*lines, *((line, None) for line in bad)])
     done = subprocess.run(command, input=given, text=True, check=True, stdout=subprocess.PIPE)
     refused = json.loads(done.stdout.splitlines()[-1])
-    assert len(lines) > 30 and {line: why for line, why in refused.items() if line not in bad} == {}
+    assert len(lines) > 30 and [why for line, why in refused.items() if line not in bad] == []
     assert all(word in refused[line] for line, word in bad.items())

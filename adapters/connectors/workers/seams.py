@@ -20,7 +20,7 @@ from vllm.platforms import current_platform
 
 from pagedcheck.adapters.compat import first_module
 from pagedcheck.adapters.engine.device import basics
-from pagedcheck.adapters.hardware import copies, event_loop, mooncake, sockets
+from pagedcheck.adapters.hardware import copies, event_loop, mooncake, sockets, web
 from pagedcheck.adapters.hardware.machine import HOSTS, Machine, Process, current, here
 from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.observations.log import EpisodeLog
@@ -64,14 +64,14 @@ def _replacements() -> Iterator[basics.Replacement]:
     yield torch.accelerator, "current_device_index", lambda: 0
     yield _custom_ops, "swap_blocks_batch", copies.swap_blocks_batch
     yield asyncio, "new_event_loop", event_loop.EventLoop
-    yield socket, "create_server", event_loop.create_server
+    yield socket, "create_server", web.create_server
     yield uvicorn, "Config", SimpleNamespace
-    yield uvicorn, "Server", event_loop.Server
+    yield uvicorn, "Server", web.Server
     yield zmq, "Context", sockets.Context
     yield zmq, "Poller", sockets.Poller
     yield zmq.asyncio, "Context", sockets.AsyncContext
     for httpx in filter(None, map(first_module, ("httpx", "httpx2"))):
-        yield httpx, "AsyncClient", event_loop.client_for(httpx)
+        yield httpx, "AsyncClient", web.client_for(httpx)
 
 
 def _noting(create: Callable[..., Any]) -> Any:

@@ -89,7 +89,7 @@ def test_where_the_trees_decide_alike_the_change_is_to_blame():
 def test_a_defect_that_needs_more_does_not_excuse_one_that_needs_less():
     base = side(lambda arrivals, node: arrivals >= 2 and node.prefix_cache)
     old = Finding(scenario(*TWO.events, main=node(prefix_cache=True)), VIOLATION)
-    labeller = Labeller(side(with_two, policy="last come"), base, [old])
+    labeller = Labeller(side(with_two, policy="last come"), base, [Known(old, Path("old.json"))])
     assert labeller.label(TWO, SYMPTOM, NEIGHBOURS).elsewhere is None
 
 
