@@ -97,6 +97,7 @@ class Tape:
 
 def record(backend: Any, scenario: Any) -> list[Tape]:
     tapes: list[Tape] = []
+    same = "worker", "as_run", "hardware"
 
     def build(layout: Any, connector: Any) -> Any:
         tapes.append(Tape(backend, layout, connector))
@@ -104,7 +105,8 @@ def record(backend: Any, scenario: Any) -> list[Tape]:
 
     try:
         outcome = play(
-            scenario, SimpleNamespace(build=build, worker=backend.worker, as_run=backend.as_run)
+            scenario,
+            SimpleNamespace(build=build, **{name: getattr(backend, name) for name in same}),
         )
     except Unsupported:
         return []

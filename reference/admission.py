@@ -148,7 +148,7 @@ class Admission:
     def fits(self, request: Request, tables: list[list[int]], span: Span, room: int) -> bool:
         wanted = self.blocks.num_wanted(request, tables, span)
         if self.node.admit_whole_prompt:
-            prefill = Span(span.start, request.goal, request.goal)
+            prefill = Span(span.start, request.known, request.known)
             wanted = max(wanted, self.blocks.num_wanted_to_finish(request, tables, prefill))
         return wanted <= room - self._watermark()
 

@@ -39,7 +39,7 @@ class Handoff(Connector):
             self.to_pull[request.name] = ticket
 
     def _cut(self, request: Request, stop: int) -> None:
-        if self.layout.lookahead.depth:
+        if self.layout.lookahead.depth and self.layout.config.main.num_drafts:
             # vLLM drops the rest of the prompt here too, and its drafter then reads a guess.
             request.stop_prefill_at = stop
         else:
@@ -47,7 +47,13 @@ class Handoff(Connector):
             request.arrive = replace(request.arrive, prompt=request.arrive.prompt[:stop])
 
     def prefill_stop(self, prompt_len: int) -> int:
-        return rules.prefill_stop(prompt_len, self.layout.lookahead.depth, self.layout.recurrent)
+        layout, ahead = self.layout, self.layout.lookahead
+        if layout.config.main.num_drafts:
+            return rules.prefill_stop(prompt_len, ahead.depth, layout.recurrent)
+        # The decode node reads no draft KV, so vLLM's shorter cut will do.
+        if 0 < ahead.provisional < prompt_len:
+            return prompt_len - ahead.provisional
+        return rules.prefill_stop(prompt_len, 0, layout.recurrent)
 
     def lookup(self, request: str, known: int, local: int) -> tuple[int | None, bool]:
         if request not in self.to_pull:

@@ -9,7 +9,7 @@ from pagedcheck.proofs.reference.calls import HYPOTHESIS, Calls
 from pagedcheck.proofs.reference.stand_ins import ASSUMPTIONS, Surroundings
 from pagedcheck.proofs.reference.state import Sizes, State, holds
 from pagedcheck.proofs.reference.system import System
-from pagedcheck.proofs.symbolic.logic import assume
+from pagedcheck.proofs.symbolic.logic import assume, implies
 from pagedcheck.proofs.symbolic.theorem import Case, Theorem, parameters_of
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.request import RequestStatus
@@ -83,6 +83,8 @@ def _is_kept(
     sizes, around, state = ({name: values.pop(name) for name in names} for names in _STATE)
     system = System(engine_type, leg, Sizes(**sizes), Surroundings(**around), State(**state))
     assume(holds(system.before, status, leg, system.sizes))
+    has_lookahead = (system.sizes.hash_lookahead > 0) | (system.sizes.draft_reads > 1)
+    assume(implies(has_lookahead, system.sizes.num_drafts > 0))
     assume(system.before.awaits_pull == (leg == "decode"))
     if call != "add":
         system.put(status)

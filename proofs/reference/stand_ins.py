@@ -23,6 +23,7 @@ from pagedcheck.spec.scenario import Arrive
 
 ASSUMPTIONS = (
     "the model has full attention and a sliding window, with one block size",
+    "both nodes of a pair have a drafter, if either has one that reads ahead",
     "the request has no media and is no session, and the model emits tokens",
     "other requests, and the switches that only make one wait, reach it only through the budget,"
     " the free blocks, its hit and preemption",

@@ -40,7 +40,7 @@ def tables_of(held: int, released: int) -> list[Any]:
 
 @dataclass
 class Sizes:
-    """The two nodes of a pair must share the block size and the window, and nothing else."""
+    """The two nodes of a pair must share the block size and the window, and no other size."""
 
     block_size: Positive
     hash_size: Positive

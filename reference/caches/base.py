@@ -70,7 +70,7 @@ class Cache:
     def release_passed(self, request: Request, position: int) -> None:
         """Give back the blocks that neither `position` nor any later one reads."""
         table = request.tables[self.index]
-        passed = min(self.group.first_block(position), len(table))
+        passed = min(self.group.first_block(max(position, 0)), len(table))
         self.pool.release(table[:passed][::-1])
         table[:passed] = [NULL_BLOCK] * passed
 

@@ -129,3 +129,10 @@ def test_a_full_load_leaves_one_token_to_compute():
     connector = ConnectorConfig("simulated", rounding="up")
     case = scenario(arrive("a", 7, external_tokens=5), connector=connector)
     assert chunks(case, "a") == [(0, 7, -1), (6, 1, 0)]
+
+
+def test_a_session_keeps_its_local_chunk_while_a_step_of_its_last_turn_is_in_flight():
+    session = Arrive("a", (10,), max_tokens=2, stop_at=0, turns=((2,),))
+    groups, main = (CacheGroup("chunked-local", 2, 2),), node(async_steps=1, num_drafts=1)
+    episode = scenario(session, groups=groups, main=main, drafter="ngram")
+    assert Runner(Target()).violations(episode) == []
