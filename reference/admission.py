@@ -10,7 +10,7 @@ from pagedcheck.spec import rules
 from pagedcheck.spec.protocols.transfers import Allocated, Claimed, Connector, ConnectorCall
 
 
-class Admission:
+class Admissions:
     """Each method that tries a request returns whether the scan may go on to the next."""
 
     def __init__(self, queues: Queues, connector: Connector | None) -> None:

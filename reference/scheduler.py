@@ -1,6 +1,6 @@
 """The scheduling pass: running requests first, then admissions, all within one token budget."""
 
-from pagedcheck.reference.admission import Admission
+from pagedcheck.reference.admission import Admissions
 from pagedcheck.reference.batch import Share, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
@@ -16,7 +16,7 @@ from pagedcheck.spec.scenario import Holding
 class Scheduler:
     manager_type = BlockManager
     queues_type = Queues
-    admission_type = Admission
+    admission_type = Admissions
     batch_type = StepBuilder
     encoder_type = Encoder
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast, get_args
 
-from pagedcheck.proofs.reference.state import GROUPS, WINDOW, State, block_at, holds
+from pagedcheck.proofs.reference.state import GROUPS, WINDOW, RequestState, block_at, holds
 from pagedcheck.proofs.reference.system import NAME, System
 from pagedcheck.proofs.symbolic.logic import (
     Natural,
@@ -30,7 +30,9 @@ from pagedcheck.spec.protocols.transfers import Allocated, Claimed, HandedOver, 
 from pagedcheck.spec.scenario import STOP_TOKEN
 
 HYPOTHESIS = "the hypothesis"
-_LEAST = [(name, n) for name, kind in parameters_of(State).items() for n in get_args(kind)[1:]]
+_LEAST = [
+    (name, n) for name, kind in parameters_of(RequestState).items() for n in get_args(kind)[1:]
+]
 _IN_ORDER = (
     "steps are retired in order, and just those that reach the last known token sample or have"
     " drafts"
@@ -199,7 +201,7 @@ class Calls:
                     )
                     self._show("transfer.counts-match", first >= needed, is_whole)
 
-    def _check_references(self, after: State) -> None:
+    def _check_references(self, after: RequestState) -> None:
         system, before = self.system, self.before
         for group, listed in zip(GROUPS, system.num_listed(), strict=True):
             references = system.references[group] + system.pool.gained[group]

@@ -7,7 +7,7 @@ from typing import Any
 from pagedcheck.proofs.reference import pool
 from pagedcheck.proofs.reference.calls import HYPOTHESIS, Calls
 from pagedcheck.proofs.reference.stand_ins import ASSUMPTIONS, Surroundings
-from pagedcheck.proofs.reference.state import Sizes, State, holds
+from pagedcheck.proofs.reference.state import RequestState, Sizes, holds
 from pagedcheck.proofs.reference.system import System
 from pagedcheck.proofs.symbolic.logic import assume, implies
 from pagedcheck.proofs.symbolic.theorem import Case, Theorem, parameters_of
@@ -50,7 +50,7 @@ _NODES: dict[str, tuple[Leg, tuple[RequestStatus, ...]]] = {
 }
 """The leg that each serves, and the statuses that a request has there."""
 _CALLS = "abort", "reset_cache", "propose", "schedule", "update"
-_STATE = [parameters_of(kind) for kind in (Sizes, Surroundings, State)]
+_STATE = [parameters_of(kind) for kind in (Sizes, Surroundings, RequestState)]
 
 
 def theorems(engine_type: type[ReferenceEngine]) -> list[Theorem]:
@@ -81,7 +81,7 @@ def _is_kept(
 ) -> Mapping[str, bool]:
     leg, statuses = _NODES[node]
     sizes, around, state = ({name: values.pop(name) for name in names} for names in _STATE)
-    system = System(engine_type, leg, Sizes(**sizes), Surroundings(**around), State(**state))
+    system = System(engine_type, leg, Sizes(**sizes), Surroundings(**around), RequestState(**state))
     assume(holds(system.before, status, leg, system.sizes))
     has_lookahead = (system.sizes.hash_lookahead > 0) | (system.sizes.draft_reads > 1)
     assume(implies(has_lookahead, system.sizes.num_drafts > 0))

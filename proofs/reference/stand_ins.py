@@ -11,7 +11,7 @@ from typing import Any, cast
 from pagedcheck.proofs.reference.state import GROUPS, WINDOW, block_at, blocks_between, tables_of
 from pagedcheck.proofs.symbolic.execution import merged
 from pagedcheck.proofs.symbolic.logic import Natural, Positive, assume, list_of
-from pagedcheck.reference.admission import Admission
+from pagedcheck.reference.admission import Admissions
 from pagedcheck.reference.batch import PlannedChunk, Share, StepBuilder
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.hashing import Hasher
@@ -139,13 +139,13 @@ class BesideADecode(StepBuilder):
         return PlannedChunk(*merged(lambda: plan() or PlannedChunk(start, 0)))
 
 
-class MergedAdmission(Admission):
+class MergedAdmission(Admissions):
     def awaits_stale_output(self, request: Request) -> bool:
         ask = super().awaits_stale_output
         return cast(bool, merged(lambda: (ask(request),))[0])
 
 
-class AnyConnector(Connector):
+class ArbitraryConnector(Connector):
     def __init__(self, around: Surroundings) -> None:
         self.around, self.transfers = around, []
 

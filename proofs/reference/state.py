@@ -63,7 +63,7 @@ class Sizes:
 
 
 @dataclass
-class State:
+class RequestState:
     """The first fields are those of `Request`."""
 
     computed: Natural
@@ -113,7 +113,7 @@ class State:
         return rules.computed_after_load(self.stop, self.prompt_len)
 
 
-def holds(state: State, status: RequestStatus, leg: Leg, sizes: Sizes) -> bool:
+def holds(state: RequestState, status: RequestStatus, leg: Leg, sizes: Sizes) -> bool:
     """The induction's hypothesis. The theorems are about what a call does in such a state."""
     s, is_loading = state, status is RequestStatus.LOADING
     always = all_of(s.released <= s.held, s.stop <= s.prompt_len)
@@ -131,7 +131,7 @@ def holds(state: State, status: RequestStatus, leg: Leg, sizes: Sizes) -> bool:
     )
 
 
-def _waits(s: State, status: RequestStatus, sizes: Sizes) -> bool:
+def _waits(s: RequestState, status: RequestStatus, sizes: Sizes) -> bool:
     is_idle = all_of(s.live == 0, s.drafts_in_flight == 0, s.drafts == 0)
     is_idle &= (s.placeholders == 0) & (s.sampling_steps == 0)
     if status is RequestStatus.WAITING:
@@ -144,7 +144,7 @@ def _waits(s: State, status: RequestStatus, sizes: Sizes) -> bool:
     )
 
 
-def _runs(s: State, sizes: Sizes) -> bool:
+def _runs(s: RequestState, sizes: Sizes) -> bool:
     return all_of(
         all_of(s.drafts_in_flight <= s.live, s.live <= s.computed),
         implies(s.stale > 0, s.drop_stale),
@@ -153,7 +153,7 @@ def _runs(s: State, sizes: Sizes) -> bool:
     )
 
 
-def _ends_at_its_stop(s: State, status: RequestStatus, sizes: Sizes) -> bool:
+def _ends_at_its_stop(s: RequestState, status: RequestStatus, sizes: Sizes) -> bool:
     """A prefill node schedules nothing past the tokens that it is to hand over."""
     is_fresh = all_of(s.emitted == 0, s.max_tokens == 1, implies(s.stale > 0, s.drop_stale))
     is_fresh &= negate(s.has_failed_load)

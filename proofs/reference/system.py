@@ -9,12 +9,19 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from pagedcheck.proofs.reference.stand_ins import (
-    AnyConnector,
+    ArbitraryConnector,
     CountingPool,
     Surroundings,
     with_stand_ins,
 )
-from pagedcheck.proofs.reference.state import GROUPS, WINDOW, Sizes, State, block_at, tables_of
+from pagedcheck.proofs.reference.state import (
+    GROUPS,
+    WINDOW,
+    RequestState,
+    Sizes,
+    block_at,
+    tables_of,
+)
 from pagedcheck.proofs.symbolic.logic import all_of, item_at, list_of, run_of
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.reference.handoff import Ticket
@@ -26,7 +33,9 @@ from pagedcheck.spec.protocols.engine import Leg
 from pagedcheck.spec.scenario import Arrive
 
 NAME = "a"
-_OF_REQUEST = [each.name for each in takewhile(lambda f: f.name != "prompt_len", fields(State))]
+_OF_REQUEST = [
+    each.name for each in takewhile(lambda f: f.name != "prompt_len", fields(RequestState))
+]
 
 
 class Undescribed(Exception):
@@ -89,10 +98,10 @@ class System:
         leg: Leg,
         sizes: Sizes,
         around: Surroundings,
-        state: State,
+        state: RequestState,
     ) -> None:
         self.leg, self.sizes, self.around, self.before = leg, sizes, around, state
-        layout, connector = _layout(sizes, around, leg), AnyConnector(around)
+        layout, connector = _layout(sizes, around, leg), ArbitraryConnector(around)
         self.engine = engine = with_stand_ins(engine_type)(layout, connector)
         engine.scheduler.is_stalled = around.is_stalled
         self.pool = cast(CountingPool, engine.blocks.pool)
@@ -141,7 +150,7 @@ class System:
         blocks = [block_at(group, self.around.entry) for group in GROUPS]
         return [sum(each.count(block) for each in lists) for block in blocks]
 
-    def read(self, **told: Any) -> tuple[State, bool]:
+    def read(self, **told: Any) -> tuple[RequestState, bool]:
         """The state now, given what the worker has been told. And whether that is all of it:
         whether `put` would make this engine from it.
         """

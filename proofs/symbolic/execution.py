@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 import z3
 
 from pagedcheck.proofs.symbolic import terms
-from pagedcheck.proofs.symbolic.lists import Run, SymbolicList
+from pagedcheck.proofs.symbolic.lists import Progression, SymbolicList
 from pagedcheck.proofs.symbolic.logic import Excluded
 from pagedcheck.proofs.symbolic.solver import LinearSolver
 from pagedcheck.proofs.symbolic.terms import make
@@ -244,7 +244,7 @@ class Int:
         return self._times(other)
 
     def as_run(self, first: int, step: int) -> SymbolicList:
-        return SymbolicList([Run(first, step, max(cast(int, self), 0))])
+        return SymbolicList([Progression(first, step, max(cast(int, self), 0))])
 
     def as_key(self) -> "_Key":
         return _Key(self.term)

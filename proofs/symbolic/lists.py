@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pagedcheck.proofs.symbolic.logic import choose
 
 
-class Run(NamedTuple):
+class Progression(NamedTuple):
     first: int
     step: int
     """Plainly -1, 0 or 1."""
@@ -26,12 +26,16 @@ class Run(NamedTuple):
         return (offset >= 0) & (offset < self.length)
 
 
-def _runs_of(items: Any) -> list[Run]:
-    return items.runs if isinstance(items, SymbolicList) else [Run(item, 0, 1) for item in items]
+def _runs_of(items: Any) -> list[Progression]:
+    return (
+        items.runs
+        if isinstance(items, SymbolicList)
+        else [Progression(item, 0, 1) for item in items]
+    )
 
 
 class SymbolicList:
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[Progression]) -> None:
         self.runs = runs
 
     @property
@@ -58,7 +62,9 @@ class SymbolicList:
             return SymbolicList(self._between(self._place(cut.start), self._place(cut.stop)))
         if cut != slice(None, None, -1):
             raise TypeError("the only step in a list of symbolic length is [::-1]")
-        return SymbolicList([Run(r.at(r.length - 1), -r.step, r.length) for r in self.runs[::-1]])
+        return SymbolicList(
+            [Progression(r.at(r.length - 1), -r.step, r.length) for r in self.runs[::-1]]
+        )
 
     def __setitem__(self, cut: slice, items: Any) -> None:
         start = self._place(cut.start) if cut.start is not None else 0
@@ -72,13 +78,13 @@ class SymbolicList:
     def _place(self, index: Any) -> Any:
         return None if index is None else choose(index < 0, index + self.length, index)
 
-    def _between(self, start: int | None, stop: int | None) -> list[Run]:
+    def _between(self, start: int | None, stop: int | None) -> list[Progression]:
         runs, offset = [], 0
         for run in self.runs:
             low = 0 if start is None else max(start - offset, 0)
             high = run.length if stop is None else min(stop - offset, run.length)
             is_whole = start is None and stop is None
-            runs.append(run if is_whole else Run(run.at(low), run.step, max(high - low, 0)))
+            runs.append(run if is_whole else Progression(run.at(low), run.step, max(high - low, 0)))
             offset += run.length
         return runs
 

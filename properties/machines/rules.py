@@ -69,7 +69,7 @@ def _drawn(method: str) -> st.SearchStrategy[Any]:
 
 
 def _rule(draw: str, applies: Callable[[Any], object]) -> Any:
-    def play(self: "Machine", event: Event) -> None:
+    def play(self: "BaseMachine", event: Event) -> None:
         self.play(event)
 
     play.__name__ = draw.removeprefix("draw_")
@@ -77,7 +77,7 @@ def _rule(draw: str, applies: Callable[[Any], object]) -> Any:
     return guard(rule(event=_drawn(draw))(play))
 
 
-class Machine(RuleBasedStateMachine):
+class BaseMachine(RuleBasedStateMachine):
     required: ClassVar[frozenset[str]] = frozenset()
     episode: Episode
     history: History
@@ -222,7 +222,7 @@ class Machine(RuleBasedStateMachine):
 
 
 def _as_invariant(name: str) -> Any:
-    def holds(self: Machine) -> None:
+    def holds(self: BaseMachine) -> None:
         if self.episode.world.log.violations or self.episode.fatal:
             self.check([name])
 
@@ -231,10 +231,10 @@ def _as_invariant(name: str) -> Any:
 
 
 for _name in CATALOGUE:
-    setattr(Machine, _name, _as_invariant(_name))
+    setattr(BaseMachine, _name, _as_invariant(_name))
 
 
-class NodeMachine(Machine):
+class NodeMachine(BaseMachine):
     @classmethod
     def features_among(cls, features: Sequence[str]) -> tuple[str, ...] | None:
         return tuple(name for name in features if name != "pd")
@@ -264,7 +264,7 @@ class PairMachine(NodeMachine):
     prefill = _rule("draw_prefill", lambda self: self.is_awake("prefill"))
 
 
-class BlockManagerMachine(Machine):
+class BlockManagerMachine(BaseMachine):
     required = frozenset({"chunked-prefill"})
 
     @classmethod
@@ -283,11 +283,11 @@ class BlockManagerMachine(Machine):
     def draw_free(self, choose: Choices) -> Allocate:
         return Allocate(choose.pick([each for each in self.live() if each.running]).name, 0)
 
-    allocate = _rule("draw_allocate", Machine.live)
+    allocate = _rule("draw_allocate", BaseMachine.live)
     free = _rule("draw_free", lambda self: any(request.running for request in self.live()))
 
 
-MACHINES: dict[str, type[Machine]] = {
+MACHINES: dict[str, type[BaseMachine]] = {
     "node": NodeMachine,
     "pair": PairMachine,
     "block-manager": BlockManagerMachine,

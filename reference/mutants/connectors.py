@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pagedcheck.reference.admission import Admission
+from pagedcheck.reference.admission import Admissions
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.batch import StepBuilder
 from pagedcheck.reference.caches.attention import CrossAttentionCache, FullCache
@@ -22,7 +22,7 @@ from pagedcheck.spec.protocols.transfers import Fetch, Tables, Transfer
 
 
 @mutant("transfer.clipped-covers-computed", "pd spec", "A1")
-class LoadReservesDraftSlots(Admission):
+class LoadReservesDraftSlots(Admissions):
     def load_span(self, tokens: int) -> Span:
         draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len
         return Span(tokens, tokens, rules.slots_for_step(tokens, 0, draft_slots, limit))
@@ -117,20 +117,20 @@ class StoreDoesNotPin(StoreConnector):
 
 
 @mutant("content.target-kv", "connector", "D1")
-class LoadedLengthFromBlockCount(Admission):
+class LoadedLengthFromBlockCount(Admissions):
     def accept_load(self, request: Request) -> None:
         request.computed = len(request.tables[0]) * self.layout.groups[0].block_size
         super().accept_load(request)
 
 
 @mutant("progress.finishes", "connector", "D2")
-class FullLoadLeavesNothingToCompute(Admission):
+class FullLoadLeavesNothingToCompute(Admissions):
     def accept_load(self, request: Request) -> None:
         self.blocks.publish(request, request.computed)
 
 
 @mutant("content.target-kv", "connector prefix-cache", "D2")
-class CachesBeforeArrival(Admission):
+class CachesBeforeArrival(Admissions):
     def start_load(self, batch: StepBuilder, request: Request, hit: Hit, external: int) -> bool:
         started = super().start_load(batch, request, hit, external)
         if started:
@@ -147,7 +147,7 @@ class ClaimsWholeBlocks(Handoff):
 
 
 @mutant("progress.finishes", "connector", "D4")
-class ForgetsADeferredLookup(Admission):
+class ForgetsADeferredLookup(Admissions):
     def ask_connector(self, request: Request, local: int) -> tuple[int | None, bool]:
         tokens, is_async = super().ask_connector(request, local)
         if tokens is None:
@@ -170,7 +170,7 @@ class AbortFreesUnderALoad(ReferenceEngine):
 
 
 @mutant("ownership.held", "connector")
-class GivesBackWithoutCancelling(Admission):
+class GivesBackWithoutCancelling(Admissions):
     def start_load(self, batch: StepBuilder, request: Request, hit: Hit, external: int) -> bool:
         started = super().start_load(batch, request, hit, external)
         if started and hit.tokens + external < request.known:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from pagedcheck.reference.admission import Admission
+from pagedcheck.reference.admission import Admissions
 from pagedcheck.reference.batch import PlannedChunk, StepBuilder
 from pagedcheck.reference.caches.base import Span
 from pagedcheck.reference.encoder import Encoder
@@ -87,13 +87,13 @@ class CachesWhatAVictimNeverRuns(StepBuilder):
 
 
 @mutant("step.rows-available")
-class AdmitsOneTooMany(Admission):
+class AdmitsOneTooMany(Admissions):
     def has_row_for(self, request: Request) -> bool:
         return len(self.queues.running) <= self.node.max_requests
 
 
 @mutant("step.adapters-fit", "lora pipeline chunked-prefill")
-class CountsOnlyScheduledAdapters(Admission):
+class CountsOnlyScheduledAdapters(Admissions):
     def has_room_for_adapter(self, batch: StepBuilder, request: Request) -> bool:
         return self.adapters_fit([*batch.shares, request])
 
@@ -106,7 +106,7 @@ class EncodesOnlyWhereAnItemStarts(Encoder):
 
 
 @mutant("output.same-as-alone", "async pipeline")
-class ResumesBeforeStaleOutput(Admission):
+class ResumesBeforeStaleOutput(Admissions):
     def awaits_stale_output(self, request: Request) -> bool:
         return False
 

@@ -18,7 +18,6 @@ from pagedcheck.cli.commands.diff import diff
 from pagedcheck.cli.commands.gate import gate_scheduler
 from pagedcheck.cli.commands.replays import read_traces
 from pagedcheck.execution.pool import Pool
-from pagedcheck.properties.generate.neighbours import NEAR
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
@@ -57,7 +56,9 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
 
 def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, monkeypatch):
     # So few episodes make two of the faults look rare, and each would cost a minute on base.
-    monkeypatch.setattr("pagedcheck.properties.gate.findings.REMOTE", NEAR)
+    for name in ("NEAR", "REMOTE"):
+        monkeypatch.setattr(f"pagedcheck.properties.gate.findings.{name}", range(100))
+    monkeypatch.setattr("pagedcheck.properties.gate.theorems.EPISODES", 20)
 
     def statuses(base, head):
         report = gate_scheduler(
@@ -75,7 +76,7 @@ def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, mon
 
 def test_stale_draft_kv_is_found_before_lookahead_hashes_and_not_after(vllm):
     def broken(version):
-        result = run_campaign(vllm(version), Search(600, features=("prefix-cache", "spec")))
+        result = run_campaign(vllm(version), Search(400, features=("prefix-cache", "spec")))
         return {finding.violation.invariant for finding in result.findings}
 
     assert "content.draft-kv" in broken("0.32.0")

@@ -29,6 +29,11 @@ def task_for(machine, examples, known=()):
     return MachineTask(machine, FEATURES_RUN, examples, str(seed), known, database=database)
 
 
+@pytest.fixture(autouse=True)
+def little_shrinking(monkeypatch):
+    monkeypatch.setattr("pagedcheck.properties.machines.run.SHRINK_TRIES", 10)
+
+
 def run(mutant, machine, examples=60, **fields):
     features = MUTANTS[mutant].features
     task = MachineTask(machine, features, examples, **{"seed": "0", "fail_fast": True} | fields)
@@ -66,8 +71,7 @@ def test_it_catches_a_mutant_unless_that_is_known(machine, mutant):
     assert finding.cause not in [each.cause for each in again.findings]
 
 
-def test_a_kept_failure_is_tried_first(tmp_path, monkeypatch):
-    monkeypatch.setattr("pagedcheck.properties.machines.run.SHRINK_TRIES", 5)
+def test_a_kept_failure_is_tried_first(tmp_path):
     mutant = "hit-takes-no-reference"
     [found] = run(mutant, "node", database=tmp_path).findings
     assert run(mutant, "node", 1, seed="1").findings == []

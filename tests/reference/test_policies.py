@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from scenarios import arrive, node, scenario
 
 from pagedcheck.properties.generate.plan import Plan
-from pagedcheck.reference.admission import Admission
+from pagedcheck.reference.admission import Admissions
 from pagedcheck.reference.batch import StepBuilder
 from pagedcheck.reference.caches.attention import SlidingWindowCache
 from pagedcheck.reference.engine import ReferenceEngine
@@ -48,7 +48,7 @@ class WindowLingers(SlidingWindowCache):
         super().release_passed(request, position - lag)
 
 
-class HeadroomAtAdmission(Admission):
+class HeadroomAtAdmission(Admissions):
     def fits(self, request, tables, span, room):
         fits = super().fits(request, tables, span, room - 3 * bool(self.queues.running))
         USES[type(self)] += fits != super().fits(request, tables, span, room)
@@ -65,7 +65,7 @@ class SetsBlocksAside(BlockManager):
 # Loads that are given back
 
 
-class ThinksTwice(Admission):
+class ThinksTwice(Admissions):
     """Takes the blocks for each request's first load, and gives them back in the same pass."""
 
     def __init__(self, queues, connector):
@@ -124,7 +124,7 @@ class PutsLoadsOff(ReferenceEngine):
         super().finish(request, completed)
 
 
-class DropsLoadedBlocks(Admission):
+class DropsLoadedBlocks(Admissions):
     """A request that has loaded, and finds no row, is no better than any other victim."""
 
     def scan(self, batch, waiting, defers_prefills):

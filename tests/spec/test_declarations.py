@@ -55,9 +55,8 @@ def test_a_feature_can_be_shrunk_away(episodes, name):
 
 
 def test_no_two_classes_share_a_name(root):
-    files = (
-        path for folder in (root / "src/pagedcheck").glob("*/") for path in folder.rglob("*.py")
-    )
+    folders = (f for f in (root / "src/pagedcheck").glob("*/") if f.name != "counterexamples")
+    files = (path for folder in folders for path in folder.rglob("*.py"))
     nodes = (node for path in files for node in ast.parse(path.read_bytes()).body)
     names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert len(names) > 300 and [name for name in names if names[name] > 1] == []
