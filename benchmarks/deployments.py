@@ -66,6 +66,8 @@ def check(title: str, lines: list[str]) -> dict[str, list[str]]:
     new = [each["trace"] for each in answer["findings"] if each["status"] == "new"]
     cells = title, done.returncode, f"{time.monotonic() - start:.0f} s", *named, *new
     print(*cells, answer["problem"] or "", sep=" | ", flush=True)
+    if answer["verdict"] == "could-not-check":
+        raise SystemExit("That was no answer.")
     return named
 
 
@@ -79,7 +81,9 @@ def main() -> None:
             lines = lines_of(name, Path(folder))
             for defect, ways in check(name, lines).items():
                 for way in ways[: options.workarounds]:
-                    still = check(f"  {way}", [with_workaround(line, way) for line in lines])
+                    # Without their connector, the two nodes of a pair are the same.
+                    changed = dict.fromkeys(with_workaround(line, way) for line in lines)
+                    still = check(f"  {way}", list(changed))
                     print(f"  {defect}: {'STILL THERE' if defect in still else 'gone'}")
 
 

@@ -9,8 +9,8 @@ import copy
 import gc
 import time
 from collections import deque
-from itertools import islice
 from contextlib import suppress
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 

@@ -24,12 +24,20 @@ def test_the_wheel_has_every_package_and_template(root, tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
 
-    def files(folder):
-        return {
-            path.relative_to(folder) for kind in ("*.py", "*.jinja") for path in folder.rglob(kind)
-        }
+    kinds = "*.py", "*.jinja", "*.json", "*.toml", "*.md"
 
-    for package in ("spec", "reference", "simulator", "adapters", "properties", "cli"):
+    def files(folder):
+        return {path.relative_to(folder) for kind in kinds for path in folder.rglob(kind)}
+
+    for package in (
+        "spec",
+        "reference",
+        "simulator",
+        "adapters",
+        "properties",
+        "cli",
+        "counterexamples",
+    ):
         assert files(site / "pagedcheck" / package) == files(root / package)
 
     line = [sys.executable, "-c", WITHOUT_TORCH, str(site), "check", "--vllm", "0.35.0"]
