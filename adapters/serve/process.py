@@ -22,8 +22,6 @@ from pagedcheck.spec.config import PD_CONNECTORS
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.served import Served
 
-_USERS_OWN = "HF_HUB_OFFLINE", "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"
-
 
 def split(line: str) -> tuple[dict[str, str], list[str]]:
     """Its variables and its arguments, as a shell would split them. Nothing is expanded."""
@@ -96,12 +94,13 @@ def _joined(nodes: list[Served]) -> Served:
 
 
 def _plan_here(tree: Tree, variables: dict[str, str], words: list[str]) -> Served:
-    own = {name: os.environ.get(name) for name in _USERS_OWN if not name.startswith("VLLM_")}
+    offline = os.environ.get("HF_HUB_OFFLINE")
 
     def install() -> None:
-        for name in _USERS_OWN:
-            del os.environ[name]
-        os.environ.update({name: value for name, value in own.items() if value} | variables)
+        # The loader has set these for a search. A server has the user's, or vLLM's default.
+        del os.environ["HF_HUB_OFFLINE"]
+        del os.environ["VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE"]
+        os.environ.update(({"HF_HUB_OFFLINE": offline} if offline else {}) | variables)
         h100.install()
 
     with importing(tree, install=install):

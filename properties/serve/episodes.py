@@ -44,8 +44,7 @@ def fresh(served: Served, seed: int, number: int) -> Scenario:
 
 def near(served: Served, trace: Scenario, count: int) -> list[Scenario]:
     """A known trace's traffic and the like of it, sent to this deployment."""
-    numbers = [*NEAR[: count // 2], *FAR[: count // 2]]
-    like = (trace, *(each for n in numbers for each in neighbours(trace, range(n, n + 1))))
+    like = trace, *neighbours(trace, NEAR[: count // 2]), *neighbours(trace, FAR[: count // 2])
     moved = (replace(each, config=scaled(served.config, each.config)) for each in like)
     return [each for each in dict.fromkeys(moved) if is_of(served, each)]
 
