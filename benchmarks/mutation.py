@@ -31,12 +31,14 @@ from survivors import CONNECTOR_LABELS, LABELS
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
 from pagedcheck.execution.pool import default_jobs
+from pagedcheck.properties.gate import baseline
 from pagedcheck.properties.gate.branch_watch import replace_code
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.reasons import reasons_for
 from pagedcheck.properties.gate.verdict import Gate
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.batch import Tally
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
@@ -120,6 +122,8 @@ def run(sample: list[Mutant], under: Path, search: Search, release: Path, log: P
         runner = Runner(Target(Tree("scratch", scratch)))
         if under == V1:  # So that no mutant has to import the connectors.
             runner.search(Plan(0, ("pd", "offloading", "connector-workers")), range(60))
+            # Each connector would have a search of base of its own, which catches nothing.
+            baseline.search_base = lambda *_: baseline.Baseline(Tally(), [])
         gc.freeze()
         with closing(ForkedPool(Tree("base", release), None)) as base:
             for mutant in sample:
