@@ -125,6 +125,7 @@ def run(sample: list[Mutant], under: Path, search: Search, release: Path, log: P
             # Each connector would have a search of base of its own, which catches nothing.
             baseline.search_base = lambda *_: baseline.Baseline(Tally(), [])
         gc.freeze()
+        gc.set_threshold(20_000)  # As in a server.
         with closing(ForkedPool(Tree("base", release), None)) as base:
             for mutant in sample:
                 start = time.monotonic()

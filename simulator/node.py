@@ -66,7 +66,9 @@ class Node:
         self.num_hashes: dict[TokenSequence, int] = {}
         self.num_steps = self.num_busy_steps = 0
         self.progress = 0
-        """Goes up with each token that a request computes or emits for the first time."""
+        """Goes up with each token that a request computes or emits for the first time, and when its
+        first transfer ends: requests may time out one after another."""
+        self._transferred: set[str] = set()
 
     def tell(self, hook: str, *observation: object) -> None:
         for method in self.hooks[hook]:
@@ -234,6 +236,9 @@ class Node:
             ledger.end_load(ledger.requests[name])
         for name in result.sent:
             ledger.requests[name].sending = False
+        for name in (*result.loaded, *result.sent):
+            self.progress += name not in self._transferred
+            self._transferred.add(name)
         for name in (*ended, *result.loaded, *result.sent):
             self._let_go(ledger.requests[name])
 

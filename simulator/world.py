@@ -35,7 +35,8 @@ and the steps in flight account for at most 10 and 16."""
 IDLE_ROUNDS = 6
 """With real workers, time passes after so many such rounds."""
 WAITS = (LEASE_SECONDS + 1, 600, 600, 600, 600)
-"""Seconds. The longest of vLLM's timeouts for a peer is 540, and one may start another."""
+"""The seconds that pass with no progress before the engine counts as stalled. The longest of vLLM's
+timeouts for a peer is 540, and one may start another."""
 
 RUNNER_SLOWNESS = 3
 """A warm-up of the real runner takes as long as hundreds of simulated steps."""
@@ -275,11 +276,8 @@ class World:
             node.engine.traits.steps_in_flight for node in nodes
         )
         last_busy = dict.fromkeys(nodes, 0)
-        now = last_landing = last_progress = 0
-        # Requests may time out one after another.
-        waiting = sum(node.ledger.num_unfinished for node in nodes)
-        all_waits = (*WAITS, *WAITS[-1:] * (waiting - 1)) if self.hardware else ()
-        progress, waits = sum(node.progress for node in nodes), list(all_waits)
+        now = last_landing = last_progress = last_wait = num_waits = 0
+        progress = sum(node.progress for node in nodes)
         while self.network.in_flight or not all(node.is_asleep for node in nodes):
             now += 1
             if landing := self.network.ready():
@@ -291,12 +289,14 @@ class World:
                 if node.num_busy_steps > busy_steps:
                     last_busy[node] = now
             if progress < (progress := sum(node.progress for node in nodes)):
-                last_progress, waits = now, list(all_waits)
-            quiet = now - max(last_landing, *last_busy.values())
-            if waits and (quiet >= IDLE_ROUNDS or now - last_progress >= patience // 2):
-                self.apply(events.Wait(waits.pop(0)))
-                last_landing = last_progress = now
-            elif quiet >= EMPTY_ROUNDS or now - last_progress >= patience:
+                last_progress, num_waits = now, 0
+            quiet = now - max(last_landing, last_wait, *last_busy.values())
+            stuck = now - max(last_progress, last_wait)
+            if self.hardware is not None and num_waits < len(WAITS):
+                if quiet >= IDLE_ROUNDS or stuck >= (IDLE_ROUNDS if num_waits else patience // 2):
+                    self.apply(events.Wait(WAITS[num_waits]))
+                    last_wait, num_waits = now, num_waits + 1
+            elif quiet >= EMPTY_ROUNDS or stuck >= patience:
                 break
         # The decode node first: when it is stuck, the prefill node only waits to be read.
         for node in reversed(nodes):

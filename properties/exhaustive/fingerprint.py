@@ -16,7 +16,8 @@ from typing import Any
 COUNTERS = frozenset(
     {
         # The simulator's tallies.
-        *("situations", "number", "num_steps", "num_busy_steps", "heartbeat", "progress"),
+        *("situations", "number", "num_steps", "num_busy_steps", "heartbeat"),
+        *("progress", "_transferred"),
         *("rank", "_num_admissions", "last_run"),
         # Counts of scheduling passes, in the reference and in vLLM. They space out the decodes of
         # a pipeline, and decide nothing with one stage.
