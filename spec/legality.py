@@ -4,7 +4,9 @@ Whether a server starts with a configuration is for the engine under test to say
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from pagedcheck.spec.config import (
     MAX_GROUPS,
@@ -12,6 +14,7 @@ from pagedcheck.spec.config import (
     PD_CONNECTORS,
     RARE_KINDS,
     STORE_CONNECTORS,
+    CacheGroup,
     Config,
 )
 from pagedcheck.spec.drafters import lookahead
@@ -22,6 +25,7 @@ from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.scenario import (
     Allocate,
     Arrive,
+    Event,
     Fault,
     Land,
     Media,
@@ -64,25 +68,48 @@ Claims = Iterator[tuple[bool, str]]
 
 
 def first_problem(scenario: Scenario) -> str | None:
+    found = first_problem_and_place(scenario)
+    return found[0] if found else None
+
+
+def first_problem_and_place(scenario: Scenario) -> tuple[str, str] | None:
     # Claims are made lazily, so each may rely on those before it.
-    return next((claim for holds, claim in _claims(scenario) if not holds), None)
+    for place, claims in _parts(scenario):
+        for holds, claim in claims:
+            if not holds:
+                return claim, place
+    return None
 
 
 def _within(name: str, value: int, low: int, high: int) -> tuple[bool, str]:
     return low <= value <= high, f"{name} must be from {low} to {high}, not {value}"
 
 
-def _claims(scenario: Scenario) -> Claims:
+def _parts(scenario: Scenario) -> Iterator[tuple[str, Claims]]:
+    """The claims about each part of a trace, with its path in the file."""
     config = scenario.config
-    yield from _model(config)
-    yield from _connector(config)
-    yield from _rare_models(config)
-    yield from _runner(config)
-    yield from _real_workers(config)
+    for index, group in enumerate(config.groups):
+        yield f"config.groups[{index}]", _group(group)
+    yield "config", _model(config)
+    yield "config.connector", _connector(config)
+    yield "config", chain(_rare_models(config), _runner(config), _real_workers(config))
     for name in config.nodes:
-        yield from _node(Layout(config, name))
-    yield from _events(scenario)
-    yield from _scripted(scenario)
+        yield f"config.{name}", _node(Layout(config, name))
+    yield "events", _sizes(scenario)
+    for index, event in enumerate(scenario.events):
+        yield f"events[{index}]", _event(event, config)
+    yield "the trace", _scripted(scenario)
+
+
+def _group(group: CacheGroup) -> Claims:
+    yield _within("block_size", group.block_size, 1, MAX_BLOCK_SIZE)
+    if group.kind in ("full", "mamba", "ring"):
+        yield group.window == 0, f"a {group.kind} group has no window"
+    else:
+        yield _within("window", group.window, 2, MAX_MODEL_LEN)
+    yield _within("page", group.page, 1, MAX_PAGE)
+    yield group.precision != "mixed", "a layer has one precision"
+    yield group.kind == "sliding-window" or not group.reads_first, "reads_first is for windows"
 
 
 def _model(config: Config) -> Claims:
@@ -91,14 +118,6 @@ def _model(config: Config) -> Claims:
     yield _within("the number of groups", len(groups), 1, MAX_GROUPS)
     yield _within("context_parallel", config.context_parallel, 1, MAX_RANKS)
     for group in groups:
-        yield _within("block_size", group.block_size, 1, MAX_BLOCK_SIZE)
-        if group.kind in ("full", "mamba", "ring"):
-            yield group.window == 0, f"a {group.kind} group has no window"
-        else:
-            yield _within("window", group.window, 2, MAX_MODEL_LEN)
-        yield _within("page", group.page, 1, MAX_PAGE)
-        yield group.precision != "mixed", "a layer has one precision"
-        yield group.kind == "sliding-window" or not group.reads_first, "reads_first is for windows"
         if group.follows_tokens:
             whole = group.block_size % config.context_parallel == 0
             yield whole, "the ranks of context_parallel must have equal shares of a block"
@@ -308,37 +327,38 @@ def _node(layout: Layout) -> Claims:
         yield _within("retention_interval", node.retention_interval, 0, MAX_MODEL_LEN)
 
 
-def _events(scenario: Scenario) -> Claims:
-    config, arrivals = scenario.config, scenario.arrivals
+def _sizes(scenario: Scenario) -> Claims:
+    arrivals = scenario.arrivals
     yield _within("the number of events", len(scenario.events), 0, MAX_EVENTS)
-    names = {arrive.request for arrive in arrivals}
-    yield len(names) == len(arrivals), "each request may arrive only once"
-    slots = len(arrivals) * config.max_model_len
+    for name, count in Counter(arrive.request for arrive in arrivals).most_common(1):
+        yield count == 1, f"each request may arrive only once, and {name[:64]!r} does {count} times"
+    slots = len(arrivals) * scenario.config.max_model_len
     yield _within("requests times max_model_len", slots, 0, MAX_REQUEST_SLOTS)
-    ticks = 0
-    for event in scenario.events:
-        if isinstance(event, Arrive):
-            yield from _arrival(event, config)
-        elif isinstance(event, Tick):
-            yield _within("times", event.times, 1, MAX_TICKS)
-            ticks += event.times
-        elif isinstance(event, ResetCache) and event.connector:
-            kind = config.connector and config.connector.kind
-            is_modelled = kind in (None, "simulated", "offloading")
-            yield is_modelled or config.has_real_workers, f"a reset of {kind} is not modelled"
-        elif isinstance(event, Allocate):
-            yield _within("tokens", event.tokens, 0, MAX_MODEL_LEN)
-        elif isinstance(event, Wait):
-            yield config.has_real_workers, "wait needs real_workers"
-            yield _within("seconds", event.seconds, 1, MAX_TICKS)
-            yield _within("the times of a wait", event.times, 1, MAX_TURNS)
-        elif isinstance(event, Fault):
-            yield config.has_real_workers, "fault needs real_workers"
-            can_restart = config.prefill is not None and not config.runner
-            yield can_restart or event.kind != "restart", "a restart needs a simulated prefill node"
-        elif isinstance(event, Land) and event.pick is not None:
-            yield _within("pick", event.pick, 0, MAX_EVENTS)
-    yield _within("the number of ticks", ticks, 0, MAX_TICKS)
+    ticks = sum(event.times for event in scenario.events if isinstance(event, Tick))
+    yield ticks <= MAX_TICKS, f"the times of all ticks must add up to {MAX_TICKS} at most"
+
+
+def _event(event: Event, config: Config) -> Claims:
+    if isinstance(event, Arrive):
+        yield from _arrival(event, config)
+    elif isinstance(event, Tick):
+        yield _within("times", event.times, 1, MAX_TICKS)
+    elif isinstance(event, ResetCache) and event.connector:
+        kind = config.connector and config.connector.kind
+        is_modelled = kind in (None, "simulated", "offloading")
+        yield is_modelled or config.has_real_workers, f"a reset of {kind} is not modelled"
+    elif isinstance(event, Allocate):
+        yield _within("tokens", event.tokens, 0, MAX_MODEL_LEN)
+    elif isinstance(event, Wait):
+        yield config.has_real_workers, "wait needs real_workers"
+        yield _within("seconds", event.seconds, 1, MAX_TICKS)
+        yield _within("the times of a wait", event.times, 1, MAX_TURNS)
+    elif isinstance(event, Fault):
+        yield config.has_real_workers, "fault needs real_workers"
+        can_restart = config.prefill is not None and not config.runner
+        yield can_restart or event.kind != "restart", "a restart needs a simulated prefill node"
+    elif isinstance(event, Land) and event.pick is not None:
+        yield _within("pick", event.pick, 0, MAX_EVENTS)
 
 
 def _arrival(arrive: Arrive, config: Config) -> Claims:

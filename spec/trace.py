@@ -1,6 +1,5 @@
 """Trace files. A trace is data: reading one imports and runs nothing."""
 
-import difflib
 import errno
 import json
 import os
@@ -15,7 +14,8 @@ import msgspec
 from pagedcheck.spec.config import Config, Data, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.kernel_cases import AnyCase
-from pagedcheck.spec.legality import first_problem
+from pagedcheck.spec.legality import first_problem_and_place
+from pagedcheck.spec.mistakes import explain
 from pagedcheck.spec.scenario import Event, Scenario
 
 FORMAT = 1
@@ -158,12 +158,13 @@ def from_plain(document: Any) -> AnyTrace:
     try:
         trace = msgspec.convert(document, kind)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{str(error)[:300]}.{_suggestion(str(error), kind)}") from error
+        raise UsageError(explain(error, document, kind)) from error
     if isinstance(trace, KernelTrace):
         if problem := trace.case.problem:
             raise UsageError(f"Illegal kernel case: {problem}.")
-    elif problem := first_problem(trace.scenario):
-        raise UsageError(f"Illegal scenario: {problem}.")
+    elif found := first_problem_and_place(trace.scenario):
+        problem, place = found
+        raise UsageError(f"In {place}: {problem}.")
     return trace
 
 
@@ -175,7 +176,7 @@ def _parse(data: bytes) -> Any:
     except UnicodeDecodeError as error:
         raise UsageError(f"Not UTF-8 or UTF-16 text (at byte {error.start}).") from error
     # Pasted from a pull request, it may still have its code fence.
-    text = re.sub(r"\A\s*```\w*", "", text.rstrip().removesuffix("```"))
+    text = re.sub(r"\A\s*`{3,}\w*", "", text.rstrip().rstrip("`"))
     if not text.strip():
         raise UsageError("The file is empty.")
     depth = 0
@@ -200,11 +201,3 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             raise UsageError(f"The key {key[:60]!a} or its value is not valid Unicode.")
         fields[key] = value
     return fields
-
-
-def _suggestion(message: str, kind: type[AnyTrace]) -> str:
-    unknown = re.search(r"unknown field `([^`]{1,60})`", message)
-    parts = msgspec.json.schema(kind)["$defs"].values()
-    keys = {key for part in parts for key in part["properties"]}
-    close = difflib.get_close_matches(unknown[1], sorted(keys - {unknown[1]}), 1) if unknown else []
-    return f" Did you mean `{close[0]}`?" if close else ""

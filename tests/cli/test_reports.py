@@ -20,7 +20,7 @@ from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.scenario import Arrive, Tick
 from pagedcheck.spec.trace import loads
 
-HOSTILE = "<script>x</script>\x1b[2J\x00[red]```\n# @a"
+HOSTILE = "<script>x</script>\x1b[2J\x00[red]````\n# @a"
 PATH = Path("it's $(here).json")
 
 
