@@ -9,7 +9,7 @@ from hypothesis.strategies import SearchStrategy
 
 from pagedcheck.reference.kernels.arrays import JUNK, Array
 from pagedcheck.spec.finding import Violation
-from pagedcheck.spec.kernel_cases import AnyCase
+from pagedcheck.spec.kernel_cases import PLACEHOLDER, AnyCase
 
 if TYPE_CHECKING:
     from pagedcheck.kernels.rig import Rig
@@ -81,8 +81,8 @@ def expect(what: str, actual: Any, expected: Array, tolerance: float = 0.0) -> N
 
 def expect_no_placeholder(what: str, tokens: Any) -> None:
     values = tokens.tolist()
-    if -1 in values:
-        message = f"A placeholder reaches {what}, at index {values.index(-1)}."
+    if PLACEHOLDER in values:
+        message = f"A placeholder reaches {what}, at index {values.index(PLACEHOLDER)}."
         raise Mismatch(what, message, "kernel.drops-placeholders")
 
 

@@ -2,14 +2,13 @@
 
 from functools import lru_cache
 from typing import Any
-from unittest.mock import patch
 
 import hypothesis
-from hypothesis.internal.conjecture import providers
 from hypothesis.strategies import SearchStrategy
 
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.rig import Missing, find
+from pagedcheck.kernels.seeding import seed_alone
 from pagedcheck.spec.kernel_cases import AnyCase
 
 
@@ -34,9 +33,7 @@ def draw(strategy: SearchStrategy[Any], count: int, seed: str) -> list[AnyCase]:
     def collect(case: AnyCase) -> None:
         cases[case] = None
 
-    # It would otherwise parse every module of the tree, for constants to draw.
-    none = getattr(providers, "_local_constants", None)
-    with patch.object(providers, "_get_local_constants", lambda: none, create=True):
+    with seed_alone():
         collect()
     return list(cases)[::-3][::-1]
 

@@ -76,7 +76,7 @@ class _RequestSlots:
         reached = {
             "padding": any(request.is_padded for request in requests),
             "preemption": resumes,
-            "shared prefix": any(j.work.tokens is not None and j.work.start for j in step.chunks),
+            "shared prefix": any(c.work.tokens is not None and c.work.start for c in step.chunks),
             "several groups": len(self.layout.groups) > 1,
             "rejected draft": any(r.rejected and not r.is_padded for r in requests),
         }

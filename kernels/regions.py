@@ -12,7 +12,7 @@ LOADED = 1
 
 
 def limits_of(name: str, tensor: Any) -> bytes:
-    """From its first element to its last."""
+    """From its first element to its last. The name is for other forms of `cpu.Device.limits`."""
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     start = tensor.data_ptr()
     return LIMITS.pack(

@@ -39,7 +39,7 @@ def pytest_sessionstart(session):
             compileall.compile_dir(package, quiet=2)
     profiles.nightly = session.config.stash.get(NIGHTLY, None)
     if profiles.nightly:
-        from pagedcheck.properties.machines.strategies import seed_alone
+        from pagedcheck.kernels.seeding import seed_alone
 
         stack = ExitStack()
         stack.enter_context(seed_alone())

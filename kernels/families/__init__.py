@@ -1,4 +1,5 @@
-"""Every kernel test, by name. Each module holds the references and launches of one family.
+"""Every kernel test, by name. Each module launches one family of kernels, and compares it with
+its references, which are in `reference/kernels`.
 
 None of them imports vllm, torch or triton: they reach the tree through `rig`.
 """

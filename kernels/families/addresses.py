@@ -184,10 +184,8 @@ def _head_major(place: Placement) -> tuple[Any, Any]:
 @contextmanager
 def _without_rocm() -> Iterator[None]:
     """That platform's module can't be imported without its GPU. This one has no native kernel."""
-    name, questions = (
-        "vllm.platforms.rocm",
-        ("on_gfx115x", "on_rdna", "use_rocm_custom_paged_attention"),
-    )
+    name = "vllm.platforms.rocm"
+    questions = "on_gfx115x", "on_rdna", "use_rocm_custom_paged_attention"
     before: Any = sys.modules.get(name)
     sys.modules[name] = SimpleNamespace(**dict.fromkeys(questions, lambda *_: False))  # type: ignore[assignment]
     try:

@@ -32,7 +32,8 @@ _LONG_CONTEXT = 1024
 family = Relocations()
 
 
-def _module(name: str) -> str:
+def _marker(name: str) -> str:
+    """For `only_with`: a name that a tree has if it has this module of kernels."""
     return f"attention.ops.{name.replace('/', '.')}:triton"
 
 
@@ -88,11 +89,8 @@ def _turboquant_decode(place: Placement, module: str, shared: dict[str, Any]) ->
 
 def _turboquant_history(place: Placement, module: str, shared: dict[str, Any]) -> list[Any]:
     """The kernel that unpacks a context for a prefill. It has no launcher outside the backend."""
-    kernel, cache, table = (
-        op(module, "_tq_full_dequant_kv"),
-        shared["kv_cache"],
-        shared["block_table"],
-    )
+    kernel = op(module, "_tq_full_dequant_kv")
+    cache, table = shared["kv_cache"], shared["block_table"]
     keys, values = (place.nans(1, HEADS, CONTEXTS[0], HEAD_SIZE) for _ in "kv")
     codes, is_soa = HEAD_SIZE * _BITS // 8, module == _SOA_DECODE
     layout = {"KPS": shared["key_packed_size"]}
@@ -131,21 +129,21 @@ def _whole_and_split(place: Placement, attend: Any, head_size: int, **given: Any
     ]
 
 
-@family.of("turboquant", _TURBO_STORE, _TURBO_DECODE, only_with=_module(_TURBO_DECODE))
+@family.of("turboquant", _TURBO_STORE, _TURBO_DECODE, only_with=_marker(_TURBO_DECODE))
 def turboquant(place: Placement) -> list[Any]:
     shared = _turboquant_cache(place, _TURBO_STORE, key_fp8=False)
     history = _turboquant_history(place, _TURBO_DECODE, shared)
     return [*history, _turboquant_decode(place, _TURBO_DECODE, shared)]
 
 
-@family.of("turboquant-fp8", _TURBO_STORE, only_with=_module(_TURBO_STORE))
+@family.of("turboquant-fp8", _TURBO_STORE, only_with=_marker(_TURBO_STORE))
 def turboquant_fp8(place: Placement) -> list[Any]:
     """Only the store has a kernel of its own for such keys."""
     _turboquant_cache(place, _TURBO_STORE, key_fp8=True)
     return []
 
 
-@family.of("turboquant-soa", _SOA_STORE, _SOA_DECODE, _SOA_UNIFIED, only_with=_module(_SOA_UNIFIED))
+@family.of("turboquant-soa", _SOA_STORE, _SOA_DECODE, _SOA_UNIFIED, only_with=_marker(_SOA_UNIFIED))
 def turboquant_soa(place: Placement) -> list[Any]:
     shared = _turboquant_cache(place, _SOA_STORE, key_fp8=False)
     attend = op(_SOA_UNIFIED, "triton_turboquant_unified_attention")
@@ -154,14 +152,14 @@ def turboquant_soa(place: Placement) -> list[Any]:
     return [*outputs, _turboquant_decode(place, _SOA_DECODE, shared)]
 
 
-@family.of("turboquant-soa-fp8", _SOA_STORE, only_with=_module(_SOA_STORE))
+@family.of("turboquant-soa-fp8", _SOA_STORE, only_with=_marker(_SOA_STORE))
 def turboquant_soa_fp8(place: Placement) -> list[Any]:
     _turboquant_cache(place, _SOA_STORE, key_fp8=True)
     return []
 
 
 @family.of(
-    "ultraquant", _ULTRA_STORE, _ULTRA_DEQUANT, _ULTRA_UNIFIED, only_with=_module(_ULTRA_STORE)
+    "ultraquant", _ULTRA_STORE, _ULTRA_DEQUANT, _ULTRA_UNIFIED, only_with=_marker(_ULTRA_STORE)
 )
 def ultraquant(place: Placement) -> list[Any]:
     head_size, context = 64, max(CONTEXTS)

@@ -26,13 +26,13 @@ def _chosen(place: Placement) -> Any:
 
 
 def _fill_with_small_numbers(place: Placement, cache: Any) -> None:
-    """These bytes are such in an fp8, and in any place of a wider float."""
+    """Each of these bytes makes a small number, as an fp8 and as any byte of a wider float."""
     for block in place.blocks:
         cache[block] = place.rig.tensor(place.random.integers(0x30, 0x40, cache.shape[1:]))
 
 
 def _off_the_cpu(place: Placement) -> Any:
-    """The ROCm launchers assert that."""
+    """The ROCm launchers assert that no tensor is on the CPU."""
     return patch.object(place.rig.torch.Tensor, "is_cpu", False)
 
 

@@ -15,16 +15,16 @@ from pagedcheck.reference.kernels.step import StepInputs
 from pagedcheck.reference.kernels.tables import slot_mapping
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CacheGroup
+from pagedcheck.spec.features.runner import TABLE_ALIGNMENT
 from pagedcheck.spec.kernel_cases import AttentionCase
 
 WRITE_FILES = ("attention/ops/triton_reshape_and_cache_flash.py",)
 READ_FILES = ("attention/ops/triton_unified_attention.py",)
-TABLE_ALIGNMENT = 128
-"""In tokens. Attention reads the table entries of a whole tile, so vLLM pads its tables."""
 family = Family(takes=AttentionCase, files=READ_FILES)
 
 
 def table_width(tokens: int, block_size: int) -> int:
+    """Attention reads the table entries of a whole tile, so vLLM pads its tables."""
     aligned = rules.blocks_for(tokens, TABLE_ALIGNMENT) * TABLE_ALIGNMENT
     return rules.blocks_for(aligned, block_size)
 

@@ -91,15 +91,15 @@ class _Model:
                     for row, kv in zip(step, contexts, strict=True)
                 ]
                 expect("output", actual, np.concatenate(expected), TOLERANCES["float32"])
-                self._compare(
-                    step, number, new_kv, queries, gathered[number], slots[number], actual
-                )
+                self._compare_cache(step, number, new_kv, gathered[number], slots[number])
+                paged = reference.paged_attention(step, number, queries, self.pools[number])
+                expect("paged output", actual, paged, TOLERANCES["float32"])
         self.rig.synchronize()
 
-    def _compare(
-        self, step: StepInputs, number: int, kv: Array, queries: Array, *real: Any
+    def _compare_cache(
+        self, step: StepInputs, number: int, kv: Array, gathered: Any, slots: Any
     ) -> None:
-        gathered, slots, output = real
+        """The reference writes the step's KV too. Each stage on the way must be as vLLM's was."""
         table = gathered.cpu().numpy().copy()
         hides_released = takes(type(self.tables).gather_block_tables, "num_computed_tokens")
         gather(step, number, table, hides_released)
@@ -107,8 +107,6 @@ class _Model:
         expect("slot mapping", slots, mapping := slot_mapping(step, number))
         reference.write_kv(self.pools[number], mapping, kv)
         expect("cache", self.caches[number], self.pools[number])
-        expected = reference.paged_attention(step, number, queries, self.pools[number])
-        expect("paged output", output, expected, TOLERANCES["float32"])
 
 
 @family.test("end-to-end", takes=Serving, is_composite=True)

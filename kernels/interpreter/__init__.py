@@ -63,6 +63,7 @@ def _interpreting(in_reverse: bool) -> Iterator[None]:
         (libdevice, "log1p", _log1p),
     )
     with ExitStack() as stack:
+        # Triton patches the language modules that it finds among a function's globals.
         probe = FunctionType(both_languages.__code__, {"core": tl.core, "tl": tl})
         stack.callback(interpreter._patch_lang(probe).restore)
         for replacement in replacements:

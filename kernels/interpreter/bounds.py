@@ -17,7 +17,7 @@ from pagedcheck.kernels.regions import Region, Stray
 
 _ORIGIN = "pagedcheck.origin"
 _KEEP_ORIGIN = ("splat", "broadcast", "expand_dims", "reshape", "trans", "bitcast")
-# Where each kind of access has its mask among its arguments. Its pointers come first or second.
+# For each kind of access, the positions of its pointers and of its mask among its arguments.
 _ACCESSES = {"masked_load": (0, 1), "masked_store": (0, 2), "atomic_rmw": (1, 3)}
 
 

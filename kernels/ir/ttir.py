@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+VALUE_NAME = r"%[\w$.#-]+"
 _LOCATION = re.compile(r" loc\((#\w+|unknown)\)$")
 _OPERATION = re.compile(r"(?:(%[^=]+) = )?\"?([\w.]+)\"? ?(.*)")
 
@@ -29,7 +30,7 @@ class Operation:
 
     @property
     def operands(self) -> list[str]:
-        return re.findall(r"%[\w$.#-]+", self.text)
+        return re.findall(VALUE_NAME, self.text)
 
     @property
     def type(self) -> str:

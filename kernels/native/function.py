@@ -75,9 +75,9 @@ class Function:
         self.emit("}")
 
     @contextmanager
-    def counting(self, start: int, stop: int) -> Iterator[str]:
+    def counting(self, stop: int) -> Iterator[str]:
         index = self.name()
-        with self.block(f"for (u64 {index} = {start}; {index} < {stop}; {index}++)"):
+        with self.block(f"for (u64 {index} = 0; {index} < {stop}; {index}++)"):
             yield index
 
     def begin_block(self) -> set[tuple[str, int]]:

@@ -51,14 +51,8 @@ def _compile(source: str, flags: tuple[str, ...], folder: Path) -> None:
     if (package := importlib.util.find_spec("ziglang")) is None or package.origin is None:
         raise CouldNotCheck("Compiling a kernel needs the package 'ziglang'. Install it with pip.")
     (folder / "kernel.c").write_text(source)
-    command = [
-        str(Path(package.origin).with_name("zig")),
-        "cc",
-        *flags,
-        "-o",
-        "kernel.so",
-        "kernel.c",
-    ]
+    zig = str(Path(package.origin).with_name("zig"))
+    command = [zig, "cc", *flags, "-o", "kernel.so", "kernel.c"]
     with TemporaryDirectory() as zig_cache:
         caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), zig_cache)
         done = subprocess.run(command, cwd=folder, env=caches, capture_output=True, text=True)

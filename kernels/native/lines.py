@@ -16,7 +16,8 @@ def follow(flags: Any, blocks: Sequence[set[Line]]) -> None:
 def take_lines() -> set[Line]:
     """Those that have run since the last call."""
     lines: set[Line] = set()
-    for flags, raw, blocks in [(f, f.raw, blocks) for f, blocks in _kernels if f.raw[0]]:
-        lines.update(*(block for flag, block in zip(raw, blocks, strict=True) if flag))
-        flags.raw = bytes(len(raw))
+    for flags, blocks in _kernels:
+        if (entered := flags.raw)[0]:  # Every launch enters the first block.
+            lines.update(*(block for flag, block in zip(entered, blocks, strict=True) if flag))
+            flags.raw = bytes(len(entered))
     return lines

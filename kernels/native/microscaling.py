@@ -2,12 +2,12 @@
 
 import re
 
-from pagedcheck.kernels.ir.ttir import Operation, Untranslatable
+from pagedcheck.kernels.ir.ttir import VALUE_NAME, Operation, Untranslatable
 from pagedcheck.kernels.native.function import Function
 from pagedcheck.kernels.native.values import Type, Value
 
 _GROUP = 32
-_OPERAND = r"(%[\w$.#-]+)(?: scale (%[\w$.#-]+))?"
+_OPERAND = rf"({VALUE_NAME})(?: scale ({VALUE_NAME}))?"
 _SYNTAX = re.compile(rf"{_OPERAND}, {_OPERAND}, (\S+) lhs = (\w+) rhs = (\w+)")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pagedcheck.kernels.ir.ttir import Operation, Untranslatable, parse_all
+from pagedcheck.kernels.ir.ttir import VALUE_NAME, Operation, Untranslatable, parse_all
 from pagedcheck.kernels.native.accesses import access
 from pagedcheck.kernels.native.elementwise import constant, lane_by_lane
 from pagedcheck.kernels.native.function import FaultSite, Function
@@ -16,7 +16,6 @@ from pagedcheck.kernels.native.values import Type, Value, types_in
 MAX_WORK = 1 << 33
 """Lanes that a launch's loops may compute: some seconds. No signal can interrupt native code."""
 _NO_EFFECT = ("gpu.barrier", "ttg.barrier", "llvm.intr.assume", "tt.print", "tt.assert")
-_NAME = r"%[\w$.#-]+"
 _I32 = Type("i32")
 _ENTRY = """
 char entered[{num_blocks}];
@@ -67,7 +66,7 @@ def translate(ttir: str) -> Translation:
 
 def _parameters(text: str) -> list[tuple[str, Type]]:
     """Of a function or a block."""
-    return [(name, types_in(type)[0]) for name, type in re.findall(rf"({_NAME}): (\S+)", text)]
+    return [(name, types_in(type)[0]) for name, type in re.findall(rf"({VALUE_NAME}): (\S+)", text)]
 
 
 def _lines_of(operation: Operation) -> Sequence[tuple[str, int]]:
@@ -81,7 +80,7 @@ def _symbol(operation: Operation) -> str:
 
 def _result_names(operation: Operation) -> list[str]:
     name, _, count = operation.result.partition(":")
-    return [f"{name}#{n}" for n in range(int(count))] if count else re.findall(_NAME, name)
+    return [f"{name}#{n}" for n in range(int(count))] if count else re.findall(VALUE_NAME, name)
 
 
 class _Translator:
@@ -173,7 +172,7 @@ class _Translator:
             heads = [f"if ({self.values[operation.operands[0]].code})", "else"]
         for head, (label, arguments) in zip(heads, targets, strict=True):
             with self.function.block(head):
-                passed = self._read(re.findall(_NAME, arguments))
+                passed = self._read(re.findall(VALUE_NAME, arguments))
                 self.function.assign_all(self.blocks[label], passed)
                 self.function.emit(f"goto {self.prefix}{label};")
         return []
@@ -196,7 +195,7 @@ class _Translator:
 
     def _carried(self, text: str) -> list[Value]:
         """A loop's variables, with their first values."""
-        pairs = re.findall(rf"({_NAME}) = ({_NAME})", text)
+        pairs = re.findall(rf"({VALUE_NAME}) = ({VALUE_NAME})", text)
         first = self._read([initial for _, initial in pairs])
         variables = [self.function.variable(value.type) for value in first]
         self.function.assign_all(variables, first)
@@ -209,7 +208,7 @@ class _Translator:
 
     def _for(self, operation: Operation) -> list[Value]:
         function, (head, _, rest) = self.function, operation.text.partition("iter_args")
-        name, *bounds = re.findall(_NAME, head)
+        name, *bounds = re.findall(VALUE_NAME, head)
         start, stop, step = self._read(bounds)
         carried = self._carried(rest)
         self.values[name] = index = function.compute(start.type, start.code)
@@ -244,8 +243,8 @@ class _Translator:
         kept = shape if is_scan else shape[:axis] + shape[axis + 1 :]
         results = [function.variable(Type(source.type.element, kept)) for source in sources]
         totals = [function.variable(Type(source.type.element)) for source in sources]
-        with function.counting(0, math.prod(shape) // length) as line:
-            with function.counting(0, length) as n:
+        with function.counting(math.prod(shape) // length) as line:
+            with function.counting(length) as n:
                 along = f"{length - 1} - {n}" if "reverse = true" in operation.text else n
                 lane = f"({line} / {inner} * {length} + {along}) * {inner} + {line} % {inner}"
                 items = [source.lane(lane) for source in sources]
@@ -276,9 +275,9 @@ class _Translator:
         for variable, value in ((a, left), (b, right), (total, addend)):
             function.assign(variable, value.number if type.is_float else value.signed)
         with (
-            function.counting(0, type.lanes // columns) as row,
-            function.counting(0, depth) as k,
-            function.counting(0, columns) as column,
+            function.counting(type.lanes // columns) as row,
+            function.counting(depth) as k,
+            function.counting(columns) as column,
         ):
             product = (
                 a.at(f"{row} * {depth} + {k}"),

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from pagedcheck.kernels.ir.ttir import Untranslatable
+from pagedcheck.kernels.ir.ttir import VALUE_NAME, Untranslatable
 
 _TYPE = re.compile(r"tensor<((?:\d+x)+)(!tt\.ptr<\w+>|\w+)>|(!tt\.ptr<\w+>|\b(?:i|b?f)\d\w*)")
 _C_TYPES = {"i1": "u8", "f32": "float", "f64": "double"}
@@ -65,7 +65,7 @@ class Type(NamedTuple):
 def types_in(text: str) -> list[Type]:
     return [
         Type(element or scalar, tuple(int(size) for size in sizes.split("x")[:-1]))
-        for sizes, element, scalar in _TYPE.findall(re.sub(r"%[\w$.#-]+", "", text))
+        for sizes, element, scalar in _TYPE.findall(re.sub(VALUE_NAME, "", text))
     ]
 
 

@@ -8,10 +8,10 @@ import hypothesis
 from hypothesis.database import DirectoryBasedExampleDatabase
 from hypothesis.stateful import run_state_machine_as_test
 
+from pagedcheck.kernels.seeding import seed_alone
 from pagedcheck.properties.isolation import DEATH, HANG
 from pagedcheck.properties.machines.episode import Violated
 from pagedcheck.properties.machines.rules import MACHINES, Trial
-from pagedcheck.properties.machines.strategies import seed_alone
 from pagedcheck.properties.machines.tasks import MachineResult, MachineTask
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.batch import Batch
