@@ -68,7 +68,7 @@ class KernelRunner:
         """With a `backend`, the tree is imported already."""
         self.target, self.backend = target, backend
         self.disposable = self.isolated = False  # The server sets these.
-        self.kernels = self
+        self.kernels = self  # The server finds its methods under this name, as on a `Runner`.
         self._is_imported = backend is not None
         # CUDA does not survive a fork, so there each worker loads the tree for itself.
         if target.device == "cpu" and backend is None:

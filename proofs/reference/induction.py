@@ -42,7 +42,8 @@ STATEMENTS = {
 }
 _OF_THE_POOL = "ownership.held", "ownership.exclusive", "holding.idle-is-empty"
 
-_WAITING, _LOADING, _, _READY, _RUNNING, _FINISHED = RequestStatus
+_WAITING, _RUNNING, _FINISHED = RequestStatus.WAITING, RequestStatus.RUNNING, RequestStatus.FINISHED
+_LOADING, _READY = RequestStatus.LOADING, RequestStatus.READY
 _NODES: dict[str, tuple[Leg, tuple[RequestStatus, ...]]] = {
     "a prefill node": ("prefill", (_WAITING, _RUNNING, _FINISHED)),
     "a decode node before its pull": ("decode", (_WAITING,)),

@@ -26,7 +26,7 @@ def assume(condition: bool, text: str = "") -> None:
 
 
 def implies(premise: bool, conclusion: bool) -> bool:
-    return premise <= conclusion
+    return premise <= conclusion  # False <= True, and a symbolic `<=` is implication too.
 
 
 def negate(claim: bool) -> bool:

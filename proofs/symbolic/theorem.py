@@ -194,9 +194,8 @@ class _Prover:
             false = {WHOLE: f"raises {type(error).__name__}"}
         news = false.keys() - self.refuted
         for fact in news:
-            self.note(
-                fact, "refuted", f"{false[fact]} for {_shown(values)}"
-            ).counterexample = values
+            proof = self.note(fact, "refuted", f"{false[fact]} for {_shown(values)}")
+            proof.counterexample = values
         self.refuted |= news
         return bool(news)
 

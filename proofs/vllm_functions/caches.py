@@ -54,7 +54,7 @@ def _wanted(manager: Any, tokens: int, computed: int, local: int) -> Any:
     return manager.get_num_blocks_to_allocate(
         request_id="",
         num_tokens=tokens,
-        new_computed_blocks=list_of(0 * tokens),
+        new_computed_blocks=list_of(0 * tokens),  # Empty, but symbolic if `tokens` is.
         total_computed_tokens=computed,
         num_local_computed_tokens=local,
         num_tokens_main_model=tokens,
@@ -181,7 +181,7 @@ def _(computed: Positive, block_size: Positive) -> bool:
 def _releases(manager: Any, entry: int, settled: int, prompt_len: int) -> bool:
     manager._remove_blocks_in_range = remove = Mock()
     manager.remove_skipped_blocks("", settled, prompt_len)
-    ranges = (call.args[1:] for call in remove.call_args_list)
+    ranges = (each.args[1:] for each in remove.call_args_list)
     return any_of(*((start <= entry) & (entry < end) for start, end in ranges))
 
 

@@ -16,7 +16,7 @@ from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.protocols.engine import Step
 from pagedcheck.spec.scenario import Scenario
 
-_TOLD = [field.name for field in fields(Step) if field.name not in ("handle", "masked")]
+_STEP_FIELDS = [field.name for field in fields(Step) if field.name not in ("handle", "masked")]
 
 
 class Slot(NamedTuple):
@@ -120,7 +120,7 @@ def _differences(real: list[Retired], simulated: list[Retired]) -> Iterator[str]
 
 def _in_step(theirs: InFlightStep, ours: InFlightStep) -> Iterator[str]:
     """Each has a scheduler of its own, so this also holds the simulator's loop to vLLM's."""
-    for name in (*_TOLD, "result"):
+    for name in (*_STEP_FIELDS, "result"):
         real, simulated = getattr(theirs, name), getattr(ours, name)
         if real != simulated:
             yield f"the real engine's {name} is {real}, and the simulator's is {simulated}."

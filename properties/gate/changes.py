@@ -23,15 +23,17 @@ class ChangedFile:
 
     def __init__(self, path: Path, old: bytes, new: bytes) -> None:
         self.path, self.old, self.new = path, old.splitlines(), new.splitlines()
-        self.renamed_functions = {
+        self.unshared_functions = {
             name.decode() for name in {*_DEFINITION.findall(old)} ^ {*_DEFINITION.findall(new)}
         }
         """Those that only one side defines."""
+        matcher = difflib.SequenceMatcher(None, self.old, self.new)
         self.hunks = [
             (range(old_start, old_end), range(start, end))
-            for tag, old_start, old_end, start, end in _opcodes(self.old, self.new)
+            for tag, old_start, old_end, start, end in matcher.get_opcodes()
             if tag != "equal"
         ]
+        """The line indices of each stretch that differs, in the old file and in the new."""
 
     @cached_property
     def lines(self) -> set[int]:
@@ -53,10 +55,6 @@ class ChangedFile:
         return []
 
 
-def _opcodes(old: list[bytes], new: list[bytes]) -> list[tuple[str, int, int, int, int]]:
-    return [*difflib.SequenceMatcher(None, old, new).get_opcodes()]
-
-
 def _has_code(line: bytes) -> bool:
     return line.lstrip()[:1] not in (b"", b"#")
 
@@ -71,8 +69,8 @@ class Change:
                 self.files[name] = ChangedFile(head / name, old, new)
 
     @property
-    def renamed_functions(self) -> frozenset[str]:
-        return frozenset().union(*(file.renamed_functions for file in self.files.values()))
+    def unshared_functions(self) -> frozenset[str]:
+        return frozenset().union(*(file.unshared_functions for file in self.files.values()))
 
     def touches(self, name: str, line: int) -> bool:
         """Whether the statement at that line is changed."""

@@ -11,10 +11,11 @@ from pagedcheck.properties.gate.labelling import Label, Labeller
 from pagedcheck.properties.gate.side import Side
 from pagedcheck.properties.generate.neighbours import NEAR, REMOTE
 from pagedcheck.properties.search.batch import Witness
+from pagedcheck.properties.search.guide import SMALL_CONTEXT
 from pagedcheck.properties.search.known import Known
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import MOVED, Unsupported
-from pagedcheck.spec.finding import Cause, Finding, Status, Symptom, Violation
+from pagedcheck.spec.finding import Cause, Finding, Status, Symptom
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace
 
@@ -56,7 +57,7 @@ class Findings:
         failing = [
             (path, trace, Finding(trace.scenario, violation))
             for path, trace in traces.items()
-            for violation in _violations(self.head, trace.scenario)
+            for violation in self.head.violations(trace.scenario)
             if trace.invariant in (None, violation.invariant)
         ]
         self.base.ask_ahead(trace.scenario for _, trace, _ in failing)
@@ -156,11 +157,6 @@ class Findings:
         return own + [moved[symptom] for symptom in sorted(moved)]
 
 
-def _violations(side: Side, scenario: Scenario) -> list[Violation]:
-    outcome = side.outcome(scenario)
-    return [] if isinstance(outcome, Unsupported) else outcome.violations
-
-
 def _is_clean(outcome: Outcome | Unsupported, new: Iterable[Finding]) -> bool:
     if isinstance(outcome, Unsupported):
         return False
@@ -169,4 +165,4 @@ def _is_clean(outcome: Outcome | Unsupported, new: Iterable[Finding]) -> bool:
 
 
 def _size(scenario: Scenario) -> tuple[int, int]:
-    return scenario.config.max_model_len > 128, len(scenario.events)
+    return scenario.config.max_model_len > SMALL_CONTEXT, len(scenario.events)

@@ -51,9 +51,11 @@ class Labeller:
         if failure is None:
             return None
         may_have_moved = bool(neighbours) and has_departed
+        # The excuses go from cheap to dear: a patch, a failure already seen on the other tree, the
+        # same two once it is shrunk, and last a search of its neighbours there.
         if may_have_moved and (defect := self.remedies.defect_behind(failure.finding)):
             return Label(failure, defect=defect)
-        may_match = may_have_moved and not self.remedies.decide(symptom)
+        may_match = may_have_moved and not self.remedies.are_decisive(symptom)
         if may_match and (elsewhere := self._seen_there(failure)):
             return Label(failure, elsewhere)
         try:

@@ -24,7 +24,7 @@ class Remedies:
             self._uncured[symptom] = [each.finding for each in alike if not self._cures(each)]
         return self._uncured[symptom]
 
-    def decide(self, symptom: Symptom) -> bool:
+    def are_decisive(self, symptom: Symptom) -> bool:
         """Whether a failure with this symptom that no patch cures can't be a listed defect."""
         return bool(self.remedies) and not self.uncured(symptom)
 

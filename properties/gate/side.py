@@ -38,12 +38,15 @@ class Side:
             self._asked[scenario] = self.pool.submit(Runner.play, scenario)
         return self._asked[scenario].result()
 
+    def violations(self, scenario: Scenario) -> list[Violation]:
+        """Empty too if the tree can't run the scenario."""
+        outcome = self.outcome(scenario)
+        return [] if isinstance(outcome, Unsupported) else outcome.violations
+
     def breaks(self, scenario: Scenario, invariant: str) -> bool:
         if scenario in self._seen:
             return invariant in self._seen[scenario]
-        outcome = self.outcome(scenario)
-        violations = () if isinstance(outcome, Unsupported) else outcome.violations
-        return any(violation.invariant == invariant for violation in violations)
+        return any(violation.invariant == invariant for violation in self.violations(scenario))
 
     def shows(self, scenario: Scenario, symptom: Symptom) -> Violation | None:
         """For shrinking, so it is quick to call a slow step a hang."""

@@ -20,7 +20,7 @@ def reprove(base: Workers, head: Workers, change: Change) -> Reproved:
     where to search.
     """
     sites = (site for file in change.files.values() for site in file.sites)
-    changed = {site.function.rpartition(".")[2] for site in sites}
+    changed = {site.function for site in sites}
     proofs = list(prove_on(head, lambda theorem: changed.intersection(theorem.functions)))
     failed = {theorem.name for theorem, proof in proofs if proof.result != "proved"}
     before = prove_on(base, lambda theorem: theorem.name in failed) if failed else ()

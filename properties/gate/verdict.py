@@ -30,6 +30,7 @@ from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause
 
 LOADED_LATE = (
+    # The paths of single connectors, and not the one that they all share.
     *(path for path, kinds in CONNECTORS_IN.items() if len(kinds) < 3),
     "vllm/v1/core/",
     "vllm/v1/worker/gpu/spec_decode/",
@@ -70,7 +71,7 @@ class Gate:
             connectors=connectors_in(change.files),
         )
         self.change, self.search, self.tested = change, search, tested
-        self.base, self.head = (Side(pool, change.renamed_functions) for pool in (base, head))
+        self.base, self.head = (Side(pool, change.unshared_functions) for pool in (base, head))
         self.findings, self.refusals = Findings(self.base, self.head, accepted), Refusals()
         self.coverage, self.plan = prepare(head, search)
         self.base_coverage = Coverage(search.features, base.submit(Runner.lacks).result())
@@ -123,8 +124,8 @@ class Gate:
 
     def _search_both(self, watched: frozenset[Branch], progress: Progress) -> str | None:
         search, findings = self.search, self.findings
-        known = baseline.cached(self._baseline_path)
-        self.base.remember(known.witnesses if known else ())
+        on_base = baseline.cached(self._baseline_path)
+        self.base.remember(on_base.witnesses if on_base else ())
         progress("Replaying the known traces", 0)
         findings.add_known(search.known, search.fail_fast)
         if search.seconds is not None:
@@ -136,11 +137,11 @@ class Gate:
             self._follow_refutations()
         if search.seconds is not None:
             search = replace(search, seconds=search.seconds * (1 / HEADS_SHARE - 1))
-        known = known or baseline.search_base(
+        on_base = on_base or baseline.search_base(
             self.base.pool, search, self._baseline_path, lambda x: progress("Searching base", x)
         )
-        self.base_coverage.total.add(known.total)
-        findings.add_fixed(known.witnesses)
+        self.base_coverage.total.add(on_base.total)
+        findings.add_fixed(on_base.witnesses)
         for reason in self.refusals.try_on(self.base):
             self.remarks.append(("Not checked", f"only head refuses: {reason}"))
         return findings.problem or self.refusals.shortfall(self.coverage, self.base_coverage)
@@ -166,7 +167,9 @@ class Gate:
             if not self.findings.new and set(features) <= set(self.plan.features):
                 plan, budget = self.plan.limited_to(features), Budget(Search(theorems.EPISODES))
                 guide = Guide(self.search.stream, features=features)
-                all(map(self._take, batches(self.head.pool, plan, budget.ranges(), guide)))
+                for batch in batches(self.head.pool, plan, budget.ranges(), guide):
+                    if not self._take(batch):
+                        break
 
     def _take(self, batch: Batch) -> bool:
         """Whether to go on."""

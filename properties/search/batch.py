@@ -105,7 +105,7 @@ class Batch(Tally):
             for name, count in situations:
                 counts[name] = counts.get(name, 0) + count
         preconditions, is_clean = preconditions_of(scenario), not outcome.violations
-        _introduce(self.met, options_of(scenario))
+        _note_meeting(self.met, options_of(scenario))
         self.runs.append(
             Run(index, outcome.steps, tuple(outcome.situations), preconditions, is_clean)
         )
@@ -117,9 +117,9 @@ class Batch(Tally):
         self.refused.setdefault(str(refusal), scenario)
         for feature in features_of(scenario):
             self.refused_features.setdefault(feature, Counter())[str(refusal)] += 1
-        _introduce(self.met_if_run, options_of(scenario))
+        _note_meeting(self.met_if_run, options_of(scenario))
 
 
-def _introduce(met: dict[str, set[str]], options: frozenset[str]) -> None:
+def _note_meeting(met: dict[str, set[str]], options: frozenset[str]) -> None:
     for option in options:
         met.setdefault(option, set()).update(options)

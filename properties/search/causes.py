@@ -57,7 +57,7 @@ class Causes:
                 witness, future = lane.current
                 if not future.done():
                     return
-                self._file(lane, witness, future.result())
+                self._record(lane, witness, future.result())
                 lane.current = None
                 continue
             witness = lane.queue.popleft()
@@ -69,7 +69,7 @@ class Causes:
                 lane.num_shrinks += 1
                 lane.current = witness, self._shrink(witness)
 
-    def _file(self, lane: _Lane, witness: Witness, finding: Finding | None) -> None:
+    def _record(self, lane: _Lane, witness: Witness, finding: Finding | None) -> None:
         if finding is None:
             self.problem = (
                 f"Episode {witness.episode} broke {witness.cause.symptom[0]} once and not again."

@@ -39,7 +39,7 @@ class Defect(NamedTuple):
 
 
 def folder_named(folder: Path) -> Path:
-    """A folder that is really called `shipped` comes first, as it always has."""
+    """A folder that is really called `shipped` comes first."""
     return SHIPPED if str(folder) == "shipped" and not folder.exists() else folder
 
 

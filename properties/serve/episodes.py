@@ -11,7 +11,7 @@ from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.neighbours import FAR, NEAR, neighbours
 from pagedcheck.properties.generate.swarm import conflicts, draw_features
 from pagedcheck.properties.search.batch import Batch, Witness
-from pagedcheck.properties.serve.scaling import features_for, scaled
+from pagedcheck.properties.serve.scaling import IMPLIED_FEATURES, deployment_features, scaled
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.spec.choices import SeededChoices
 from pagedcheck.spec.features import features_of
@@ -25,12 +25,10 @@ if TYPE_CHECKING:
 
 RUNNER_PERCENT = 8
 SHRINK_TRIES = 200
-_ANY_SERVERS = {"layers", "tight-limits"}
-"""They follow from the sizes and the model, which `scaled` has seen to."""
 
 
 def fresh(served: Served, seed: int, number: int) -> Scenario:
-    required, allowed = features_for(served)
+    required, allowed = deployment_features(served)
     choose = SeededChoices(f"served {seed} {number // 2}")
     if choose.chance(RUNNER_PERCENT) and not conflicts("runner", required):
         required |= {"runner"}
@@ -53,7 +51,7 @@ def is_of(served: Served, scenario: Scenario) -> bool:
     return (
         scaled(served.config, scenario.config) == scenario.config
         and first_problem(scenario) is None
-        and set(features_of(scenario)) <= {*features_for(served)[1], *_ANY_SERVERS}
+        and set(features_of(scenario)) <= {*deployment_features(served)[1], *IMPLIED_FEATURES}
     )
 
 

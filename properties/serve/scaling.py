@@ -23,6 +23,8 @@ from pagedcheck.spec.room import make_room
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.served import Served
 
+IMPLIED_FEATURES = {"layers", "tight-limits"}
+"""Any episode may have them: they follow from the sizes and the model, which `scaled` sees to."""
 _OF_THE_HARDWARE = "runner", "cuda_graphs", "device_lags"
 _OF_THE_NETWORK = "slow_threads", "eager_copies", "concurrent_proxy"
 _NEED_WORKERS = """
@@ -32,10 +34,10 @@ _COUNTS = "max_active_requests", "max_loads", "max_loads_per_step", "cache_aware
 
 
 @cache
-def features_for(served: Served) -> tuple[frozenset[str], tuple[str, ...]]:
+def deployment_features(served: Served) -> tuple[frozenset[str], tuple[str, ...]]:
     """Those that each episode has, and all that one may have."""
     real = served.config
-    required = set(features_of(Scenario(scaled(real, _PLAINEST), ()))) - {"tight-limits", "layers"}
+    required = set(features_of(Scenario(scaled(real, _PLAINEST), ()))) - IMPLIED_FEATURES
     traffic = {"request-options", "repetition", "structured-output", "runner"}
     traffic |= {"load-failure", "connector-workers"} if real.connector else set()
     traffic |= {"streaming"} if served.takes_sessions else set()
@@ -51,8 +53,8 @@ def scaled(real: Config, like: Config) -> Config:
     unit = min(group.block_size for group in real.groups)
     context = max(like.max_model_len, 2 * size)
     real_workers = _needs_workers(real) or (like.has_real_workers and real.connector is not None)
-    runs = like.runner and (real_workers or real.connector is None)
-    with_ranks = real_workers and not runs
+    on_runner = like.runner and (real_workers or real.connector is None)
+    with_ranks = real_workers and not on_runner
     small = replace(
         real,
         max_model_len=context,
@@ -63,13 +65,14 @@ def scaled(real: Config, like: Config) -> Config:
         checkpoint_alignment=_part(real.checkpoint_alignment, size, unit),
         chunk_alignment=_part(real.chunk_alignment, size, unit),
         context_parallel=min(real.context_parallel, 2),
-        kv_heads=_share(real.kv_heads) if with_ranks else 1,
+        kv_heads=_parallel_size(real.kv_heads) if with_ranks else 1,
         mla=real.mla and with_ranks,
-        **{name: getattr(like, name) for name in _OF_THE_HARDWARE if runs},
+        **{name: getattr(like, name) for name in _OF_THE_HARDWARE if on_runner},
     )
     most = max(node.tensor_parallel for node in real.nodes.values())
     for name, node in real.nodes.items():
-        ranks = _share(node.tensor_parallel * _share(most) // most) if with_ranks else 1
+        share = node.tensor_parallel * _parallel_size(most) // most
+        ranks = _parallel_size(share) if with_ranks else 1
         node = _node(
             small, replace(node, tensor_parallel=ranks), like.nodes.get(name, like.main), unit
         )
@@ -77,7 +80,8 @@ def scaled(real: Config, like: Config) -> Config:
     return make_room(small)
 
 
-def _share(count: int) -> int:
+def _parallel_size(count: int) -> int:
+    """The largest that a scenario may have, and that is not above this count."""
     return next(n for n in (MAX_TENSOR_PARALLEL, 2, 1) if n <= max(count, 1))
 
 

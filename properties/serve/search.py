@@ -14,7 +14,7 @@ from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.defects import defect_of
 from pagedcheck.properties.search.known import remedies_for, still_open
 from pagedcheck.properties.serve import episodes
-from pagedcheck.properties.serve.scaling import features_for
+from pagedcheck.properties.serve.scaling import deployment_features
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.finding import Cause, Finding
 from pagedcheck.spec.legality import first_problem
@@ -30,7 +30,7 @@ ROUND = 10 * BATCH
 class DeploymentSearch:
     def __init__(self, pool: Workers, served: Served, search: Search) -> None:
         self.pool, self.served, self.search = pool, served, search
-        required, _ = features_for(served)
+        required, _ = deployment_features(served)
         lacks = pool.submit(Runner.lacks).result()
         self.result = SearchResult(Coverage(tuple(sorted(required)), lacks))
         self.known = still_open(pool, search.known)
@@ -76,7 +76,8 @@ class DeploymentSearch:
             scenario, number = episodes.fresh(self.served, self.search.seed, number), number + 1
             problem = first_problem(scenario)
             illegal = illegal + 1 if problem else 0
-            yield from [] if problem else [scenario]
+            if not problem:
+                yield scenario
         self.result.problem = f"No scenario can stand for this deployment: {problem}."
 
     def _identify(self, witnesses: list[Witness]) -> None:
@@ -91,11 +92,11 @@ class DeploymentSearch:
                 for each in firsts
             ]
             for witness, task in tasks:
-                self._file(witness, task.result())
+                self._record(witness, task.result())
             others = [each for each in witnesses if each not in firsts]
             witnesses = self.pool.submit(Runner.uncured, others, self._cures).result()
 
-    def _file(self, witness: Witness, finding: Finding | None) -> None:
+    def _record(self, witness: Witness, finding: Finding | None) -> None:
         if finding is None:
             self.result.problem = "An episode broke an invariant once and not again."
         elif finding.defect is not None:
