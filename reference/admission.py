@@ -27,7 +27,7 @@ class Admissions:
     def scan(self, batch: StepBuilder, waiting: list[Request], defers_prefills: bool) -> None:
         self.awaits_lookup, self._loads_started, self._defers_prefills = False, 0, defers_prefills
         for request in waiting:
-            # Under a limit on loads, the others are bounded, so a load need not wait for a row.
+            # `max_loads` bounds the loading requests, so under it a load need not wait for a row.
             may_load = self.node.max_loads and request.leg == "decode" and not request.tables
             if not (self._can_run(batch, request) or may_load):
                 continue

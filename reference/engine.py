@@ -21,6 +21,7 @@ from pagedcheck.spec.scenario import STOP_TOKEN, Arrive, Holding
 
 
 class ReferenceEngine:
+    # Parts are named by class attributes, here and below, so that a mutant can replace one.
     scheduler_type = Scheduler
     hasher_type = Hasher
     handoff_type = Handoff

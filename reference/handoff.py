@@ -25,7 +25,7 @@ class Handoff(Connector):
         self.to_pull: dict[str, Ticket] = {}
         self.kind = layout.config.connector and layout.config.connector.kind
         self.brings_state = layout.recurrent and (self.kind, layout.role) != ("mooncake", "kv_both")
-        """vLLM's Mooncake says so only on a consumer."""
+        """A load brings the recurrent state too. vLLM's Mooncake says so only on a consumer."""
 
     def begin(self, request: Request, ticket: object) -> None:
         if request.leg == "prefill":

@@ -23,6 +23,7 @@ class Request:
     arrive: Arrive
     """A session's prompt is all that was said before its current turn, and that turn's input."""
     order: int
+    """Its place among all arrivals."""
     tokens: list[int]
     leg: Leg = "local"
     stop_prefill_at: int | None = None
@@ -48,12 +49,14 @@ class Request:
     stale: int = 0
     """The part of `in_flight` that was scheduled before its last preemption, or in an old turn."""
     drop_stale: bool = False
+    """What those steps sample is thrown away."""
     drafts: int = 0
     placeholders: int = 0
     """Async scheduling: output tokens that steps in flight may yet deliver."""
     sampling_steps: int = 0
     """Async scheduling: steps in flight that each deliver at least one."""
     next_decode_step: int = 0
+    """Async scheduling: the first pass in which the pipeline has come round to it."""
     prefilling: bool = False
 
     tables: list[list[int]] = field(default_factory=list)
@@ -64,6 +67,7 @@ class Request:
     junction: int = 0
     """Where its prompt parts from a cached one, if it could not hit that far."""
     load_unconfirmed: bool = False
+    """Its sync load may yet fail, so none of its blocks is cached."""
 
     @property
     def name(self) -> str:

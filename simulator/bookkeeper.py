@@ -43,6 +43,7 @@ class Bookkeeper(Ledger):
         self.num_unfinished -= 1
 
     def evict(self, request: RequestRecord) -> None:
+        """It loses its tables and all that it has computed."""
         self.keep_only(request, ())
         self.parked.discard(request.name)
         request.running = request.has_earlier_turn = False
@@ -153,6 +154,7 @@ class Bookkeeper(Ledger):
         return failed
 
     def note_result(self, result: StepResult) -> None:
+        """The scheduler hears that an async load has failed with the report of its end."""
         for name in self._failing.intersection(result.loaded):
             self._failing.remove(name)
             self.requests[name].load_failed = True
@@ -204,8 +206,8 @@ class Bookkeeper(Ledger):
         slack, request.end = request.drafts_in_flight, work.start + work.num_tokens
         request.tokens_in_flight += work.num_tokens
         request.drafts_in_flight += work.num_drafts
-        known = request.sequence, request.admission, request.epoch, request.tables, old_lengths
-        return Chunk(work, request, *known, request.end, slack)
+        as_of_now = request.sequence, request.admission, request.epoch, request.tables
+        return Chunk(work, request, *as_of_now, old_lengths, request.end, slack)
 
     def _admit(self, request: RequestRecord, work: Work, num_known: int) -> None:
         sequence, resumes = request.sequence, request.has_earlier_turn

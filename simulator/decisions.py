@@ -9,6 +9,7 @@ from pagedcheck.spec.observations.log import Decision
 class DecisionLog(Observer):
     def __init__(self) -> None:
         self.names: dict[int, object] = {NULL_BLOCK: "null"}
+        """Each block by the place that it was allocated to, since ids are a matter of policy."""
 
     def on_step(self, step: InFlightStep) -> None:
         chunks = [(w.request, w.start, w.num_tokens, w.num_drafts) for w in step.work]

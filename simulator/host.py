@@ -35,11 +35,16 @@ class WorkerHost:
     def observe(self, seen: worker.WorkerObservation) -> None:
         tell, requests = self.node.tell, self.ledger.requests
         match seen:
-            case worker.Read() | worker.StateBytes():
-                chunk = self.last_run[seen.request]
-                tell("on_read" if isinstance(seen, worker.Read) else "on_state_bytes", chunk, seen)
-            case worker.Inputs() | worker.Verified() | worker.Pooled():
-                tell(f"on_{type(seen).__name__.lower()}", self.last_run[seen.request], seen)
+            case worker.Read():
+                tell("on_read", self.last_run[seen.request], seen)
+            case worker.StateBytes():
+                tell("on_state_bytes", self.last_run[seen.request], seen)
+            case worker.Inputs():
+                tell("on_inputs", self.last_run[seen.request], seen)
+            case worker.Verified():
+                tell("on_verified", self.last_run[seen.request], seen)
+            case worker.Pooled():
+                tell("on_pooled", self.last_run[seen.request], seen)
             case worker.Race():
                 tell("on_race", seen)
             case worker.MissingPage():

@@ -15,7 +15,8 @@ from pagedcheck.spec.protocols.engine import Output, StepResult
 from pagedcheck.spec.protocols.state_changes import StateChange
 from pagedcheck.spec.protocols.transfers import Allocated, Claimed, ConnectorCall, Tables, Transfer
 
-_RECENT = 256
+_RECENT_ENTRIES = _FEW_BLOCKS = 256
+"""An entry keeps its holders if it is that recent, or has that few."""
 
 
 class Line(Struct):
@@ -30,7 +31,7 @@ class Entry(Struct):
     lines: list[Line] = []
     step: int = 0
     written: dict[int, str] = {}
-    """The blocks of this node's memory that were written."""
+    """The blocks of this node's memory that were written, each with its last writer."""
     holders: dict[int, list[str]] = {}
     """The requests that need each block of this node."""
 
@@ -77,7 +78,8 @@ class Journal:
 
     def _forget_old_holders(self) -> None:
         """Or memory would grow with steps times blocks. A chart shows what led to a violation."""
-        if (old := len(self.entries) - _RECENT) >= 0 and len(self.entries[old].holders) > _RECENT:
+        old = len(self.entries) - _RECENT_ENTRIES
+        if old >= 0 and len(self.entries[old].holders) > _FEW_BLOCKS:
             moments = (violation.moment for violation in self.log.violations.values())
             if all(moment < old for moment in moments):
                 self.entries[old].holders = {}

@@ -1,5 +1,7 @@
 """The life of the block or request at the heart of a violation, from a recorded episode."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from pagedcheck.simulator.world import Outcome
@@ -20,6 +22,13 @@ class LifeEvent(Struct, frozen=True):
 class Lifetime(Struct, frozen=True):
     subject: str = ""
     events: tuple[LifeEvent, ...] = ()
+
+
+class _Event(NamedTuple):
+    moment: int
+    """Its entry in the journal, counted from 1."""
+    what: str
+    stack: tuple[Frame, ...]
 
 
 def changes_before(violation: Violation, outcome: Outcome) -> list[tuple[int, StateChange]]:
@@ -57,7 +66,7 @@ def life_of(violation: Violation, outcome: Outcome) -> Lifetime:
     if not outcome.state_changes:
         return Lifetime()
     subject = guilty(violation, outcome)
-    events = [(m, _words(change), change.stack) for m, change in own_changes(violation, outcome)]
+    events = [_Event(m, _words(c), c.stack) for m, c in own_changes(violation, outcome)]
     if isinstance(subject, int):
         events = _with_uses(events, subject, violation, outcome)
     titles = ["start-up", *(entry.title for entry in outcome.journal), "last step"]
@@ -78,13 +87,12 @@ def _words(change: StateChange) -> str:
     return change.what if change.what in (*ENDINGS, LAST_SEEN) else f"becomes {change.what}"
 
 
-_Event = tuple[int, str, tuple[Frame, ...]]
-
-
 def _with_uses(
     events: list[_Event], block: int, violation: Violation, outcome: Outcome
 ) -> list[_Event]:
-    """A worker writes a block after its step was scheduled, and before the result is processed."""
+    """Add the worker's writes and the failing read. Within a step they come after the scheduling,
+    and before the result is processed.
+    """
     entries = list(enumerate(outcome.journal[: violation.moment], 1))
     entries = [(moment, entry) for moment, entry in entries if entry.node == violation.node]
     changes = changes_before(violation, outcome)
@@ -98,6 +106,7 @@ def _with_uses(
     if violation.request and violation.invariant.startswith("content.") and entries:
         uses.append((entries[-1][0], f"read by {violation.request!r}", entries[-1][1].step))
     in_schedule = {(moment, change.stack) for moment, change in changes if change.in_schedule}
-    ranked = [(e[0], 0 if (e[0], e[2]) in in_schedule else 2, e) for e in events]
-    ranked += [(m, 1, (m, words, scheduled(words, m, step))) for m, words, step in uses]
-    return [event for _, _, event in sorted(ranked, key=lambda each: each[:2])]
+    before = [event for event in events if (event.moment, event.stack) in in_schedule]
+    during = [_Event(m, words, scheduled(words, m, step)) for m, words, step in uses]
+    after = [event for event in events if (event.moment, event.stack) not in in_schedule]
+    return sorted(before + during + after, key=lambda event: event.moment)

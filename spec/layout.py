@@ -21,15 +21,7 @@ class Layout:
         self.max_model_len = config.max_model_len
         self.lookahead = lookahead(config.drafter, node.num_drafts)
         self.recurrent = config.has_group("mamba")
-        # Without prefix caching a recurrent state never moves: one block spans the context.
-        self.groups = tuple(
-            replace(group, block_size=config.max_model_len)
-            if group.kind == "mamba" and not node.prefix_cache
-            else replace(group, block_size=group.block_size * node.block_scale)
-            if node.block_scale > 1
-            else group
-            for group in config.groups
-        )
+        self.groups = tuple(map(self._on_this_node, config.groups))
         sizes = [group.block_size for group in self.groups]
         self.scheduler_block_size = math.lcm(*sizes)
         self.hash_block_size = config.match_unit or math.gcd(*sizes) or 1
@@ -45,6 +37,14 @@ class Layout:
         self.replayed_window = sum(g.window for g in self.groups if g.kind == "replayed-window")
         self.encoder_len = sum(g.window for g in self.groups if g.kind == "cross-attention")
         """The length of every input of an encoder-decoder model."""
+
+    def _on_this_node(self, group: CacheGroup) -> CacheGroup:
+        if group.kind == "mamba" and not self.node.prefix_cache:
+            # Without prefix caching a recurrent state never moves: one block spans the context.
+            return replace(group, block_size=self.max_model_len)
+        if self.node.block_scale > 1:
+            return replace(group, block_size=group.block_size * self.node.block_scale)
+        return group
 
     @property
     def draft_group(self) -> int:

@@ -1,4 +1,4 @@
-"""What the solver hands to the search: production sizes at which a rule changes its mind."""
+"""What the solver hands to the search: production sizes at which a rule changes its answer."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""For our own slow work in the middle of an episode, such as compiling a kernel."""
+"""Stops the watchdog's timers for our own slow work in an episode, such as compiling a kernel."""
 
 import signal
 from collections.abc import Iterator

@@ -58,7 +58,7 @@ class StepInputs:
             yield InputRow(i, request, slice(*tokens), slice(*logits))
 
     def named(self, *names: str) -> dict[str, Array]:
-        """As keyword arguments, for the many that vLLM calls what this class does."""
+        """As keyword arguments: many of a kernel's have the names of these attributes."""
         return {name: getattr(self, name) for name in names}
 
     def each(self, value: Callable[[BatchRequest], int]) -> Array:

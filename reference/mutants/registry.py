@@ -1,4 +1,4 @@
-"""Builds a whole engine around one overridden part."""
+"""Registers each mutant, and builds a whole engine around the one part that it overrides."""
 
 import re
 from collections.abc import Callable

@@ -118,7 +118,7 @@ class Attention:
             done, entry, offset = done + len(piece), entry + 1, 0
 
     def reads_failed_load(self, part: Pass) -> bool:
-        """Read all that the pass attends to, or up to the remains of a failed load."""
+        """Read all that the pass attends to. Stops with True at the remains of a failed load."""
         row, prompt_len = part.row, part.row.model.prompt_len
         row.must_reread = False
         for index, group in self.groups:

@@ -49,11 +49,14 @@ class RequestRecord:
         self.hit = 0
         """Tokens taken from the local prefix cache."""
         self.external = 0
+        """Tokens that a connector loads on top of those."""
         self.end = 0
         """Where its latest step or load ends, by the scheduler's count."""
         self.settled = 0
         """Tokens computed by retired steps, by the worker's count."""
-        self.furthest = self.emitted = 0
+        self.furthest = 0
+        """The most that it has ever had computed in this turn. To recompute is no progress."""
+        self.emitted = 0
         self.tokens_in_flight = self.drafts_in_flight = self.stores_in_flight = 0
         self.num_admissions = self.num_proposals = self.num_failed_loads = 0
         self.unwanted_seconds = 0

@@ -15,7 +15,8 @@ class Decision(NamedTuple):
 
     node: str
     chunks: tuple[tuple[str, int, int, int], ...]
-    """Request, start, tokens and drafts. The start of an admission is its hit."""
+    """Request, start, tokens and drafts. An admission starts at its hit. An async load has -1 for
+    its drafts."""
     preempted: tuple[str, ...]
     named_blocks: tuple[tuple[object, object], ...]
     """The new table entries, each named after the place that it was first allocated to."""
@@ -36,7 +37,7 @@ class EpisodeLog:
         self.is_disturbed = False
         """There has been a fault under a connector, or time has passed."""
         self.first_error = ""
-        """That a connector has logged."""
+        """The first that a connector has logged."""
 
     def saw(self, situation: str) -> None:
         self.situations[situation] += 1

@@ -204,7 +204,7 @@ class EngineView(Protocol):
         """The request's block hashes, as connectors see them."""
 
     def hashes_of(self, arrive: Arrive) -> Sequence[Hashable]:
-        """Those that a request would get if it arrived now. It does not."""
+        """Those that this request would get if it arrived now. It is not added."""
 
     def containers(self) -> list[Container]:
         """All that the scheduler and its managers keep in host memory."""

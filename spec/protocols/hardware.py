@@ -23,10 +23,10 @@ class Hardware(Protocol):
         """A moment has passed."""
 
     def run_threads(self) -> None:
-        """Unless the scenario is to say when each runs. Raises what has ended one."""
+        """Run each until it blocks, unless the scenario says when. Raises what has ended one."""
 
     def settle(self) -> None:
-        """All happens that would not take seconds: only copies between machines stay in flight."""
+        """Finish all that would not take seconds. Only copies between machines stay in flight."""
 
     def wait(self, seconds: float) -> None: ...
 

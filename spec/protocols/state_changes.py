@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 LAST_CALL = "last call"
-"""No change, but the last call that was made about a request in the last step."""
+"""A `what` that is no change: the last call about a request in the last step."""
 LAST_SEEN = "is looked at for the last time"
 """The same in an earlier step, for a request that the last one did not look at."""
 

@@ -101,7 +101,7 @@ class Worker(Protocol):
         """Make a dummy run. May raise `Unsupported`."""
 
     def lagging(self) -> Lagging | None:
-        """Once the episode has ended."""
+        """Once the episode has ended: whether to play it again with a device that reads late."""
 
     def clear_store(self) -> None: ...
 
