@@ -219,4 +219,108 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
     ),
 }  # fmt: skip
 
-CONNECTOR_LABELS: dict[str, tuple[str, str]] = {}
+CONNECTOR_LABELS: dict[str, tuple[str, str]] = {
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2685:11": (
+        "hole",
+        "Only the finalizer shuts Mooncake's worker down, so its threads, sockets and bootstrap "
+        "server are never stopped.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3722:39": (
+        "hole",
+        "A line of the start-up log reports twice as many collapsed views as there are.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3865:11": (
+        "hole",
+        "The cache is not registered again after a sleep, so every later transfer fails.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:4457:11": (
+        "policy",
+        "A consumer wakes its receiver each step to send no heartbeats, and a producer never has "
+        "any.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/coordinator.py:143:42": (
+        "hole",
+        "The store allows partial hits where the scheduler does not, so with unequal block sizes "
+        "a lookup can end off the scheduler's block or fail an assertion.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/coordinator.py:320:63": (
+        "equivalent",
+        "A manager returns one list of blocks for each group that it is asked about.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:694:8": (
+        "hole",
+        "A tail that is stored at finish has its Mamba state and no attention blocks, so it never "
+        "hits unless an earlier save had them.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:1229:20": (
+        "hole",
+        "A put with failed keys counts as saved, so its blocks are never tried again and the "
+        "back-off from a full store ends at once.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:1001:12": (
+        "hole",
+        "NIXL's pull connector refuses to start in any configuration.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:1759:12": (
+        "hole",
+        "The cache stays registered with NIXL while a sleep releases its memory, and is "
+        "registered twice afterwards.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:3239:15": (
+        "policy",
+        "A peer's back-off is forgotten at the very instant of the limit, and not just after it.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:3277:20": (
+        "hole",
+        "The address of a released peer is kept for ever, so the map grows with each peer that "
+        "has had an address of its own.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:875:20": (
+        "hole",
+        "The chunk before a partial tail is not looked up, so the request waits for it to be seen "
+        "as readable, or loses its whole hit if it is missing.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:151:45": (
+        "hole",
+        "At finish the first chunk of a window that is yet to be stored can be taken for stored, "
+        "and the hits that need it are lost.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:387:40": (
+        "hole",
+        "A finished request counts as no longer than its prompt, so the chunks of output that are "
+        "left to its finish are never stored.",
+    ),
+    "kv_offload/cpu/manager.py:104:48": (
+        "hole",
+        "One chunk too many counts as evictable, so the usage gauge is wrong and a store that "
+        "would fit in part can be refused whole.",
+    ),
+    "kv_offload/cpu/manager.py:396:52": (
+        "hole",
+        "The count of evictable chunks grows with each load, so the usage gauge goes negative and "
+        "a store that would fit in part can be refused whole.",
+    ),
+    "kv_offload/cpu/manager.py:830:8": (
+        "hole",
+        "The gauge of retained chunks is never reported.",
+    ),
+    "kv_offload/tiering/manager.py:430:8": (
+        "equivalent",
+        "Both callers of a tier's serve_external_requests have already marked the step as polled, "
+        "so the call does nothing.",
+    ),
+    "kv_offload/tiering/manager.py:1403:8": (
+        "equivalent",
+        "The new context differs only in its token counts, which no tier reads before "
+        "on_request_finished has recorded the final ones.",
+    ),
+    "kv_offload/tiering/manager.py:1835:8": (
+        "policy",
+        "A request whose promotion found no room gets no second try after a preemption, and "
+        "recomputes chunks that others can still hit.",
+    ),
+    "simple_kv_offload/manager.py:1467:20": (
+        "equivalent",
+        "Both callers clean up only a request with no store events, so the loop never runs.",
+    ),
+}
