@@ -3,7 +3,7 @@
 from harness import Engine
 
 
-def computed(text_after):
+def run(text_after):
     engine = Engine(
         method="mtp", drafts=3, mtp_modules=3, max_image=2048, max_num_batched_tokens=2048
     )
@@ -11,8 +11,8 @@ def computed(text_after):
     for _ in range(100):
         engine.step()
     print(f"{request.num_computed_tokens} of {request.num_prompt_tokens} tokens after 100 steps.")
-    return request.num_computed_tokens
+    return request.status.name, request.num_computed_tokens
 
 
-assert computed(text_after=1) == 2051
-assert computed(text_after=0) == 2047
+assert run(text_after=1) == ("FINISHED_LENGTH_CAPPED", 2051)
+assert run(text_after=0) == ("RUNNING", 2047), "The request ends."
