@@ -10,8 +10,9 @@ from vllm.v1.worker import gpu_worker, worker_base
 from vllm.v1.worker.gpu import cudagraph_utils, model_runner
 
 from pagedcheck.adapters.crashes import under_test
-from pagedcheck.adapters.engine.device import memory, platform
+from pagedcheck.adapters.engine.device import memory
 from pagedcheck.adapters.engine.device.lag import lag
+from pagedcheck.adapters.engine.device.process_group import join_process_group
 from pagedcheck.adapters.engine.model import loader, rope
 from pagedcheck.adapters.hardware import copies
 from pagedcheck.spec.layout import Layout
@@ -35,7 +36,7 @@ class GpuWorker(gpu_worker.Worker):  # type: ignore[misc]
         self.crash: EngineCrash | None = None
         """Of its first warm-up. It is raised in the episode, where it counts as a finding."""
         self.device = memory.DEVICE if self.models.device == "cpu" else torch.device("cuda", 0)
-        platform.join_process_group()
+        join_process_group(1)
         gpu_worker.init_worker_distributed_environment(
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "fake"
         )

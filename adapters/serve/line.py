@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from vllm.config import set_current_vllm_config
 from vllm.distributed import parallel_state
 from vllm.engine.arg_utils import AsyncEngineArgs
@@ -15,6 +14,7 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
 from pagedcheck.adapters.compat import first_module
+from pagedcheck.adapters.engine.device.process_group import join_process_group
 from pagedcheck.spec.errors import UsageError
 
 _PARSERS = "vllm.entrypoints.common.cli_args", "vllm.entrypoints.openai.cli_args"
@@ -26,7 +26,7 @@ class _Parser(FlexibleArgumentParser):  # type: ignore[misc]
 
 
 class _OnlyShapes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Layers also name their device themselves."""
+    """Some layers name a GPU themselves, which `torch.device("meta")` does not override."""
 
     def __torch_function__(self, call: Any, _: Any, args: Any = (), named: Any = None) -> Any:
         named = named or {}
@@ -82,10 +82,8 @@ def cache_groups(config: Any) -> list[Any]:
 
 def _join_ranks(parallel: Any) -> None:
     """As the first of them, with no socket and no other process."""
-    size, distributed = parallel.tensor_parallel_size, torch.distributed
-    distributed.init_process_group("fake", rank=0, world_size=size, store=FakeStore())
-    new_group = distributed.new_group
-    distributed.new_group = lambda ranks, **_: new_group(ranks, backend="fake")
+    size = parallel.tensor_parallel_size
+    join_process_group(size)
     coordinator = parallel_state.GroupCoordinator
     create = coordinator.__init__
 

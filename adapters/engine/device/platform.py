@@ -3,12 +3,11 @@
 import gc
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from vllm.platforms import current_platform
 from vllm.platforms.interface import DeviceCapability
 
@@ -105,12 +104,3 @@ def _launch(kernel: Callable[[], Any]) -> Any:
         return lag.run(kernel)
 
     return graphs.on_device(run)
-
-
-@cache
-def join_process_group() -> None:
-    """Of one rank, with no socket and no thread."""
-    distributed = torch.distributed
-    distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
-    new_group: Callable[..., Any] = partial(distributed.new_group, backend="fake")
-    distributed.new_group = lambda ranks, **_: new_group(ranks)
