@@ -113,9 +113,8 @@ class WholeEngine(VllmEngine):
         tokens = zip(names, self.output.sampled_token_ids or (), strict=False)
         vectors = zip(names, self.output.pooler_output or (), strict=False)
         # The scheduler trims those lists in place.
-        return {name: list(own) for name, own in tokens}, {
-            n: v for n, v in vectors if v is not None
-        }
+        copied = {name: list(own) for name, own in tokens}
+        return copied, {name: vector for name, vector in vectors if vector is not None}
 
     def runner_output(self, step: Step, result: StepResult) -> Any:
         return self.output

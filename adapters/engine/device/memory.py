@@ -1,4 +1,8 @@
-"""Device memory, and the copies between it and the host's."""
+"""Device memory, and the copies between it and the host's.
+
+What is known of a buffer is kept in attributes of its storage: `is_page_locked` (pinned),
+`is_mapped` (the device has a view of it), `is_stored_to` (a kernel writes it) and `last_launch`.
+"""
 
 import weakref
 from collections.abc import Callable
@@ -104,9 +108,8 @@ def _to(tensor: Any, *arguments: Any, non_blocking: bool = False, **options: Any
         return move()
     if target is not DEVICE:
         return _download(tensor, move(copy=True), non_blocking)
-    if (
-        pinning.is_pinned(tensor) or not tensor.untyped_storage().resizable()
-    ):  # The latter is NumPy's.
+    # A storage that can't be resized is NumPy's, and so on the host.
+    if pinning.is_pinned(tensor) or not tensor.untyped_storage().resizable():
         return _upload(tensor, non_blocking, partial(move, copy=True))
     return move()
 

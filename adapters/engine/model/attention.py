@@ -85,7 +85,9 @@ class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
                     read.start += self.kind.first_read(position)
                 row.seen.append(read)
                 truth = row.stamps[read.start : read.start + len(read.stamps)]
-                right = len(truth) if read.stamps == truth else _common(read.stamps, truth)
+                right = (
+                    len(truth) if read.stamps == truth else _common_prefix_len(read.stamps, truth)
+                )
                 for index in range(start, min(start + read.start + right - position, end)):
                     tokens.sound_layers[index] += 1
 
@@ -159,6 +161,6 @@ class AttentionLayer(Layer, AttentionLayerBase):  # type: ignore[misc]
         return Read(row.name, reader, self.group, first, blocks, stamps)
 
 
-def _common(first: Any, second: Any) -> int:
+def _common_prefix_len(first: Any, second: Any) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -49,10 +49,8 @@ class Drafter(Embedder):
         spec_step_idx: int = 0,
     ) -> Any:
         [layer], context = self.layers, get_forward_context()
-        embeddings, tokens = (
-            self.embeddings(input_ids, inputs_embeds),
-            Tokens(positions.tolist(), GUESSED),
-        )
+        embeddings = self.embeddings(input_ids, inputs_embeds)
+        tokens = Tokens(positions.tolist(), GUESSED)
         outputs = [Hidden()] * len(embeddings)
         given = outputs[:] if hidden_states is None else hidden_rows(hidden_states)
         self.batch.draft_passes += 1
@@ -217,9 +215,10 @@ class Parallel(Drafter):
         tokens: Tokens,
         outputs: list[Hidden],
     ) -> None:
-        if not span or embeddings[span.start][0] != row.token(
-            anchor := tokens.positions[span.start]
-        ):
+        if not span:
+            return
+        anchor = tokens.positions[span.start]
+        if embeddings[span.start][0] != row.token(anchor):
             return
         for step, index in enumerate(span):
             last = anchor + step - self.first_mask

@@ -101,8 +101,8 @@ class Models:
         self.layers[layer.layer_name] = layer
         return layer
 
-    def assign_groups(self, kv_cache_config: Any) -> list[Layer]:
-        """Returns one of the target's layers for each group. The others would do the same."""
+    def assign_groups(self, kv_cache_config: Any) -> None:
+        """Leaves the target one layer of each group. The others would do the same."""
         assert self.target is not None
         for index, group in enumerate(kv_cache_config.kv_cache_groups):
             for name in group.layer_names:
@@ -113,7 +113,6 @@ class Models:
             self.draft_layer.group = self.layers[shared].group
         first = {layer.group: layer for layer in reversed(self.target.layers)}
         self.target.layers = [first[group] for group in sorted(first)]
-        return self.target.layers
 
 
 starting: list[Models] = []

@@ -107,16 +107,15 @@ class RecurrentLayer(Layer, MambaBase):  # type: ignore[misc]
     def _advance(
         self, sequence: _Sequence, tokens: Tokens, convolution: Any, temporal: Any
     ) -> None:
-        stamps, owner = (
-            [tokens.stamps[row] for row in sequence.rows],
-            tokens.owners[sequence.rows[0]],
-        )
+        stamps = [tokens.stamps[row] for row in sequence.rows]
+        owner = tokens.owners[sequence.rows[0]]
         kept = stamps if len(sequence.blocks) > 1 else stamps[-1:]
         if len(kept) > len(sequence.blocks):
             raise DeviceFault(f"a recurrent layer verifies {len(kept)} tokens")
+        # The temporal state's block, the stamp, and the convolution's block and row.
         writes = [
-            (b, s, sequence.blocks[0], n)
-            for n, (b, s) in enumerate(zip(sequence.blocks, kept, strict=False))
+            (block, stamp, sequence.blocks[0], offset)
+            for offset, (block, stamp) in enumerate(zip(sequence.blocks, kept, strict=False))
         ]
         if sequence.checkpoint is not None:
             offset, block = sequence.checkpoint
@@ -151,10 +150,8 @@ def _sequences(metadata: Any) -> Iterator[_Sequence]:
         verified = rows(
             metadata.spec_query_start_loc, metadata.spec_token_indx, metadata.num_spec_decodes
         )
-        blocks, accepted = (
-            metadata.spec_state_indices_tensor.tolist(),
-            metadata.num_accepted_tokens.tolist(),
-        )
+        blocks = metadata.spec_state_indices_tensor.tolist()
+        accepted = metadata.num_accepted_tokens.tolist()
         yield from (
             _Sequence(r, b, a - 1) for r, b, a in zip(verified, blocks, accepted, strict=False)
         )

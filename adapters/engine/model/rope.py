@@ -14,7 +14,7 @@ from pagedcheck.spec.scenario import Arrive
 
 NEEDED_BY = ("runner",)
 DIMENSIONS = 3
-NOBODYS = -1
+_WRONG_POSITION = -1
 """Stands for a position whose dimensions disagree."""
 
 
@@ -38,4 +38,4 @@ def _index(arrive: Arrive, given: Sequence[int]) -> int:
     position = given[0] - len(arrive.media)
     is_media = any(item.offset <= position < item.end for item in arrive.media)
     is_right = all(value == given[0] + axis * is_media for axis, value in enumerate(given))
-    return position if is_right else NOBODYS
+    return position if is_right else _WRONG_POSITION

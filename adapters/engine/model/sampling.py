@@ -18,6 +18,8 @@ RIGHT, OTHERS, IN_FRONT = -10.0, -10.5, -5.0
 DECOYS = 16
 """The last tokens of the vocabulary are in no request."""
 _BIAS = 4.0
+_NUM_BAD_WORDS = 128
+"""Each token below this begins one."""
 _FIELDS: dict[Sampling, dict[str, float]] = {
     "temperature": {"temperature": 0.01},
     "top-k": {"temperature": 1.0, "top_k": 1},
@@ -31,9 +33,14 @@ def decoy(vocab_size: int, number: int) -> int:
     return vocab_size - 1 - number % DECOYS
 
 
+def _decoys_of(vocab_size: int, number: int) -> tuple[int, int]:
+    """The two that the parameters of the request with this number act on."""
+    return decoy(vocab_size, 2 * number), decoy(vocab_size, 2 * number + 1)
+
+
 def configure(parameters: Any, arrive: Arrive, number: int, vocab_size: int) -> None:
     """`number` is the request's."""
-    own, next_one = decoy(vocab_size, 2 * number), decoy(vocab_size, 2 * number + 1)
+    own, next_one = _decoys_of(vocab_size, number)
     for field, value in {"temperature": 0.0, **_FIELDS.get(arrive.sampling, {})}.items():
         setattr(parameters, field, value)
     match arrive.sampling:
@@ -44,7 +51,7 @@ def configure(parameters: Any, arrive: Arrive, number: int, vocab_size: int) -> 
         case "bad-words":
             # Which of the two is ruled out depends on the token before it.
             words = [[token, (own, next_one)[token % 2]] for token in range(vocab_size - DECOYS)]
-            parameters._bad_words_token_ids = words[:128]
+            parameters._bad_words_token_ids = words[:_NUM_BAD_WORDS]
 
 
 def fill(logits: Any, row: BatchRow, position: int) -> None:
@@ -54,7 +61,7 @@ def fill(logits: Any, row: BatchRow, position: int) -> None:
     logits[row.tokens[position]] = RIGHT
     if num_outputs < 0:
         return
-    own, next_one = decoy(size, 2 * row.number), decoy(size, 2 * row.number + 1)
+    own, next_one = _decoys_of(size, row.number)
     match arrive.sampling:
         case "penalties":
             fields = _FIELDS["penalties"]
@@ -68,7 +75,7 @@ def fill(logits: Any, row: BatchRow, position: int) -> None:
             logits[next_one] -= _BIAS
         case "allowed":
             logits[own] = IN_FRONT
-        case "bad-words" if num_outputs and row.tokens[position - 1] < 128:
+        case "bad-words" if num_outputs and row.tokens[position - 1] < _NUM_BAD_WORDS:
             logits[(own, next_one)[row.tokens[position - 1] % 2]] = IN_FRONT
     if num_outputs < arrive.min_tokens:
         logits[STOP_TOKEN] = IN_FRONT

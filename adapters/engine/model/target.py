@@ -124,14 +124,13 @@ class TargetModel(Embedder):
         for step, index in enumerate(span):
             position, media = tokens.positions[index], self.media_of(embeddings[index])
             adapter = int(adapters[index]) if index < len(adapters) else 0
+            token = embeddings[index][0]
             inputs.positions.append(position)
-            inputs.tokens.append(embeddings[index][0])
+            inputs.tokens.append(token)
             inputs.media.append(media)
             inputs.adapters.append(adapter)
             is_right &= position == inputs.positions[0] + step and adapter == arrive.adapter
-            is_right &= inputs.tokens[-1] == row.token(position) and media == arrive.media_at(
-                position
-            )
+            is_right &= token == row.token(position) and media == arrive.media_at(position)
             tokens.owners[index] = row
             if is_right:
                 tokens.stamps[index] = row.stamps[position]
