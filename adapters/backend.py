@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from vllm.v1.core.sched.interface import SchedulerInterface
 
 from pagedcheck.adapters.connectors import translator_for
-from pagedcheck.adapters.connectors.choice import Connectors, WithAUsers
+from pagedcheck.adapters.connectors.choice import Connectors, WithUserConnector
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.errors import at_start_up
 from pagedcheck.adapters.hardware import libraries
@@ -58,6 +58,7 @@ class VllmBackend:
         }
         self.device = device
         self.switch_device_off: Callable[[], None] = lambda: None
+        """There is nothing to switch off until `_runner` has imported the whole engine."""
         self.scheduler_cls: type | None = None
         self.connectors, self.plugin_setup = Connectors(), PluginSetup()
         self.pinned: dict[str, Any] = {}
@@ -94,10 +95,10 @@ class VllmBackend:
             self.lacks["scheduler-classes"] = "--scheduler-cls takes their place"
         self.pinned = known_to_vllm(pins.parse(plugins.settings).for_vllm, strict=not is_base)
         if plugins.connector:
-            self._use_connector(WithAUsers(plugins))
+            self._use_connector(WithUserConnector(plugins))
         self.forget_configurations()
 
-    def _use_connector(self, connectors: WithAUsers) -> None:
+    def _use_connector(self, connectors: WithUserConnector) -> None:
         self.connectors, is_pair = connectors, "prefill" in connectors.given
         self.lacks["--prefill-connector" if is_pair else "--connector"] = "no episode used it"
         if is_pair:
@@ -112,6 +113,7 @@ class VllmBackend:
             self.lacks["the worker half"] = f"{problem}, so no KV of this connector was checked"
 
     def _worker_problem(self, is_pair: bool) -> str | None:
+        """Why the connector's worker half does not start on the fake hardware, if it doesn't."""
         node = replace(PLAINEST.main, prefix_cache=True)
         connector = ConnectorConfig("simulated")
         config = replace(

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from traceback import StackSummary
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash
 
@@ -38,15 +38,17 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
         path = own[-1].filename.rpartition("/vllm/")[2]
-        in_connector = any(f.name.startswith("tapped_") for f in frames) or bool(
-            _CONNECTORS.search(path)
-        )
-        place = f"{path}:{own[-1].lineno}"
-        culprit: Any = "connector" if in_connector else "scheduler"
-        in_runner = ("/v1/worker/" in f.filename and "kv_conn" not in f.filename for f in frames)
-        if any(in_runner) and not in_connector:
-            culprit = "worker"
+        place, culprit = f"{path}:{own[-1].lineno}", _culprit(frames, path)
         raise EngineCrash(name, error, place, own[-1].line or "", culprit) from error
+
+
+def _culprit(frames: StackSummary, path: str) -> Literal["scheduler", "connector", "worker"]:
+    """`path` is the file that raised. The `tapped_*` functions are in `connectors.base`."""
+    if any(f.name.startswith("tapped_") for f in frames) or _CONNECTORS.search(path):
+        return "connector"
+    if any("/v1/worker/" in f.filename and "kv_conn" not in f.filename for f in frames):
+        return "worker"
+    return "scheduler"
 
 
 def _wants_hardware(error: Exception, file: str) -> bool:

@@ -30,6 +30,8 @@ NEEDED_BY = ("pd", "connector", "offloading", "hisparse")
 
 
 class NoConnector:
+    """All that `VllmEngine` asks about its connector, with the answers for having none."""
+
     def __init__(
         self, connector: Any, layout: Layout, traits: Traits, simulated: Connector | None
     ) -> None:
@@ -63,8 +65,8 @@ class NoConnector:
         """What the worker half adds to a `ModelRunnerOutput`."""
         return {}
 
-    def heard(self, result: StepResult) -> None:
-        """The scheduler has processed it."""
+    def step_retired(self, result: StepResult) -> None:
+        """The scheduler has processed this result of the connector's own worker half."""
 
     def finished(self, request: str, params: Any) -> None:
         """The engine has told the client that a request ended."""
@@ -100,7 +102,7 @@ class Tap(NoConnector):
     def runner_fields(self, result: StepResult) -> dict[str, Any]:
         return {"kv_connector_output": result.handle}
 
-    def heard(self, result: StepResult) -> None:
+    def step_retired(self, result: StepResult) -> None:
         # A scheduler half may hold back a send that has ended before its request.
         output: Any = result.handle
         result.sent = sorted(output.finished_sending or ())
@@ -114,6 +116,7 @@ class Tap(NoConnector):
         finish_name = "request_finished_all_groups" if by_groups else "request_finished"
         finish = getattr(connector, finish_name)
 
+        # `crashes` blames the connector for what is raised under a function named `tapped_*`.
         def tapped_lookup(request: Any, local: int, *more: Any, **options: Any) -> Any:
             tokens, is_async = answer = lookup(request, local, *more, **options)
             self.note(Claimed(request.request_id, local, tokens, is_async))
@@ -152,6 +155,7 @@ class Translator(Tap):
             connector_type = factory.KVConnectorFactory.get_connector_class(transfer)
         except ValueError as error:
             raise Unsupported(f"this vLLM has no {cls.name}") from error
+        # On the real clock, a lease would end at another step in each run.
         for name, module in list(sys.modules.items()):
             if name.startswith("vllm.distributed.kv_transfer") and vars(module).get("time") is time:
                 vars(module)["time"] = threads.Clock()

@@ -18,6 +18,7 @@ class Connectors:
         return config
 
     def halves(self, config: Config) -> type[NoConnector]:
+        """The class that configures the connector, and stands between it and the simulator."""
         if config.connector is None:
             return NoConnector
         if not config.connector.real_workers:
@@ -27,7 +28,7 @@ class Connectors:
         return BothHalves
 
 
-class WithAUsers(Connectors):
+class WithUserConnector(Connectors):
     """It takes the simulated connector's place, or with `--prefill-connector` that of each pair."""
 
     def __init__(self, plugins: Plugins) -> None:
@@ -43,7 +44,8 @@ class WithAUsers(Connectors):
         self.modelled = custom_translator(main, plugins.translator)
         self.is_translated = plugins.translator is not None
         self.runs_its_worker = main.has_worker_half and not self.is_translated
-        self.kept = {} if plugins.translator else main.fields
+        self.given_fields = {} if plugins.translator else main.fields
+        """A role or a failure policy among these overrides the one that was drawn."""
 
     def _is_replaced(self, config: Config) -> bool:
         if config.connector is None:
@@ -61,9 +63,9 @@ class WithAUsers(Connectors):
             config = with_its_worker(config)
         connector = config.connector
         assert connector is not None
-        if policy := self.kept.get("kv_load_failure_policy"):
+        if policy := self.given_fields.get("kv_load_failure_policy"):
             connector = replace(connector, recompute_failures=policy == "recompute")
-        role = self.kept.get("kv_role", connector.role)
+        role = self.given_fields.get("kv_role", connector.role)
         return replace(config, connector=replace(connector, role=role))
 
     def halves(self, config: Config) -> type[NoConnector]:

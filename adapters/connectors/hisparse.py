@@ -12,6 +12,7 @@ from pagedcheck.spec.protocols.transfers import Spill, Tiering
 
 NEEDED_BY = ("hisparse",)
 _SOURCE, _HOT = 0, 3
+"""Among vLLM's cache groups, those of the host pool and of the hot regions."""
 
 
 class HiSparse(Translator):
@@ -20,6 +21,7 @@ class HiSparse(Translator):
     @classmethod
     def prepare(cls) -> None:
         """The base class has all that the scheduler and the planner ask of a backend."""
+        # Two strings, so that `drift` sees the module and the class.
         backend = "vllm.v1.hisparse.backend", "HiSparseBackend"
         type(current_platform).get_hisparse_backend_cls = classmethod(lambda _: ".".join(backend))
 

@@ -37,6 +37,7 @@ class _LookupClient:
             run = next((i for i, key in enumerate(usable) if key not in self.keys), len(usable))
             return max(run - self.drops_last_hit, 0) * self.block_size
 
+        # The last token must be computed, for its logits.
         tokens = hit(num_tokens) if hit(num_tokens) < num_tokens else hit(num_tokens - 1)
         return _data.MooncakeLookupResult(tokens) if has("MooncakeLookupResult") else tokens
 

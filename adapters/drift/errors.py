@@ -30,7 +30,7 @@ def moved(error: BaseException) -> str:
     """The reason why nothing could be checked, with the file of ours to mend."""
     last, file = Path(traceback.extract_tb(error.__traceback__)[-1].filename), _our_last_file(error)
     where = f"adapters/{file.relative_to(ADAPTERS)}" if file else last.name
-    what = f"{type(error).__name__}: {first_line(error)}"
+    what = f"{type(error).__name__}: {_gist(error)}"
     return f"{MOVED}: {what} (in {last.name}). Mend {where}"
 
 
@@ -42,12 +42,12 @@ def at_start_up(error: Exception) -> Unsupported:
         cause = details.get("ctx", {}).get("error")
         if not isinstance(cause, BaseException):
             is_refusal = details["type"] not in _WRONG_SHAPE
-            return Unsupported(f"{_REFUSES}: {first_line(error)}" if is_refusal else moved(error))
+            return Unsupported(f"{_REFUSES}: {_gist(error)}" if is_refusal else moved(error))
     assert cause is not None
     kinds = (ValueError, NotImplementedError, AssertionError, RuntimeError, ImportError)
     if isinstance(cause, kinds) and _is_raised_by_vllm(cause):
         how = ASSERTS if isinstance(cause, AssertionError) else _REFUSES
-        return Unsupported(f"{how}: {first_line(cause)}")
+        return Unsupported(f"{how}: {_gist(cause)}")
     return Unsupported(moved(error))
 
 
@@ -58,15 +58,13 @@ def _is_raised_by_vllm(error: BaseException) -> bool:
         last = last.tb_next
     if last is None:
         return False
-    is_vllm = last.tb_frame.f_globals.get("__name__", "").partition(".")[0] in (
-        "vllm",
-        *PLUGIN_PACKAGES,
-    )
+    package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+    is_vllm = package == "vllm" or package in PLUGIN_PACKAGES
     return is_vllm and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
-def first_line(error: BaseException) -> str:
-    """The gist of an error, without the numbers that would make each one look different."""
+def _gist(error: BaseException) -> str:
+    """One line, without the numbers that would make each one look different."""
     text = str(error) or traceback.extract_tb(error.__traceback__)[-1].line or ""
     lines = [line.strip() for line in text.splitlines()] or [type(error).__name__]
     # pydantic puts a heading of its own first, and the whole input last.

@@ -12,7 +12,7 @@ T = TypeVar("T")
 ADAPTERS = Path(__file__).parent.parent
 # These never touch vLLM's objects. A theorem whose function has moved is "unknown" by itself,
 # and so is a serve line that can't be planned.
-_APART = {
+_NOT_SCANNED = {
     "compat.py",
     "drift",
     "fields.py",
@@ -22,7 +22,7 @@ _APART = {
     "trees",
     "under_proof.py",
 }
-_OURS = {
+_OUR_VARIABLES = {
     "arrive",
     "call",
     "config",
@@ -62,10 +62,10 @@ def uses() -> list[Use]:
     """Those of every name that may be vLLM's. The record of releases says which are."""
     paths = (path.relative_to(ADAPTERS) for path in ADAPTERS.rglob("*.py"))
     found = []
-    for path in sorted(path for path in paths if _APART.isdisjoint(path.parts)):
+    for path in sorted(path for path in paths if _NOT_SCANNED.isdisjoint(path.parts)):
         file, module = f"adapters/{path}", ast.parse((ADAPTERS / path).read_bytes())
         classes = (node.name for node in module.body if isinstance(node, ast.ClassDef))
-        ours = _OURS.union(classes, _imported_from_elsewhere(module))
+        ours = _OUR_VARIABLES.union(classes, _imported_from_elsewhere(module))
         found += [Use(name, file, features) for name, features in _walk(module, None, ours)]
     return found
 

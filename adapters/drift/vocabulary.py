@@ -38,6 +38,7 @@ _SOURCES = (
 _WORDS = (
     bytes(c if chr(c).isalnum() or c == ord("_") else ord(" ") for c in range(128)) + b" " * 128
 )
+"""For `bytes.translate`: each byte that is no part of a name becomes a space."""
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)|^    (?:def )?(\w+)(?=[:(]| =)", re.MULTILINE)
 
 

@@ -14,8 +14,8 @@ from pagedcheck.spec.config import MAX_TENSOR_PARALLEL, CacheGroup
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 
-# Before this, a layer was described by a spec class for each kind.
 _BY_MANAGER = has("KVCacheLayerConfig.manager_config")
+"""Whether a layer names its manager. In older releases each kind has a spec class instead."""
 _RARE = ("reference-window", "draft-window", "replayed-window", "ring", "mamba-checkpoints")
 _NO_MANAGER = "it is modelled only where a layer names its manager"
 LACKS = (
@@ -155,6 +155,7 @@ def _state(layout: Layout, layer: CacheGroup, **more: Any) -> Any:
 
 
 def with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
+    """A layer's description, for a release in which it names its manager."""
     if layer.kind == "mamba":
         return mamba(layout, layer)
     spec = _attention(interface.AttentionSpec, layout, layer)
@@ -168,7 +169,7 @@ def with_manager(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any
         case "chunked-local":
             return _chunked_local(spec, layer)
         case "cross-attention" | "ring":
-            return _scratch(spec, layer)
+            return _cross_attention_or_ring(spec, layer)
     return managers.FullAttentionManager.layer_config(spec)
 
 
@@ -234,7 +235,7 @@ def _chunked_local(spec: Any, layer: CacheGroup) -> Any:
 
 
 @needed_by("cross-attention", "ring")
-def _scratch(spec: Any, layer: CacheGroup) -> Any:
+def _cross_attention_or_ring(spec: Any, layer: CacheGroup) -> Any:
     if layer.kind == "ring":
         return managers.CircularBufferManager.layer_config(spec)
     return managers.CrossAttentionManager.layer_config(spec)
@@ -252,6 +253,7 @@ def _sparse_layers(layout: Layout) -> list[Any]:
 
 
 def _as_spec(layout: Layout, layer: CacheGroup, steps_in_flight: int) -> Any:
+    """As `with_manager`, for the older releases."""
     if layer.reads_first or layout.config.chunk_alignment:
         raise Unsupported("this vLLM can't describe such a layer")
     match layer.kind:

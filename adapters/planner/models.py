@@ -138,12 +138,16 @@ def vocab_size(layout: Layout) -> int:
     return 1 << max(layout.max_model_len + SPARE_TOKENS, 255).bit_length()
 
 
+def _is_for_the_runner(vocab: int) -> bool:
+    return vocab <= MAX_TOKEN
+
+
 @cache
 def _folder(name: str, vocab: int) -> str:
     fields = {**_SHAPE, **HF_CONFIGS[name], "vocab_size": vocab}
     if "text_config" in fields:
         fields["text_config"] = {**fields["text_config"], "vocab_size": vocab}
-    if vocab <= MAX_TOKEN:
+    if _is_for_the_runner(vocab):
         fields |= _FOR_THE_RUNNER
     text = json.dumps(fields)
     target = cache_dir() / "models" / f"{name}-{zlib.crc32(text.encode()):08x}"
@@ -159,8 +163,8 @@ def _key(pinned: Mapping[str, Any] | None) -> str:
 
 
 @cache
-def _template(name: str, vocab: int, runner: str = "auto", pinned: str = "{}") -> Any:
-    dtype = "float32" if vocab <= MAX_TOKEN else "float16"
+def _template(name: str, vocab: int, runner: str, pinned: str) -> Any:
+    dtype = "float32" if _is_for_the_runner(vocab) else "float16"
     fields = {"skip_tokenizer_init": True, "dtype": dtype, **json.loads(pinned)}
     return ModelConfig(
         model=_folder(name, vocab), runner=runner, max_model_len=MAX_MODEL_LEN, **fields
@@ -173,7 +177,7 @@ def model_config(layout: Layout, pinned: Mapping[str, Any] | None) -> Any:
     template = _template(
         name, vocab_size(layout), "pooling" if config.pooling else "auto", _key(pinned)
     )
-    model = _with_context(template, config.max_model_len)
+    model = _with_max_model_len(template, config.max_model_len)
     if config.has_real_workers:
         _give_heads(model, layout)
     for group in config.groups:
@@ -190,7 +194,7 @@ def _give_heads(model: Any, layout: Layout) -> None:
         shape.total_num_attention_heads = MAX_TENSOR_PARALLEL
 
 
-def _with_context(template: Any, max_model_len: int) -> Any:
+def _with_max_model_len(template: Any, max_model_len: int) -> Any:
     """Building a `ModelConfig` takes as long as ten episodes, and only this field varies."""
     built = copy.copy(template)
     built.max_model_len = built.original_max_model_len = max_model_len
@@ -202,6 +206,7 @@ def _with_context(template: Any, max_model_len: int) -> Any:
 def _speculative_template(
     drafter: Drafter, num_drafts: int, stages: int, ranks: int, vocab: int, pinned: str
 ) -> Any:
+    """A refusal is returned and not raised, so that it is cached too."""
     recipe = RECIPES[drafter]
     try:
         built = configs.SpeculativeConfig(
@@ -231,7 +236,9 @@ def speculative_config(layout: Layout, model: Any, pinned: Mapping[str, Any] | N
     built = copy.copy(template)
     built.target_model_config = model
     if template.draft_model_config is not None:
-        built.draft_model_config = _with_context(template.draft_model_config, model.max_model_len)
+        built.draft_model_config = _with_max_model_len(
+            template.draft_model_config, model.max_model_len
+        )
     return built
 
 

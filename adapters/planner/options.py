@@ -8,7 +8,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _unless_none(value: Any) -> Any:
+def _none_as_zero(value: Any) -> Any:
     return value or 0
 
 
@@ -16,7 +16,7 @@ class ConfigField(NamedTuple):
     field: str
     attribute: str
     to_vllm: Callable[[Any], Any] = _same
-    from_vllm: Callable[[Any], Any] = _unless_none
+    from_vllm: Callable[[Any], Any] = _none_as_zero
     needed_by: str | None = None
 
 

@@ -25,10 +25,10 @@ SECTIONS = {
     "model_config": "ModelConfig",
     "lora_config": "LoRAConfig",
 }
-_OF_FEATURES = ("speculative_config", "kv_transfer_config", "lora_config", "kv_events_config")
+_FEATURE_SECTIONS = ("speculative_config", "kv_transfer_config", "lora_config", "kv_events_config")
 """To have one of these sections turns a feature on, so a pin applies only where that is drawn."""
 _EXTRA = "KVTransferConfig.kv_connector_extra_config"
-_OF_NODES = (
+_NODE_FIELDS = (
     *ALWAYS,
     *WHEN_SET,
     ConfigField(
@@ -38,7 +38,7 @@ _OF_NODES = (
     ConfigField("ParallelConfig.pipeline_parallel_size", "pipeline_stages"),
     ConfigField("LoRAConfig.max_loras", "max_adapters", needed_by="lora"),
 )
-_OF_CONNECTORS = (
+_CONNECTOR_FIELDS = (
     ConfigField("KVTransferConfig.kv_role", "role"),
     ConfigField(
         "KVTransferConfig.kv_load_failure_policy",
@@ -55,7 +55,7 @@ _OF_CONNECTORS = (
     ),
 )
 _SIZES = {"CacheConfig.block_size": "block_size", "ModelConfig.max_model_len": "max_model_len"}
-_BY_FEATURES = {
+_DRAWN_BY_FEATURES = {
     *(f"{owner}.{field}" for owner, fields in DRAWN.items() for field in fields.split()),
     f"{_EXTRA}.cpu_bytes_to_use",
     f"{_EXTRA}.sync_load_budget_bytes",
@@ -104,8 +104,8 @@ def _add(pins: Pins, path: list[str], value: Any) -> None:
             _add(pins, [*path, key], item)
         return
     for table, kind, pinned in (
-        (_OF_NODES, NodeConfig, pins.node),
-        (_OF_CONNECTORS, ConnectorConfig, pins.connector),
+        (_NODE_FIELDS, NodeConfig, pins.node),
+        (_CONNECTOR_FIELDS, ConnectorConfig, pins.connector),
     ):
         for option in (option for option in table if option.field == field):
             pinned[option.attribute] = _converted(option, kind, value)
@@ -114,7 +114,7 @@ def _add(pins: Pins, path: list[str], value: Any) -> None:
             return
     if field in _SIZES:
         pins.sizes[_SIZES[field]] = msgspec.convert(value, int)
-    elif field in _BY_FEATURES:
+    elif field in _DRAWN_BY_FEATURES:
         raise ValueError("the search draws this with a feature. Choose that with --features.")
     else:
         section = pins.for_vllm
@@ -136,7 +136,7 @@ def _converted(option: ConfigField, kind: type, value: Any) -> Any:
 def applied(sections: dict[str, Any], pinned: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `VllmConfig`, but for the sections that `models` builds and pins."""
     apart = ("model_config", "parallel_config", "speculative_config")
-    absent = [name for name in _OF_FEATURES if name not in sections]
+    absent = [name for name in _FEATURE_SECTIONS if name not in sections]
     return merged(sections, {k: v for k, v in pinned.items() if k not in (*apart, *absent)})
 
 

@@ -58,11 +58,12 @@ def prepare() -> None:
 def start_up(
     layout: Layout, vllm_config: Any, executor: Callable[[Any], Any] | None = None
 ) -> Setup:
-    scheduler_config, handed = vllm_config.scheduler_config, dict[str, Any]()
+    scheduler_config, scheduler_args = vllm_config.scheduler_config, dict[str, Any]()
     scheduler_type, unused = scheduler_config.get_scheduler_cls(), []
 
     def record(**arguments: Any) -> Any:
-        handed.update(arguments)
+        """In the place of the scheduler's class. The first episode gets the one that it makes."""
+        scheduler_args.update(arguments)
         unused.append(scheduler_type(**arguments))
         return unused[0]
 
@@ -80,17 +81,32 @@ def start_up(
     if not layout.config.runner:
         _without_masks(engine)
 
-    cache = handed["kv_cache_config"]
+    cache = scheduler_args["kv_cache_config"]
     planned = layers.as_planned(layout, cache)
+    traits = _traits(layout, planned, vllm_config, engine, scheduler_args)
+    if traits.steps_in_flight > layout.node.steps_in_flight:
+        raise Unsupported("vLLM keeps more steps in flight than the configuration asks for")
+
+    def make_scheduler() -> Any:
+        return unused.pop() if unused else scheduler_type(**scheduler_args)
+
+    return Setup(planned, traits, cache, make_scheduler, engine.request_block_hasher, engine)
+
+
+def _traits(
+    layout: Layout, planned: Layout, vllm_config: Any, engine: Any, scheduler_args: dict[str, Any]
+) -> Traits:
     lookahead = 0
     if has("VllmConfig.num_hash_lookahead_tokens"):
         lookahead = vllm_config.num_hash_lookahead_tokens
     is_v2 = vllm_config.use_v2_model_runner if has("VllmConfig.use_v2_model_runner") else True
-    row_lengths, planned_blocks = layers.worker_limits(planned, cache, vllm_config)
+    row_lengths, planned_blocks = layers.worker_limits(
+        planned, scheduler_args["kv_cache_config"], vllm_config
+    )
     reads_unhashed = layout.lookahead.reads > 0 and not lookahead
-    traits = Traits(
+    return Traits(
         engine.batch_queue_size,
-        handed["hash_block_size"],
+        scheduler_args["hash_block_size"],
         lookahead,
         runner_order.phases(vocabulary.current().root, is_v2),
         drops_last_hit=reads_unhashed and _drops_last_hit(vllm_config),
@@ -99,13 +115,6 @@ def start_up(
         row_lengths=row_lengths,
         planned_blocks=planned_blocks,
     )
-    if traits.steps_in_flight > layout.node.steps_in_flight:
-        raise Unsupported("vLLM keeps more steps in flight than the configuration asks for")
-
-    def make_scheduler() -> Any:
-        return unused.pop() if unused else scheduler_type(**handed)
-
-    return Setup(planned, traits, cache, make_scheduler, engine.request_block_hasher, engine)
 
 
 @needed_by("structured-output")

@@ -44,7 +44,8 @@ class VllmEngine:
         self.setup = setup
         self.layout = layout = setup.layout
         self.scheduler = scheduler = setup.make_scheduler()
-        if layout.encoder_budget or layout.encoder_len:
+        self.has_encoder = bool(layout.encoder_budget or layout.encoder_len)
+        if self.has_encoder:
             give_encoder(scheduler, layout)
         self.pool = RealPool(scheduler.kv_cache_manager, own_groups(layout))
         self.translator = translator(scheduler.get_kv_connector(), layout, setup.traits, simulated)
@@ -136,7 +137,8 @@ class VllmEngine:
     def schedule(self) -> Step:
         if self.layout.node.prefill_hold:
             self._sync_ranks()
-        output = under_test("schedule", self.scheduler.schedule, *[True] * self.throttles)
+        throttle = [True] if self.throttles else []  # Not every scheduler has the parameter.
+        output = under_test("schedule", self.scheduler.schedule, *throttle)
         masked = self.masked(output) if self.with_grammar and output.num_scheduled_tokens else None
         step = self.translate(output)
         step.masked = masked
@@ -190,7 +192,7 @@ class VllmEngine:
             "update_from_output", update, step.handle, output
         )
         if result.handle is not None:
-            self.translator.heard(result)
+            self.translator.step_retired(result)
         outputs = []
         for client, batch in by_client.items():
             for index, item in enumerate(batch.outputs):
@@ -202,13 +204,13 @@ class VllmEngine:
                 if item.finish_reason is not None:
                     each.finish = "error" if item.finish_reason == FinishReason.ERROR else "done"
                     if self.layout.config.prefill is not None:
-                        self._hand_on(item, each)
+                        self._read_ticket(item, each)
         if self.layout.node.stats:
             stats.note(self.report, step, by_client, self.layout.node.num_blocks - 1)
         return outputs
 
     @needed_by("pd")
-    def _hand_on(self, item: Any, output: Output) -> None:
+    def _read_ticket(self, item: Any, output: Output) -> None:
         output.ticket = item.kv_transfer_params
         self.translator.finished(item.request_id, item.kv_transfer_params)
 
@@ -224,8 +226,7 @@ class VllmEngine:
         return containers_of(self.scheduler, self.requests)
 
     def held_media(self) -> int:
-        has_encoder = self.layout.encoder_budget or self.layout.encoder_len
-        return held_slots(self.scheduler, self.layout) if has_encoder else 0
+        return held_slots(self.scheduler, self.layout) if self.has_encoder else 0
 
     @needed_by("encoder-cache")
     def reset_media(self) -> None:
@@ -240,8 +241,9 @@ class VllmEngine:
     @needed_by("cache-reset")
     def reset_cache(self, preempt: bool, connector: bool = False) -> bool:
         reset = self.scheduler.reset_prefix_cache
+        arguments = [preempt, True] if connector else [preempt]
         try:
-            return bool(under_test("reset_prefix_cache", reset, preempt, *[True] * connector))
+            return bool(under_test("reset_prefix_cache", reset, *arguments))
         except EngineCrash as crash:
             # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
             is_refusal = type(crash.error) is RuntimeError and "reset" in str(crash.error)

@@ -71,6 +71,7 @@ def _joined(nodes: list[Served]) -> Served:
         raise UsageError(
             "A P/D pair takes --serve twice, with the same connector in both: NIXL or Mooncake."
         )
+    # The first line is the prefill node's, unless a role says otherwise.
     order = 1 if connectors[0].role != "kv_consumer" and connectors[1].role != "kv_producer" else -1
     (prefill, decode), (sending, loading) = nodes[::order], connectors[::order]
     if sending.role == "kv_consumer" or loading.role == "kv_producer":

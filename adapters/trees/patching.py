@@ -67,6 +67,7 @@ def _assign(assignments: list[Assignment], undo: ExitStack) -> None:
 
 @cache
 def _assignments(module: ModuleType, text: str) -> list[Assignment]:
+    """What to assign so that the imported module acts as if `text` were its source."""
     path = str(module.__file__)
     (old, old_codes), (new, new_codes) = _original(path), _compiled(text, path)
     # The adapter may have wrapped or hidden one, and then it is not the tree's code that runs.
@@ -76,8 +77,8 @@ def _assignments(module: ModuleType, text: str) -> list[Assignment]:
         if (code := function.__code__).co_filename == path
     }
     scope, result = dict(vars(module)), list[Assignment]()
-    for name, (node, dump) in new.items():
-        if name in old and old[name][1] == dump:
+    for name, (node, source) in new.items():
+        if name in old and old[name][1] == source:
             continue
         classes = name[0].split(".")[:-1]
         owner: object = module
@@ -104,6 +105,7 @@ def _assignments(module: ModuleType, text: str) -> list[Assignment]:
 _Name = tuple[str, int]
 """A qualified name, and how many have had it before, as a property's setter has."""
 _Compiled = tuple[dict[_Name, tuple[ast.stmt, str]], dict[_Name, CodeType]]
+"""Each statement with its source, and each function's code."""
 
 
 @cache
