@@ -58,7 +58,10 @@ def load_again(path: Path | None) -> None:
 
 
 def call(method: str, arguments: tuple[Any, ...]) -> Any:
-    return getattr(runner, method)(*arguments)
+    try:
+        return getattr(runner, method)(*arguments)
+    except Exception as error:  # As a server does.
+        raise CouldNotCheck(f"An unexpected error stopped the check: {error!r}") from None
 
 
 class ForkedPool:
