@@ -33,10 +33,14 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         last = frames[-1].filename
         is_ours = last.startswith(_OURS) or owner.startswith("pagedcheck.adapters")
         if isinstance(error, DeviceFault):
-            frames = StackSummary.from_list([f for f in frames if "/vllm/" in f.filename])
+            callers = [f for f in frames if not f.filename.startswith(_OURS)]
+            frames = StackSummary.from_list(
+                [f for f in frames if "/vllm/" in f.filename] or callers
+            )
         elif is_ours or _wants_hardware(error, last):
             raise
         own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
+        own = own or frames  # An installed plugin is among the libraries.
         path = own[-1].filename.rpartition("/vllm/")[2]
         place, culprit = f"{path}:{own[-1].lineno}", _culprit(frames, path)
         raise EngineCrash(name, error, place, own[-1].line or "", culprit) from error

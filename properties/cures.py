@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pagedcheck.adapters.trees.patches import DoesNotApply, Patch, patched
 from pagedcheck.adapters.trees.patching import applied
+from pagedcheck.properties.isolation import HANG
+from pagedcheck.spec.errors import REFUSES, Unsupported
 from pagedcheck.spec.finding import Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
 
@@ -48,13 +50,15 @@ def defect_behind(
     scenario, symptom = finding.scenario, finding.violation.symptom
 
     def cures(some: Sequence[Remedy]) -> bool:
-        return is_cured(runner, scenario, symptom[0], [each.patch for each in some])
+        return is_cured(runner, scenario, symptom[0], broken, [each.patch for each in some])
 
     alike = [each for each in remedies if symptom in each.symptoms]
     tried = [*alike, *(each for each in remedies if any_symptom and each not in alike)]
     # This also imports all that the scenario needs, and only what is imported gets patched.
-    if not tried or runner.violation(scenario, symptom) is None:
+    unpatched = runner.violations(scenario) if tried else []
+    if not any(each.symptom == symptom for each in unpatched):
         return None
+    broken = {each.invariant for each in unpatched}
     if found := next((each for each in alike if cures([each])), None):
         return found.defect
     if not cures(tried):
@@ -62,15 +66,22 @@ def defect_behind(
     return tried[bisect_left(range(1, len(tried)), True, key=lambda n: cures(tried[:n]))].defect
 
 
-def is_cured(runner: "Runner", scenario: Scenario, invariant: str, patches: list[Patch]) -> bool:
-    """To refuse the configuration is a cure too. To crash sooner is none."""
-    before = {each.invariant for each in runner.violations(scenario)}
+def is_cured(
+    runner: "Runner", scenario: Scenario, invariant: str, broken: set[str], patches: list[Patch]
+) -> bool:
+    """vLLM's refusal of the configuration is a cure too. To end the episode sooner in any other way
+    is none: by a crash, a hang, or a change that the adapter can't follow.
+    """
     try:
         with _patching(runner, tuple(patches)):
-            after = {each.invariant for each in runner.violations(scenario)}
+            outcome = runner.play(scenario)
     except DoesNotApply:
         return False
-    return invariant not in after and not any(name.startswith("crash.") for name in after - before)
+    if isinstance(outcome, Unsupported):
+        return str(outcome).startswith(REFUSES)
+    after = {each.invariant for each in outcome.violations}
+    ends_sooner = any(name.startswith("crash.") or name == HANG for name in after - broken)
+    return invariant not in after and not ends_sooner
 
 
 @contextmanager

@@ -4,10 +4,9 @@ import difflib
 import inspect
 
 from pagedcheck.adapters.trees.plugins import resolve
+from pagedcheck.simulator.hooks import PUBLIC_HOOKS
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.invariants.base import Invariant, Observer
-
-_HOOKS = [name for name in vars(Observer) if name.startswith(("on_", "before_"))]
 
 
 def load_invariant(name: str) -> type[Invariant]:
@@ -22,10 +21,10 @@ def load_invariant(name: str) -> type[Invariant]:
         if function is not getattr(Invariant, method, None)
     }
     called = {word for function in own.values() for word in function.__code__.co_names}
-    for method in sorted(own.keys() - {*_HOOKS, *called}):
+    for method in sorted(own.keys() - {*PUBLIC_HOOKS, *called}):
         cutoff = 0 if method.startswith(("on_", "before_")) else 0.8
-        if close := difflib.get_close_matches(method.lower(), _HOOKS, 1, cutoff):
+        if close := difflib.get_close_matches(method.lower(), PUBLIC_HOOKS, 1, cutoff):
             raise UsageError(f"{name!r} has {method}, which is no hook. Did you mean {close[0]}?")
-    if all(getattr(found, hook) is getattr(Observer, hook) for hook in _HOOKS):
+    if all(getattr(found, hook) is getattr(Observer, hook) for hook in PUBLIC_HOOKS):
         raise UsageError(f"{name!r} overrides no hook, such as on_step, so it checks nothing.")
     return found

@@ -14,7 +14,7 @@ if empty", which leave out the observers that have no use for it."""
 
 _HOOKS = [name for name in vars(Observer) if name.startswith(("on_", "before_"))]
 _STEP_HOOKS = ["on_step", "on_retire"]
-_PUBLIC_HOOKS = ["on_step", "on_output", "on_idle"]
+PUBLIC_HOOKS = ["on_step", "on_output", "on_idle"]
 
 
 @cache
@@ -25,7 +25,7 @@ def _is_user_invariant(kind: Any) -> bool:
 @cache
 def _hooks_of(kind: Any) -> list[str]:
     """A user's other methods are its own, even where they have the name of a private hook."""
-    names = _PUBLIC_HOOKS if _is_user_invariant(kind) else _HOOKS
+    names = PUBLIC_HOOKS if _is_user_invariant(kind) else _HOOKS
     hooks = [name for name in names if getattr(kind, name) is not getattr(Observer, name)]
     if _is_user_invariant(kind) or kind._sees_empty_steps:
         hooks += [f"{name} if empty" for name in hooks if name in _STEP_HOOKS]

@@ -13,7 +13,8 @@ class Unsupported(Exception):
     """The engine lacks a feature of this scenario, or refuses its configuration."""
 
 
+REFUSES = "vLLM refuses the configuration"
 ASSERTS = "vLLM fails an assertion on the configuration"
-"""How that kind of `Unsupported` begins."""
+"""How those two kinds of `Unsupported` begin."""
 MOVED = "vLLM has moved"
 """How the reason begins when the adapter has lost track of the tree. That is never a pass."""

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from pagedcheck.spec import rules
 from pagedcheck.spec.config import CacheGroup, Config, NodeName, Role
 from pagedcheck.spec.drafters import lookahead
+from pagedcheck.spec.scenario import Media
 
 NULL_BLOCK = 0
 
@@ -76,6 +78,17 @@ class Layout:
         """With dynamic drafts: ranges of batch sizes, each with its number of drafts."""
         sizes = range(1, self.node.max_requests + 1)
         return [(size, size, max(self.node.num_drafts + 1 - size, 0)) for size in sizes]
+
+    def can_encode(self, media: Sequence[Media], prompt_len: int) -> bool:
+        """Whether each of the shortest legal chunks of a prompt has room for all of its media."""
+        unit = self.config.chunk_alignment or 1
+        last = max(self.lookahead.reads, 2 if unit > 1 else 1)
+        ends = [0, *range(unit, prompt_len - last + 1, unit), prompt_len]
+        return all(
+            sum(item.embeds for item in media if item.offset < end and start < item.end)
+            <= self.encoder_budget
+            for start, end in pairwise(ends)
+        )
 
     def max_blocks_held(self, group: CacheGroup) -> int:
         """The most blocks of `group` that one request needs at a time, with all legal slack."""

@@ -19,6 +19,7 @@ _WORDS: dict[type[inspect.Type], str] = {
 _LIMITS = {
     "ge": "at least {}",
     "le": "at most {}",
+    "multiple_of": "a multiple of {}",
     "min_length": "of length {} or more",
     "max_length": "of length {} or less",
     "pattern": "like {}",

@@ -6,9 +6,8 @@ import traceback
 from pathlib import Path
 
 from pagedcheck.adapters.drift.usage import ADAPTERS
-from pagedcheck.spec.errors import ASSERTS, MOVED, Unsupported
+from pagedcheck.spec.errors import ASSERTS, MOVED, REFUSES, Unsupported
 
-_REFUSES = "vLLM refuses the configuration"
 PLUGIN_PACKAGES: set[str] = set()
 """A user's connector may refuse a configuration as vLLM does."""
 _WRONG_SHAPE = ("missing", "unexpected_keyword_argument", "extra_forbidden")
@@ -42,11 +41,11 @@ def at_start_up(error: Exception) -> Unsupported:
         cause = details.get("ctx", {}).get("error")
         if not isinstance(cause, BaseException):
             is_refusal = details["type"] not in _WRONG_SHAPE
-            return Unsupported(f"{_REFUSES}: {_gist(error)}" if is_refusal else moved(error))
+            return Unsupported(f"{REFUSES}: {_gist(error)}" if is_refusal else moved(error))
     assert cause is not None
     kinds = (ValueError, NotImplementedError, AssertionError, RuntimeError, ImportError)
     if isinstance(cause, kinds) and _is_raised_by_vllm(cause):
-        how = ASSERTS if isinstance(cause, AssertionError) else _REFUSES
+        how = ASSERTS if isinstance(cause, AssertionError) else REFUSES
         return Unsupported(f"{how}: {_gist(cause)}")
     return Unsupported(moved(error))
 

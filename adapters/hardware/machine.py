@@ -309,7 +309,9 @@ def _no_socket(*_: object, **__: object) -> NoReturn:
 def _note_error(_: object, text: object, *arguments: object, **__: object) -> None:
     """A connector logs what it catches, and that is all that says why a load has failed."""
     log, error = current().log, sys.exc_info()[1]
-    said = logging.LogRecord("", 0, "", 0, text, arguments, None).getMessage()
+    said = str(text)
+    with suppress(TypeError, ValueError):  # A bad format does not raise in real logging either.
+        said = logging.LogRecord("", 0, "", 0, text, arguments, None).getMessage()
     log.first_error = log.first_error or (repr(error) if error else said)[:300]
 
 

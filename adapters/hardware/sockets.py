@@ -149,6 +149,8 @@ class Socket(Fake):
         self._send(parts)
 
     def send(self, data: Any, flags: int = 0, **_: object) -> Any:
+        if flags & zmq.SNDMORE:
+            is_not_faked("zmq.SNDMORE")
         return self.send_multipart([data])
 
     def recv_multipart(self, flags: int = 0, copy: bool = True) -> Any:

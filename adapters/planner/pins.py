@@ -84,7 +84,7 @@ def parse(settings: Iterable[str]) -> Pins:
             raise UsageError(f"--set takes PATH=VALUE, such as {example}, and not {setting!r}.")
         try:
             _add(pins, match[1].split("."), _value(match[2].strip()))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             raise UsageError(f"--set {setting}: {error}") from error
     return pins
 
@@ -119,7 +119,8 @@ def _add(pins: Pins, path: list[str], value: Any) -> None:
     else:
         section = pins.for_vllm
         for key in path[:-1]:
-            section = section.setdefault(key, {})
+            if not isinstance(section := section.setdefault(key, {}), dict):
+                raise ValueError(f"another --set gives {key} a value that has no keys.")
         section[path[-1]] = value
 
 

@@ -246,7 +246,7 @@ class VllmEngine:
             return bool(under_test("reset_prefix_cache", reset, *arguments))
         except EngineCrash as crash:
             # vLLM's way to say that transfers still hold blocks. The engine goes on serving.
-            is_refusal = type(crash.error) is RuntimeError and "reset" in str(crash.error)
+            is_refusal = type(crash.error) is RuntimeError and "to reset" in str(crash.error)
             if preempt and is_refusal:
                 return False
             raise

@@ -22,11 +22,14 @@ from pagedcheck.spec.config import PD_CONNECTORS
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
 from pagedcheck.spec.served import Served
 
+_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""")
+"""Or something quoted, to keep. `shlex` would also begin a comment inside a word."""
+
 
 def split(line: str) -> tuple[dict[str, str], list[str]]:
     """Its variables and its arguments, as a shell would split them. Nothing is expanded."""
     try:
-        words = shlex.split(line.replace("\\\n", " "), comments=True)
+        words = shlex.split(_COMMENT.sub(r"\1", line.replace("\\\n", " ")))
     except ValueError as error:
         raise UsageError(f"--serve: {error}.") from error
     assigned = list(takewhile(re.compile(r"[A-Z_][A-Z0-9_]*=").match, words))

@@ -47,7 +47,7 @@ def find_tree(name: str, announce: Callable[[str], None] = lambda _: None) -> Tr
         if spec is None or spec.origin is None:
             raise UsageError("vLLM is not installed here. Name a release (0.36.0) or a checkout.")
         return Tree(name, Path(spec.origin).parent.parent)
-    folder = Path(name).expanduser()
+    folder = Path(os.path.expanduser(name))
     if holds_vllm(folder):
         return Tree(name, folder.resolve())
     if is_release(name):

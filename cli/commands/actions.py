@@ -6,7 +6,7 @@
 import difflib
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -124,13 +124,19 @@ def check_with_machines(
 
 
 def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:
-    saved = [(finding, save(finding, folder)) for finding in result.findings]
-    # After an interrupt the workers are still busy with what they were given.
-    items: list[AnyItem] = [
-        Item(finding, path, pool.target) if result.was_interrupted else explain(pool, finding, path)
-        for finding, path in (*saved, *result.known)
-    ]
-    return Report(pool.target.title, items, result.problem, result.coverage, result.seconds)
+    report = Report(pool.target.title, [], result.problem, result.coverage, result.seconds)
+    report.was_interrupted = result.was_interrupted
+    add_findings(report, pool, [*((f, save(f, folder)) for f in result.findings), *result.known])
+    return report
+
+
+def add_findings(report: Report, pool: Pool, saved: Sequence[tuple[Finding, Path]]) -> None:
+    """With their histories, but not after an interrupt: the workers are then still busy."""
+    first = len(report.items)
+    report.items += [Item(finding, path, pool.target) for finding, path in saved]
+    with report.until_interrupted():
+        for index, each in enumerate(() if report.was_interrupted else saved, first):
+            report.items[index] = explain(pool, *each)
 
 
 def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
@@ -143,14 +149,15 @@ def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
 def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     of_kernels = {path: t for path, t in traces.items() if isinstance(t, KernelTrace)}
     scenarios = replays.scenarios_among(traces)
-    futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
-    outcomes = {path: future.result() for path, future in futures.items()}
     own = pool.submit(Runner.own_invariants).result() if pool.target.plugins.invariants else ()
+    futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
+    outcomes = ((path, future.result()) for path, future in futures.items())
     report = replays.outcomes_report(pool.target, scenarios, outcomes, own)
-    if of_kernels:
+    if of_kernels and not report.was_interrupted:
         from pagedcheck.cli.commands import kernel_actions
 
-        kernel_actions.replay(report, pool, of_kernels)
+        with report.until_interrupted():
+            kernel_actions.replay(report, pool, of_kernels)
     return report
 
 
@@ -161,15 +168,16 @@ def _main_item(report: Report, trace: AnyTrace) -> AnyItem:
 
 def shrink(pool: Pool, path: Path, trace: AnyTrace, folder: Path) -> Report:
     report = replay(pool, {path: trace})
-    if isinstance(trace, KernelTrace):
-        from pagedcheck.cli.commands import kernel_actions
+    with report.until_interrupted():
+        if isinstance(trace, KernelTrace):
+            from pagedcheck.cli.commands import kernel_actions
 
-        kernel_actions.shrink(report, pool, folder)
-    elif report.items:
-        symptom = _main_item(report, trace).finding.violation.symptom
-        finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
-        if finding is not None:
-            report.items = [explain(pool, finding, save(finding, folder))]
+            kernel_actions.shrink(report, pool, folder)
+        elif report.items:
+            symptom = _main_item(report, trace).finding.violation.symptom
+            finding = pool.submit(Runner.shrink, trace.scenario, symptom).result()
+            if finding is not None:
+                report.items = [explain(pool, finding, save(finding, folder))]
     return report
 
 

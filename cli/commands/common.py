@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import inspect
 import json
 import math
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -154,7 +156,7 @@ def finish(make: Callable[[Progress], Report], output: OutputOptions) -> None:
 
     report, as_json, out = None, output.as_json, output.out
     try:
-        with terminal.progress_bar() as progress:
+        with terminal.progress_bar() as progress, _refused_paths():
             report = make(progress)
     except UsageError as error:
         _complain(str(error))
@@ -183,6 +185,17 @@ def finish(make: Callable[[Progress], Report], output: OutputOptions) -> None:
             report.problem = report.problem or str(error)
     is_printed = _print(report, output) if has_run or as_json else True
     raise typer.Exit(EXIT_STATUS[report.verdict] or (0 if is_printed else 3))
+
+
+@contextmanager
+def _refused_paths() -> Iterator[None]:
+    """Even to ask whether a path exists can fail, if it is too long or not ours to see."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES):
+            raise
+        raise UsageError(f"Could not use {error.filename}: {error.strerror}.") from error
 
 
 def _print(report: Report, output: OutputOptions) -> bool:

@@ -31,20 +31,18 @@ def diff(
     progress(f"Loading {pool.target.title}", 0)
     pool.wait_until_loaded()
     start, total, by_model = time.monotonic(), Agreement(), dict[str, Agreement]()
-    parts = (
-        [pool.submit(Runner.agreement, given).result()] if given else _drawn(pool, search, progress)
-    )
-    for part in parts:
-        for model, agreement in part.items():
-            by_model.setdefault(model, Agreement()).add(agreement)
-            total.add(agreement)
-
     report = Report(f"the reference against {pool.target.title}")
-    report.extra = _counts(total) | {"models": {k: _counts(v) for k, v in by_model.items()}}
     report.extra["first_difference"] = None
-    if total.example is not None:
-        progress("Shrinking", 1)
-        _show(report, *pool.submit(Runner.shrink_difference, total.example).result(), folder)
+    with report.until_interrupted():
+        parts = [pool.submit(Runner.agreement, given).result()] if given else None
+        for part in parts or _drawn(pool, search, progress):
+            for model, agreement in part.items():
+                by_model.setdefault(model, Agreement()).add(agreement)
+                total.add(agreement)
+        if total.example is not None:
+            progress("Shrinking", 1)
+            _show(report, *pool.submit(Runner.shrink_difference, total.example).result(), folder)
+    report.extra |= _counts(total) | {"models": {k: _counts(v) for k, v in by_model.items()}}
     for model, each in sorted(by_model.items()):
         if each.steps:
             text = f"{each.agreeing / each.steps:.2%} of {each.steps:,} steps with {model}"
@@ -53,7 +51,7 @@ def diff(
         report.remarks += [(label, f"{n} episodes: {why}") for why, n in counts.most_common()]
     if total.steps:
         report.summary = f"{total.agreeing / total.steps:.2%} of {total.steps:,} steps agree"
-    else:
+    elif not report.was_interrupted:
         report.problem = "No step was compared: vLLM refuses each episode or breaks an invariant."
     report.ran_since(start)
     return report

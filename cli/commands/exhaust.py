@@ -39,26 +39,30 @@ def exhaust_all(
     pool: Pool, chosen: list[Scope], known: list[KnownDefect], folder: Path, progress: Progress
 ) -> Report:
     futures = [pool.submit(Runner.exhaust, scope) for scope in chosen]
-    start, listed = time.monotonic(), []
+    start, listed = time.monotonic(), list[Checked]()
+    report = Report(pool.target.title, listed={"scopes": listed})
     new: list[Finding] = []
     met: dict[Path, Finding] = {}
-    for scope, future in zip(chosen, futures, strict=True):
-        exploration = future.result()
-        listed.append(_entry(scope, exploration))
-        progress("Exploring", len(listed) / len(chosen))
-        for found in exploration.findings:
-            excuses = {k.path: k.finding for k in known if k.finding.cause.explains(found.cause)}
-            met |= excuses
-            if not excuses and not any(other.cause.explains(found.cause) for other in new):
-                small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
-                new.append(small or found)
+    with report.until_interrupted():
+        for scope, future in zip(chosen, futures, strict=True):
+            exploration = future.result()
+            listed.append(_entry(scope, exploration))
+            for found in exploration.findings:
+                excuses = {
+                    k.path: k.finding for k in known if k.finding.cause.explains(found.cause)
+                }
+                met |= excuses
+                if not excuses and not any(other.cause.explains(found.cause) for other in new):
+                    new.append(found)
+                    shrinking = pool.submit(Runner.shrink, found.scenario, found.violation.symptom)
+                    new[-1] = shrinking.result() or found
+            progress("Exploring", len(listed) / len(chosen))
 
-    report = Report(pool.target.title, listed={"scopes": listed})
     report.ran_since(start)
-    report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in new]
-    report.items += [actions.explain(pool, finding, path) for path, finding in met.items()]
+    saved = [(finding, save(finding, folder)) for finding in new]
+    actions.add_findings(report, pool, [*saved, *((f, path) for path, f in met.items())])
     if unfinished := [entry.name for entry in listed if entry.undecided]:
-        report.problem = f"Not explored in full: {', '.join(unfinished)}."
+        report.add_problem(f"Not explored in full: {', '.join(unfinished)}.")
     states = sum(entry.fields["states"] for entry in listed)
     report.remarks.append(("Explored", f"{states:,} states, {report.seconds:.0f} s"))
     report.extra["states"] = states

@@ -3,6 +3,7 @@
 import difflib
 import importlib.metadata
 import math
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -32,7 +33,7 @@ from pagedcheck.spec.trace import KernelTrace
 
 def choose_side(name: str, vllm: str | None, plugins: Plugins, progress: Progress) -> Target:
     """With `vllm`, `name` is a revision of the plugins and not of vLLM."""
-    folder = Path(name).expanduser()
+    folder = Path(os.path.expanduser(name))
     if vllm is not None:
         if not (plugins.scheduler_cls or plugins.connector):
             raise UsageError("--vllm gates a plugin. Name it with --scheduler-cls or --connector.")
@@ -69,7 +70,10 @@ def gate(
     accepted = _accepted(head.target.checkout.root)
     report = gate_scheduler(base, head, search, folder, progress)
     if not (report.was_interrupted or (search.fail_fast and report.new)):
-        kernel_actions.gate(report, base, head, search, known_kernels, accepted, folder, progress)
+        with report.until_interrupted():
+            kernel_actions.gate(
+                report, base, head, search, known_kernels, accepted, folder, progress
+            )
     if report.reach is not None and report.reach.percent < min_reached:
         report.add_problem(f"Less of the change ran than the {min_reached:g}% of --min-reached.")
     return report
@@ -102,17 +106,19 @@ def gate_scheduler(
     result.coverage.lacks = {
         n: _with_new_names(r, change) for n, r in result.coverage.lacks.items()
     }
-    for each in result.labelled:
-        is_fixed = each.finding.status == "fixed"
-        pool, path = base if is_fixed else head, save(each.finding, folder)
-        if result.was_interrupted:  # The workers are still busy with what they were given.
-            report.items.append(Item(each.finding, path, pool.target))
-            continue
-        item = actions.explain(pool, each.finding, path)
-        item.evidence = reasons_for(each, run.base, run.head, change, result.watched)
-        frames = () if is_fixed else (frame for event in item.life.events for frame in event.stack)
-        item.changed = {frame for frame in frames if change.touches(frame.file, frame.line)}
-        report.items.append(item)
+    pools = [base if each.finding.status == "fixed" else head for each in result.labelled]
+    for each, pool in zip(result.labelled, pools, strict=True):
+        report.items.append(Item(each.finding, save(each.finding, folder), pool.target))
+    if report.was_interrupted:  # The workers are still busy with what they were given.
+        return report
+    with report.until_interrupted():
+        for index, (each, pool) in enumerate(zip(result.labelled, pools, strict=True)):
+            item = actions.explain(pool, each.finding, report.items[index].path)
+            item.evidence = reasons_for(each, run.base, run.head, change, result.watched)
+            frames = (frame for event in item.life.events for frame in event.stack)
+            if each.finding.status != "fixed":
+                item.changed = {frame for frame in frames if change.touches(frame.file, frame.line)}
+            report.items[index] = item
     return report
 
 

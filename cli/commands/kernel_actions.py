@@ -46,19 +46,21 @@ def compare(
 ) -> Report:
     validate(known)
     report = Report(pool.target.title)
+    excused = _still_open(pool, known, {test.name for test in tests})
     result = run_kernel_tests(pool, tests, effort, seed, progress)
-    excused = _still_open(pool, known, {finding.test for finding in result.findings})
+    report.was_interrupted = result.was_interrupted
     new = [found for found in result.findings if found.violation.symptom not in excused]
-    if new:
+    if new and not report.was_interrupted:
         progress("Shrinking", 0)
-    for future in [pool.submit(KernelRunner.shrink, found) for found in new]:
-        finding = future.result()
-        report.items.append(KernelItem(finding, save(finding, folder), pool.target, result.where))
+        with report.until_interrupted():
+            for index, future in enumerate([pool.submit(KernelRunner.shrink, f) for f in new]):
+                new[index] = future.result()
+    report.items += [KernelItem(f, save(f, folder), pool.target, result.where) for f in new]
     for found in result.findings:
         if entry := excused.get(found.violation.symptom):
             report.items.append(KernelItem(*entry, pool.target, result.where))
     _list_results(report, result)
-    if not report.listed["kernels"] and not report.listed.get("checks"):
+    if not (report.listed["kernels"] or report.listed.get("checks") or report.was_interrupted):
         report.add_problem("This vLLM has none of the kernels that were asked for.")
     return report
 

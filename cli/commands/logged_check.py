@@ -63,7 +63,7 @@ def check(pool: Pool, search: Search, folder: Path, progress: Progress) -> Repor
         result = campaign.run(keep_up)
         report = actions.report_of(pool, result, folder)
         logbook.checkpoint = campaign.checkpoint()
-        if not result.was_interrupted:
+        if not report.was_interrupted:
             items = [item for item in report.items if isinstance(item, Item)]
             logbook.reported = [
                 ReportedFinding(each.finding, str(each.path), each.journal, each.life)

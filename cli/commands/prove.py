@@ -1,7 +1,7 @@
 """`pagedcheck prove`."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pagedcheck.cli.commands import actions
@@ -23,14 +23,20 @@ def prove_all(pool: Pool, folder: Path, progress: Progress, in_full: bool = Fals
     progress(f"Loading {pool.target.title}", 0)
     pool.wait_until_loaded()
     progress("Proving", 0)
-    start, proofs = time.monotonic(), list(prove_on(pool))
-    findings = _traces(pool, proofs, progress)
+    start, report = time.monotonic(), Report(pool.target.title)
+    proofs: list[tuple[Theorem, Proof]] = []
+    firsts: dict[Symptom, Finding] = {}
+    with report.until_interrupted():
+        proofs.extend(prove_on(pool))
+        for finding in _traces(pool, proofs, progress):
+            firsts.setdefault(finding.violation.symptom, finding)
+    findings = list(firsts.values())
     broken = {finding.violation.invariant for finding in findings}
     theorems = [_checked(theorem, proof, broken, in_full) for theorem, proof in proofs]
 
-    report = Report(pool.target.title, listed={"theorems": theorems})
-    report.items = [actions.explain(pool, finding, save(finding, folder)) for finding in findings]
-    if not findings and any(theorem.failed for theorem in theorems):
+    report.listed["theorems"] = theorems
+    actions.add_findings(report, pool, [(finding, save(finding, folder)) for finding in findings])
+    if not (findings or report.was_interrupted) and any(theorem.failed for theorem in theorems):
         text = f"{EPISODES} episodes gave none. Each refutation was replayed as a plain call."
         report.remarks.append(("No trace", text))
     if pool.target.tree is None:
@@ -47,30 +53,29 @@ def prove_all(pool: Pool, folder: Path, progress: Progress, in_full: bool = Fals
         )
         report.remarks.append(("Not proved", text + f": {', '.join(others)}" * in_full))
     if undecided := [theorem.name for theorem in theorems if theorem.undecided]:
-        report.problem = f"Neither proved nor refuted: {', '.join(undecided)}."
+        report.add_problem(f"Neither proved nor refuted: {', '.join(undecided)}.")
     report.ran_since(start)
     return report
 
 
-def _traces(pool: Pool, proofs: list[tuple[Theorem, Proof]], progress: Progress) -> list[Finding]:
-    """Where theorems fail, and for a mutant wherever its fault lies. One of each symptom."""
+def _traces(
+    pool: Pool, proofs: list[tuple[Theorem, Proof]], progress: Progress
+) -> Iterator[Finding]:
+    """Where theorems fail, and for a mutant wherever its fault lies."""
     failed = (t for t, proof in proofs if proof.result == "refuted" or _needs_trace(t, proof))
     is_vllm = pool.target.tree is not None
     searches = [
         Search(EPISODES, features=features, fail_fast=is_vllm)
         for features in dict.fromkeys(theorem.features for theorem in failed)
     ]
-    firsts: dict[Symptom, Finding] = {}
     mutant = MUTANTS[pool.target.mutant] if pool.target.mutant else None
     if mutant is not None:
         searches.append(Search(EPISODES_FOR_A_MUTANT, features=mutant.features, fail_fast=True))
     for search in searches:
         result = run_campaign(pool, search, progress)
+        yield from result.findings
         if result.was_interrupted:
             raise KeyboardInterrupt
-        for finding in result.findings:
-            firsts.setdefault(finding.violation.symptom, finding)
-    return list(firsts.values())
 
 
 def _needs_trace(theorem: Theorem, proof: Proof) -> bool:

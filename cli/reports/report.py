@@ -6,7 +6,8 @@ import hashlib
 import json
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -264,6 +265,15 @@ class Report:
     def add_problem(self, problem: str | None) -> None:
         self.problem = " ".join(filter(None, (self.problem, problem))) or None
 
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C or SIGTERM ends the block, and what the report has by then stands."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.was_interrupted = True
+            self.add_problem("The run was interrupted.")
+
     def ran_since(self, start: float) -> None:
         """For a command that is no search. `start` is a reading of the monotonic clock."""
         self.seconds = time.monotonic() - start
@@ -331,6 +341,8 @@ class Report:
             "findings": [item.as_json() for item in self.new + self.others],
             "problem": self.problem,
         }
+        if self.passed:
+            fields["passed"] = list(map(str, self.passed))
         if self.written is not None:
             fields |= {"test": str(self.written), "helper": str(self.helper)}
         if (coverage := self.coverage) is not None:

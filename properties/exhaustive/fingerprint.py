@@ -5,6 +5,7 @@ costs time, and never merges them, which would lose histories.
 """
 
 import hashlib
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,21 +14,20 @@ from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-COUNTERS = frozenset(
+# Attributes left out. With them a step in which nothing happens would make a new state.
+OUR_COUNTERS = frozenset(
     {
-        # The simulator's tallies.
-        *("situations", "number", "num_steps", "num_busy_steps", "heartbeat"),
-        *("progress", "_transferred"),
-        *("rank", "_num_admissions", "last_run"),
-        # Counts of scheduling passes, in the reference and in vLLM. They space out the decodes of
-        # a pipeline, and decide nothing with one stage.
-        *("num_passes", "next_decode_step", "current_step", "next_decode_eligible_step"),
+        *("situations", "number", "num_steps", "num_busy_steps", "heartbeat", "progress"),
+        *("_transferred", "rank", "_num_admissions", "last_run", "num_passes", "next_decode_step"),
     }
 )
-"""Attributes left out. With them a step in which nothing happens would make a new state."""
+"""Only in our own classes: to a user's scheduler the same names may mean more."""
+VLLM_COUNTERS = frozenset({"current_step", "next_decode_eligible_step"})
+"""They space out the decodes of a pipeline, and decide nothing with one stage."""
 
 _PLAIN = frozenset({int, bool, str, bytes, type(None), range})
 _CODE = (type, ModuleType)
+_STARTS = {clock: clock() for clock in (time.time, time.monotonic)}
 
 
 class Fingerprints:
@@ -49,8 +49,8 @@ class Fingerprints:
             kind = type(item)
             if kind in _PLAIN or isinstance(item, Enum):
                 words.append(item)
-            elif kind is float:  # Arrival times are whole. Any other is a reading of the clock.
-                words.append(item if isinstance(item, float) and item.is_integer() else "time")
+            elif isinstance(item, float):
+                words.append("time" if _is_clock_reading(item) else item)
             elif isinstance(item, tuple):  # Whether two equal ones are one object means nothing.
                 words.append(len(item))
                 pending += item
@@ -64,6 +64,11 @@ class Fingerprints:
                 words.append((kind.__name__, len(parts)))
                 pending += parts
         return words, seen
+
+
+def _is_clock_reading(number: float) -> bool:
+    """Arrival times are ours, and whole."""
+    return not number.is_integer() and any(at <= number <= clock() for clock, at in _STARTS.items())
 
 
 def _parts(item: Any) -> Iterator[object]:
@@ -85,8 +90,9 @@ def _parts(item: Any) -> Iterator[object]:
     elif hasattr(item, "tobytes"):
         yield item.tobytes()
     kind: type = type(item)
+    left_out = OUR_COUNTERS if kind.__module__.startswith("pagedcheck.") else VLLM_COUNTERS
     for name in (*getattr(item, "__dict__", ()), *_slots(kind)):
-        if name not in COUNTERS:
+        if name not in left_out:
             yield getattr(item, name, None)
 
 

@@ -49,6 +49,11 @@ class Findings:
     def new(self) -> list[Finding]:
         return [each.finding for each in self.labelled if each.finding.status == "new"]
 
+    @property
+    def own(self) -> list[Labelled]:
+        """Those that only one of the trees has."""
+        return [each for each in self.labelled if each.finding.status != "existing"]
+
     def add_known(self, traces: Mapping[Path, Trace], stop_at_first: bool) -> None:
         """A trace that fails only on head is a regression if it has a record of releases, as those
         of listed defects do. Without one it is the user's own, and accepts its finding.
@@ -145,7 +150,7 @@ class Findings:
 
     def reported(self) -> list[Labelled]:
         """Of those that exist on base too, one for each symptom, and as small as it came."""
-        own = [each for each in self.labelled if each.finding.status != "existing"]
+        own = self.own
         moved = {
             each.finding.violation.symptom: each for each in self.labelled[::-1] if each not in own
         }

@@ -1,7 +1,8 @@
 """The kernels' part of the gate: the tests of those whose files a change touches."""
 
-import re
-from collections.abc import Collection
+import ast
+import importlib.util
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -25,11 +26,17 @@ def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> l
         path = root / "vllm" / name
         return path.read_bytes() if path.is_file() else b""
 
+    @cache
+    def device_modules(name: str) -> list[str]:
+        """The files with Triton functions that this one imports from."""
+        files = dict.fromkeys(_imported_files(name, source(head, name)))
+        return [file for file in files if b"@triton.jit" in source(head, file)]
+
     def is_touched(name: str) -> bool:
-        """A kernel also changes with the device functions that its file imports."""
-        modules = re.findall(rb"^from vllm\.([\w.]+) import", source(head, name), re.MULTILINE)
-        imported = [module.decode().replace(".", "/") + ".py" for module in modules]
-        files = [name, *(file for file in imported if b"@triton.jit" in source(head, file))]
+        """A kernel also changes with the device functions that it calls, and so on."""
+        files = [name]
+        for file in files:
+            files += [each for each in device_modules(file) if each not in files]
         return any(source(base, file) != source(head, file) for file in files)
 
     return [
@@ -40,13 +47,29 @@ def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> l
     ]
 
 
+def _imported_files(name: str, source: bytes) -> Iterator[str]:
+    """Paths under `vllm/`, not all of which exist: an imported name may be a module."""
+    package = ".".join(("vllm", *Path(name).parent.parts))
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            for each in (module, *(f"{module}.{alias.name}" for alias in node.names)):
+                if each.startswith("vllm."):
+                    yield each.removeprefix("vllm.").replace(".", "/") + ".py"
+
+
 def run_kernel_gate(
     base: Workers, head: Workers, tests: list[KernelTest], seed: int, progress: Progress
 ) -> tuple[KernelResult, list[KernelFinding]]:
     """Head's results, and the findings of both sides. Each side runs the same cases."""
     effort = max(min(FULL_EFFORT_TESTS / len(tests), 1), EFFORT["quick"])
-    before = run_kernel_tests(base, tests, effort, seed, progress)
-    after = run_kernel_tests(head, tests, effort, seed, progress)
+
+    def run(pool: Workers) -> KernelResult:
+        if (result := run_kernel_tests(pool, tests, effort, seed, progress)).was_interrupted:
+            raise KeyboardInterrupt  # Half of one side's cases can't be labelled.
+        return result
+
+    before, after = run(base), run(head)
     for name, tally in after.tallies.items():
         if tally.absence and before.tallies[name].cases:  # The kernel may only have been renamed.
             tally.problem = f"base runs it, and {tally.absence}"

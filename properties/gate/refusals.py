@@ -14,8 +14,12 @@ class Refusals:
     def __init__(self) -> None:
         self._refused: dict[str, list[Scenario]] = {}
         self.only_by_head: list[str] = []
+        self._connectors_run: set[str] = set()
+        self._connectors_lost: dict[str, str] = {}
 
     def add(self, batch: Batch) -> None:
+        ran = (batch.scenarios[run.episode] for run in batch.runs)
+        self._connectors_run.update(map(_connector_of, ran))
         # A new option may refuse whatever it likes: base would run the scenario without it.
         for reason, scenario in batch.refused.items():
             if not scenario.config.settings:
@@ -25,8 +29,11 @@ class Refusals:
         """Head's reasons for refusing what base runs."""
         tries = [(why, s) for why, each in self._refused.items() for s in each[:TRIED_ON_BASE]]
         base.ask_ahead(scenario for _, scenario in tries)
-        runs = {why for why, s in tries if not isinstance(base.outcome(s), Unsupported)}
-        self.only_by_head = sorted(runs)
+        runs = [(why, s) for why, s in tries if not isinstance(base.outcome(s), Unsupported)]
+        self.only_by_head = sorted({why for why, _ in runs})
+        for why, scenario in runs:
+            if (connector := _connector_of(scenario)) not in self._connectors_run:
+                self._connectors_lost.setdefault(connector, why)
         return self.only_by_head
 
     def shortfall(self, head: Coverage, base: Coverage) -> str | None:
@@ -38,7 +45,16 @@ class Refusals:
         lacking, never_drawn = head.lacking, head.lacks.keys() & set(base.features)
         if lost := [name for name in lacking if name in base.checked or name in never_drawn]:
             return f"Base runs {', '.join(lost)}, and head refuses: {lacking[lost[0]]}."
+        for connector, why in self._connectors_lost.items():
+            return f"Base runs {connector}, and head never does: {why}."
         # A change may forbid a configuration on purpose, but it would not do so by an assertion.
         if broken := [reason for reason in self.only_by_head if reason.startswith(ASSERTS)]:
             return f"Head does not start with a configuration that base runs: {broken[0]}."
         return head.shortfall
+
+
+def _connector_of(scenario: Scenario) -> str:
+    """A feature stands for several connectors, and is exercised while any one of them runs."""
+    if (connector := scenario.config.connector) is None:
+        return "episodes with no connector"
+    return connector.kind + " with its own workers" * connector.real_workers

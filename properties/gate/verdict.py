@@ -92,9 +92,11 @@ class Gate:
             for finding in self.findings.new:  # A known trace is no episode, and may end the gate.
                 ran = self.head.pool.submit(Runner.branches_run, finding.scenario, watched)
                 self.reached.update(*ran.result().values())
+            result.labelled = self.findings.reported()
         except KeyboardInterrupt:
             result.problem, result.was_interrupted = "The gate was interrupted.", True
-        result.labelled, result.watched = self.findings.reported(), watched
+            result.labelled = self.findings.own  # To report the others takes more replays.
+        result.watched = watched
         result.reach = reach_of(self.change, self.reached, self.tested)
         if more := sorted(" ".join(symptom).strip() for symptom in self.findings.unlabelled):
             self.remarks.append(("Not labelled", f"head also gains {', '.join(more)}"))

@@ -108,7 +108,7 @@ class Coverage:
             return f"Not checked: {', '.join(moved)}. {next(iter(moved.values()))}"
         gaps = self.unreached if self.asked is None else self.not_checked
         gaps = {name: reason for name, reason in gaps.items() if name in FEATURES}
-        for option in _PLUGS_INTO.keys() & self.of_plugins:
+        for option in sorted(_PLUGS_INTO.keys() & self.of_plugins):
             if (feature := _PLUGS_INTO[option]) not in self._wanted:
                 return f"No episode used {option}. Add {feature} to --features."
             return f"Not checked: {option} moved no KV. {feature}: {self.not_checked[feature]}."

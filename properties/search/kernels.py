@@ -45,6 +45,7 @@ class KernelResult:
     """For each test."""
     situations: Counter[str] = field(default_factory=Counter)
     """What the scenarios' steps had in them."""
+    was_interrupted: bool = False
 
     @property
     def findings(self) -> list[KernelFinding]:
@@ -53,6 +54,8 @@ class KernelResult:
 
     @property
     def problem(self) -> str | None:
+        if self.was_interrupted:
+            return "The kernel tests were interrupted."
         stuck = {name: tally.problem for name, tally in self.tallies.items() if tally.problem}
         if stuck:
             first = next(iter(stuck.values()))
@@ -73,9 +76,13 @@ def run_kernel_tests(
     jobs = [job for test in tests for job in _jobs(test, effort, seed, from_scenarios)]
     result = KernelResult(pool.submit(KernelRunner.where).result(), situations=situations)
     futures = [pool.submit(KernelRunner.search, job) for job in jobs]
-    for done, (job, future) in enumerate(zip(jobs, futures, strict=True)):
-        progress(f"Comparing kernels, {job.test}", done / len(jobs))
-        result.tallies.setdefault(job.test, KernelTally()).add(future.result())
+    try:
+        for done, (job, future) in enumerate(zip(jobs, futures, strict=True)):
+            progress(f"Comparing kernels, {job.test}", done / len(jobs))
+            tally = future.result()
+            result.tallies.setdefault(job.test, KernelTally()).add(tally)
+    except KeyboardInterrupt:
+        result.was_interrupted = True
     for name, tally in result.tallies.items():
         explained = tally.absence or tally.problem or tally.failing or TESTS[name].is_composite
         if not (tally.launched or explained):

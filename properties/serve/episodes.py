@@ -68,11 +68,13 @@ def uncured(
     runner: "Runner", witnesses: Sequence[Witness], named: Sequence[Remedy]
 ) -> list[Witness]:
     patches = [remedy.patch for remedy in named]
-    return [
-        each
-        for each in witnesses
-        if not (patches and is_cured(runner, each.scenario, each.cause.symptom[0], patches))
-    ]
+
+    def is_left(witness: Witness) -> bool:
+        scenario, invariant = witness.scenario, witness.cause.symptom[0]
+        broken = {each.invariant for each in runner.violations(scenario)}
+        return not is_cured(runner, scenario, invariant, broken, patches)
+
+    return [each for each in witnesses if not patches or is_left(each)]
 
 
 def identify(

@@ -41,9 +41,9 @@ class DeploymentSearch:
 
     def run(self, progress: Progress) -> SearchResult:
         result, budget, scenarios = self.result, Budget(self.search), self._scenarios()
-        total = result.coverage.total
+        total, size = result.coverage.total, min(ROUND, self.search.episodes)
         try:
-            while budget.spent(total.episodes) < 1 and (some := list(islice(scenarios, ROUND))):
+            while budget.spent(total.episodes) < 1 and (some := list(islice(scenarios, size))):
                 parts = (some[start : start + BATCH] for start in range(0, len(some), BATCH))
                 tasks = [self.pool.submit(Runner.play_served, part, self._cures) for part in parts]
                 witnesses = []

@@ -149,7 +149,11 @@ class ConnectorWorker:
         pair each group's two lists from the end (A4).
         """
         prefill, name = self.prefill, pull.request
-        both = zip(pull.blocks, prefill.offers[name].blocks, strict=True)
+        offered = prefill.offers[name].blocks
+        if len(pull.blocks) != len(offered):  # There is nothing to pair. `CountsMatch` says so.
+            self.host.observe(Pulled(name, pull.blocks, Sent(name, offered, prefill.source)))
+            return
+        both = zip(pull.blocks, offered, strict=True)
         sent = [remote[max(len(remote) - len(local), 0) :] for local, remote in both]
         for local, remote in zip(pull.blocks, sent, strict=True):
             for target, source in zip(local, remote, strict=False):

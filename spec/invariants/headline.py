@@ -15,6 +15,8 @@ class CountsMatch(Invariant):
     name = "transfer.counts-match"
 
     def on_pull(self, sender: RequestRecord, receiver: RequestRecord, pull: Pulled) -> None:
+        if len(pull.source.blocks) != len(pull.blocks):
+            self.fail(f"The nodes list {pull.request!r}'s blocks in other groups.", "groups differ")
         for index in (i for i, group in enumerate(self.layout.groups) if group.follows_tokens):
             theirs, ours = sender.tables[index], receiver.tables[index]
             remote, local = list(pull.source.blocks[index]), list(pull.blocks[index])

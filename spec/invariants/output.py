@@ -40,7 +40,8 @@ class SameAsAlone(Invariant):
 
 class StopsOnTime(Invariant):
     """A request ends exactly at its stop token, its max_tokens or the context limit. After a failed
-    load it fails or goes on, as the policy says.
+    load it fails or goes on, as the policy says. It may also fail if its media can never fit the
+    encoder.
     """
 
     name = "output.stops-on-time"
@@ -54,6 +55,7 @@ class StopsOnTime(Invariant):
             self.fail(f"Request {name!r} emits {tokens} after it has ended.", "after the end")
         if output.finish == "error":
             is_right = (request.may_be_wound_back and must_fail) or arrive.grammar_failure != "none"
+            is_right |= not (total or self.layout.can_encode(arrive.media, sequence.prompt_len))
         elif request.load_failed and must_fail:
             message = f"The load of {name!r} has failed, and it goes on though the policy is fail."
             self.fail(message, "failed load")

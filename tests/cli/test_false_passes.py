@@ -49,7 +49,8 @@ def test_a_trace_holds_only_if_its_invariant_is_loaded(cli, tmp_path):
     [
         ("def on_steps(self, step): self.fail('')", "Did you mean on_step?"),
         ("def onStep(self, step): self.fail('')", "Did you mean on_step?"),
-        ("def on_idle(self): pass\n def on_retired(self, step): pass", "Did you mean on_retire?"),
+        ("def on_idle(self): pass\n def on_outputs(self, output): pass", "Did you mean on_output?"),
+        ("def on_retire(self, step): self.fail('')", "on_retire, which is no hook"),
         ("def check(self, step): self.fail('')", "overrides no hook"),
     ],
 )

@@ -80,3 +80,15 @@ def test_a_start_up_that_only_head_fails_is_no_pass(gate):
         [("Not checked", "only head refuses: on purpose")],
     )
     assert "does not start" in refusing(f"{ASSERTS}: k > 0").problem
+
+
+def test_a_head_that_refuses_one_of_the_connectors_is_no_pass(gate):
+    class Picky(ReferenceBackend):
+        def build(self, layout, connector):
+            if layout.config.connector and layout.config.connector.kind == "mooncake":
+                raise Unsupported("on purpose")
+            return super().build(layout, connector)
+
+    (head := Runner(Target())).backend = Picky()
+    result, _ = gate(head, Search(80, features=("pd",)))
+    assert result.problem == "Base runs mooncake, and head never does: on purpose."
