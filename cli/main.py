@@ -8,9 +8,8 @@ from __future__ import annotations
 import gc
 import json
 import textwrap
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -52,12 +51,6 @@ SERVE_EPISODES = 1600
 GATE_EPISODES = 2400
 DIFF_EPISODES = 4000
 
-
-class Strategy(Enum):
-    SEEDED = "seeded"
-    HYPOTHESIS = "hypothesis"
-
-
 app = typer.Typer(
     cls=Commands,
     help="Finds bookkeeping bugs in vLLM's V1 scheduler, on a CPU.\n\n"
@@ -96,8 +89,9 @@ def check(
     device: kernels.DeviceOption = "cpu",
     output: OutputOptions,
     strategy: Annotated[
-        Strategy, typer.Option(help="The seeded, guided search, or Hypothesis's state machines.")
-    ] = Strategy.SEEDED,
+        Literal["seeded", "hypothesis"],
+        typer.Option(help="The seeded, guided search, or Hypothesis's state machines."),
+    ] = "seeded",
     shard: Annotated[
         str | None,
         typer.Option(metavar="I/N", help="Run part I of N. `merge` joins their --out folders."),
@@ -117,7 +111,7 @@ def check(
     from pagedcheck.cli.commands import actions, logged_check
     from pagedcheck.properties.search.budget import sharded
 
-    with_machines = strategy is Strategy.HYPOTHESIS
+    with_machines = strategy == "hypothesis"
     if serve:
         others = shard, ray, mutant, options.features, options.known, with_machines, device != "cpu"
         if vllm is None or any(others) or own.plugins != Plugins():

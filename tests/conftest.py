@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -111,6 +112,24 @@ def faulty_workers(edits, tmp_path_factory):
     root = edits.edited_copy(find_tree("0.36.0").root, edit, tmp_path_factory.mktemp("workers"))
     with Pool(Target(Tree("edited", root))) as pool:
         yield pool
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """A package index that is a local folder, with the release 1.2.3."""
+    folder = tmp_path / "index"
+    folder.mkdir()
+    with zipfile.ZipFile(folder / "vllm-1.2.3-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("vllm/__init__.py", "")
+        wheel.writestr("vllm/_C.so", "large")
+        wheel.writestr(
+            "vllm-1.2.3.dist-info/METADATA", "Metadata-Version: 2.1\nName: vllm\nVersion: 1.2.3\n"
+        )
+        wheel.writestr("vllm-1.2.3.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    monkeypatch.setenv("PAGEDCHECK_CACHE", str(tmp_path / "cache"))
+    return folder
 
 
 class Ran:

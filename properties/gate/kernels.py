@@ -29,7 +29,10 @@ def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> l
     @cache
     def device_modules(name: str) -> list[str]:
         """The files with Triton functions that this one imports from."""
-        files = dict.fromkeys(_imported_files(name, source(head, name)))
+        try:
+            files = dict.fromkeys(_imported_files(name, source(head, name)))
+        except (SyntaxError, ImportError):  # Loading head will say so.
+            return []
         return [file for file in files if b"@triton.jit" in source(head, file)]
 
     def is_touched(name: str) -> bool:

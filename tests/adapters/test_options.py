@@ -88,6 +88,8 @@ def test_any_other_field_goes_to_vllm_but_turns_no_feature_on():
         (["scheduler_config.max_num_seqs=0"], "max_requests must be from 1"),
         (["scheduler_config.policy=lifo"], "fcfs or priority"),
         (["scheduler_config.async_scheduling=maybe"], "Expected `bool`"),
+        (["scheduler_config.watermark=1e999"], "watermark=1e999"),
+        (["a=1", "a.b.c=2"], "another --set"),
         (["speculative_config.method=ngram"], "--features"),
         (["cache_config.block_size=0"], "block_size must be from 1"),
     ],

@@ -1,6 +1,5 @@
 """Downloads, against an index that is a local folder."""
 
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,23 +7,6 @@ import pytest
 from pagedcheck.adapters.trees import releases
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
-
-
-@pytest.fixture
-def index(tmp_path, monkeypatch):
-    folder = tmp_path / "index"
-    folder.mkdir()
-    with zipfile.ZipFile(folder / "vllm-1.2.3-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("vllm/__init__.py", "")
-        wheel.writestr("vllm/_C.so", "large")
-        wheel.writestr(
-            "vllm-1.2.3.dist-info/METADATA", "Metadata-Version: 2.1\nName: vllm\nVersion: 1.2.3\n"
-        )
-        wheel.writestr("vllm-1.2.3.dist-info/WHEEL", "Wheel-Version: 1.0\n")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setenv("PAGEDCHECK_CACHE", str(tmp_path / "cache"))
-    return folder
 
 
 def test_two_runs_at_once_download_once(index):
@@ -62,3 +44,10 @@ def test_a_cache_that_cannot_be_written_is_named(index, tmp_path):
     (tmp_path / "cache").write_text("a file")
     with pytest.raises(CouldNotCheck, match="PAGEDCHECK_CACHE"):
         find_tree("1.2.3")
+
+
+def test_a_package_that_only_this_tree_imports_is_not_blamed_on_the_extra(cli, tmp_path):
+    (tmp_path / "tree/vllm").mkdir(parents=True)
+    (tmp_path / "tree/vllm/__init__.py").write_text("import a_new_dependency")
+    ran = cli("check", "--vllm", "tree")
+    assert ran.status == 3 and "imports 'a_new_dependency', which is not installed" in ran.err

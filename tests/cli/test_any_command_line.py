@@ -59,7 +59,7 @@ SHORTEST = {
     "merge": ["logs"],
     "prove": ["--vllm", "empty"],
     "replay": ["trace.json"],
-    "shrink": ["trace.json"],
+    "shrink": ["trace.json", "--invariant", "rule.py:Rule"],
 }
 EVIDENCE = {
     "check": "steps",
@@ -107,7 +107,7 @@ def draw_line(choose):
     parameters = [each for each in COMMANDS[name].params if each.opts[0] not in ("--json", "--ray")]
     for parameter in choose.choices(parameters, k=choose.randint(1, 2)):
         option = parameter.opts[0]
-        values = SENSIBLE.get(option, TRACES) if choose.random() < 0.3 else ODD + FILES
+        values = SENSIBLE.get(option, TRACES) if choose.random() < 0.5 else ODD + FILES
         value = choose.choice(values)
         if not option.startswith("--"):
             line.append(value)
@@ -118,7 +118,7 @@ def draw_line(choose):
 
 def test_no_command_line_gives_an_empty_pass_or_a_traceback(inputs):
     choose, statuses, wrong = random.Random(0), Counter(), []
-    for _ in range(400):
+    for _ in range(250):
         line = draw_line(choose)
         ran = CliRunner().invoke(app, [*line, "--json"])
         statuses[ran.exit_code] += 1

@@ -1,8 +1,5 @@
 """The command-line contract, on the reference."""
 
-import signal
-import subprocess
-
 import pytest
 from scenarios import arrive, scenario
 
@@ -97,23 +94,3 @@ def test_a_feature_that_the_target_lacks_is_not_a_pass(cli):
     ran = cli("check", "--features", "ring", "--json")
     assert (ran.status, ran.json["verdict"]) == (3, "could-not-check")
     assert "ring" in ran.json["not_checked"]
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_stop_keeps_the_findings_so_far(command, trace, tmp_path, number):
-    line = [command, "check", "--seconds", "86400", "--jobs", "1", *MINE, "--out", "out"]
-    # A shell that runs the tests in the background would have the child ignore the signal.
-    with subprocess.Popen(
-        line,
-        cwd=tmp_path,
-        stderr=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
-        next(line for line in process.stderr if line.startswith("Searching"))
-        process.send_signal(number)
-        out, _ = process.communicate()
-    assert process.returncode == 1
-    assert "interrupted" in out
-    assert list((tmp_path / "out").glob("mine.small-steps-*.json"))

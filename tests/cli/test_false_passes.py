@@ -122,6 +122,13 @@ def test_a_folder_of_traces_has_its_links_and_any_case_of_the_suffix(tmp_path):
     assert trace_paths(folder) == [folder / "A.JSON", folder / "linked/b.json"]
 
 
+def test_an_empty_folder_is_refused_beside_a_trace_too(cli, tmp_path):
+    save(tmp_path / "one.json")
+    (tmp_path / "none").mkdir()
+    ran = cli("replay", "one.json", "none")
+    assert ran.status == 2 and "no .json trace in none" in ran.err
+
+
 def test_half_a_surrogate_pair_in_a_list_is_refused():
     trace = json.loads(dumps(Trace.of(scenario(arrive("a", 2))))) | {"fails_on": ["\ud800"]}
     with pytest.raises(UsageError, match="not valid Unicode"):

@@ -31,6 +31,7 @@ PREEMPTION = "preempted-chunk-stays-cached"
 def test_a_line_reads_as_in_a_shell_and_nothing_in_it_runs():
     line = "VLLM_X=1 vllm serve 'my model' \\\n  --name $(reboot)  # a note"
     assert split(line) == ({"VLLM_X": "1"}, ["my model", "--name", "$(reboot)"])
+    assert split("m --name a#b '#c' --flag")[1] == ["m", "--name", "a#b", "#c", "--flag"]
     for bad in ("vllm serve", "model 'open"):
         with pytest.raises(UsageError):
             split(bad)

@@ -146,7 +146,8 @@ def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path
     def tree(name, helper="", scheduler=""):
         files = {
             "worker/utils.py": "from vllm.v1.helper import f\nfrom vllm.v1.scheduler import g\n",
-            "helper.py": f"@triton.jit\ndef f(): ...{helper}",
+            "helper.py": "from . import inner\n@triton.jit\ndef f(): inner.h()",
+            "inner.py": f"@triton.jit\ndef h(): ...{helper}",
             "scheduler.py": f"def g(): ...{scheduler}",
         }
         for file, text in files.items():

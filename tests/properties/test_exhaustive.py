@@ -1,5 +1,8 @@
 """Every order of events. The state counts are pinned, so that a change to merging is seen."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from pagedcheck.properties.exhaustive import explore as exhaustive
@@ -77,3 +80,13 @@ def test_the_command_prints_its_bounds_and_does_not_pass_an_unfinished_scope(cli
     ran = cli("exhaust", "--scope", "priority", "--max-states", 10, "--json")
     assert (ran.status, ran.json["scopes"][0]["result"]) == (3, "not-checked")
     assert cli("exhaust", "--scope", "priorities").status == 2
+
+
+@pytest.mark.parametrize("fields", [{"rank": 1}, {"score": 0.5}])
+def test_no_field_of_a_users_scheduler_merges_two_states(fields):
+    def scheduler(**changed):
+        return SimpleNamespace(**{"rank": 0, "score": 0.25, "seen_at": time.time()} | changed)
+
+    fingerprints = exhaustive.Fingerprints(scheduler(), scheduler())
+    first, same, other = map(fingerprints.of, (scheduler(), scheduler(), scheduler(**fields)))
+    assert first == same != other

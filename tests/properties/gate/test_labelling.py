@@ -1,6 +1,8 @@
 """The labels, on two scripted trees. Each breaks one invariant if certain requests arrive."""
 
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +10,7 @@ from pools import InProcess
 from scenarios import arrive, node, scenario
 
 from pagedcheck.adapters.trees.patches import Patch
-from pagedcheck.properties.cures import Remedy
+from pagedcheck.properties.cures import Remedy, is_cured
 from pagedcheck.properties.gate.findings import Findings
 from pagedcheck.properties.gate.labelling import Labeller
 from pagedcheck.properties.gate.side import Side
@@ -18,6 +20,7 @@ from pagedcheck.properties.search.known import Known
 from pagedcheck.properties.target import Target
 from pagedcheck.simulator.journal import Entry, Line
 from pagedcheck.simulator.world import Outcome
+from pagedcheck.spec.errors import MOVED, REFUSES, Unsupported
 from pagedcheck.spec.finding import Finding, Violation
 from pagedcheck.spec.protocols.state_changes import Frame, StateChange
 from pagedcheck.spec.scenario import Arrive
@@ -163,3 +166,19 @@ def test_a_patch_decides_unless_it_does_not_cure_its_own_trace(
     labeller = Labeller(side(with_two, policy="last come"), side(with_three), [known])
     found = labeller.label(TWO, SYMPTOM, NEIGHBOURS)
     assert (found.defect, found.elsewhere is not None) == (defect, is_matched)
+
+
+@pytest.mark.parametrize(
+    ("patched", "is_cure"),
+    [
+        (Outcome([]), True),
+        (Unsupported(f"{REFUSES}: no"), True),
+        (Unsupported(f"{MOVED}: a name"), False),
+        (Outcome([Violation("progress.call-returns", "", "")]), False),
+        (Outcome([Violation("crash.no-exception", "", "")]), False),
+    ],
+)
+def test_a_patch_that_only_ends_the_episode_sooner_is_no_cure(monkeypatch, patched, is_cure):
+    monkeypatch.setattr("pagedcheck.properties.cures._patching", lambda *_: nullcontext())
+    runner = SimpleNamespace(play=lambda _: patched)
+    assert is_cured(runner, TWO, SYMPTOM[0], {SYMPTOM[0]}, []) == is_cure
