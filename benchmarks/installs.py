@@ -1,7 +1,8 @@
-"""Installs pagedcheck from a wheel and from a git URL, outside the checkout, and runs its commands
-from each at the smallest budgets. Exits with 1 if one fails. The git URL has what is committed.
+"""Installs pagedcheck from a wheel and from a git URL, with pip and with uv, outside the checkout,
+and runs its commands from each at the smallest budgets. Exits with 1 if one fails. The git URL has
+what is committed.
 
-    python benchmarks/installs.py [--vllm 0.35.0] [--source wheel|git] [COMMAND...]
+    python benchmarks/installs.py [--vllm 0.36.0] [--source wheel|git] [--with pip|uv] [COMMAND...]
 """
 
 import argparse
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,19 +28,22 @@ COMMANDS = {
     "prove": ("prove --vllm VLLM --jobs 1", "theorems", 0),
     "kernels": ("kernels --vllm VLLM --profile quick --only gather-tables --jobs 1", "kernels", 0),
 }
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+}
 
 
-def pip(python: Path | str, *arguments: object) -> None:
-    line = [str(python), "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*line, *map(str, arguments)], env=ENVIRONMENT, check=True)
+def run(*arguments: object) -> None:
+    subprocess.run([sys.executable, "-m", *map(str, arguments)], env=ENVIRONMENT, check=True)
 
 
 def build_wheel(folder: Path) -> str:
     """From a copy, because a build leaves files in its source."""
     junk = shutil.ignore_patterns(".*", "*.egg-info", "build", "__pycache__")
     shutil.copytree(ROOT, folder / "source", symlinks=True, ignore=junk)
-    pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
+    run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, folder / "source")
     shutil.rmtree(folder / "source")
     return str(next(folder.glob("pagedcheck-*.whl")))
 
@@ -49,14 +53,18 @@ def git_url() -> str:
     return f"git+{ROOT.as_uri()}@{commit}"
 
 
-def install(requirement: str, home: Path) -> None:
-    """Into a new environment that borrows every other package from this one."""
-    venv.create(home, symlinks=True)
+def install(requirement: str, home: Path, installer: str = "pip") -> None:
+    """Into a new environment, which borrows from this one only the gigabytes of the vllm extra."""
     python = home / "bin" / "python"
+    if installer == "uv":
+        run("uv", "venv", "--quiet", "--python", sys.executable, home)
+        run("uv", "pip", "install", "--quiet", "--python", python, requirement)
+    else:
+        run("venv", home)
+        run("pip", "--python", python, "install", "--quiet", "--no-compile", requirement)
     # A folder that a .pth file names has its own .pth files ignored: so is an editable install.
     packages = next(home.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    pip(python, "install", "--no-deps", "--ignore-installed", requirement)
     probe = [python, "-c", "import pagedcheck.cli.main as m; print(m.__file__)"]
     found = subprocess.check_output(probe, cwd=home, env=ENVIRONMENT, text=True).strip()
     if not Path(found).resolve().is_relative_to(packages.resolve()):
@@ -91,19 +99,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", metavar="COMMAND", help=", ".join(COMMANDS))
     parser.add_argument(
-        "--vllm", default="0.35.0", help="It must have the defect that is replayed."
+        "--vllm", default="0.36.0", help="It must have the defect that is replayed."
     )
     parser.add_argument("--source", choices=("wheel", "git"), help="Default: both.")
+    parser.add_argument("--with", dest="installer", choices=("pip", "uv"), help="Default: both.")
     options = parser.parse_args()
     if unknown := set(options.commands) - set(COMMANDS):
         parser.error(f"Unknown command {min(unknown)!r}. Choose from {', '.join(COMMANDS)}.")
     vllm = str(Path(options.vllm).resolve()) if Path(options.vllm).is_dir() else options.vllm
     results = []
-    for source in [options.source] if options.source else ["wheel", "git"]:
+    sources = [options.source] if options.source else ["wheel", "git"]
+    installers = [options.installer] if options.installer else ["pip", "uv"]
+    for source, installer in product(sources, installers):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            print(source, flush=True)
-            install(build_wheel(folder) if source == "wheel" else git_url(), folder / "venv")
+            print(source, "with", installer, flush=True)
+            requirement = build_wheel(folder) if source == "wheel" else git_url()
+            install(requirement, folder / "venv", installer)
             shutil.copy(TRACE, folder / "trace.json")
             results += [works(each, folder / "venv", vllm) for each in options.commands or COMMANDS]
     sys.exit(not all(results))

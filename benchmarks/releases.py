@@ -20,7 +20,8 @@ from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.search.known import read_known, still_open
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
-from pagedcheck.spec.trace import dumps, write_whole
+from pagedcheck.spec.files import write_whole
+from pagedcheck.spec.trace import dumps
 
 RELEASES = sorted([f"0.{minor}.0" for minor in range(23, 37)] + ["0.25.1", "0.27.1"])
 

@@ -27,9 +27,10 @@ from pagedcheck.properties.search.campaign import batches, prepare
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.files import write_whole
 from pagedcheck.spec.finding import Cause, Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
-from pagedcheck.spec.trace import Trace, dumps, write_whole
+from pagedcheck.spec.trace import Trace, dumps
 
 MISSED = "**missed** | | |"
 MAX_SHRINKS = 60

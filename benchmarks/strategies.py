@@ -16,7 +16,7 @@ from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.mutants import MUTANTS
-from pagedcheck.spec.trace import write_whole
+from pagedcheck.spec.files import write_whole
 
 STRATEGIES = {
     "seeded": run_campaign,

@@ -20,9 +20,10 @@ from pagedcheck.simulator.journal import Entry
 from pagedcheck.simulator.life import Lifetime
 from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.features import features_of
+from pagedcheck.spec.files import write_whole
 from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.legality import first_problem
-from pagedcheck.spec.trace import dumps, write_whole
+from pagedcheck.spec.trace import dumps
 
 FORMAT = 1
 SUFFIX = ".logbook"

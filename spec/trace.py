@@ -1,18 +1,15 @@
 """Trace files. A trace is data: reading one imports and runs nothing."""
 
-import errno
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from pagedcheck.spec.config import Config, Data, plain
-from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.errors import UsageError
 from pagedcheck.spec.kernel_cases import AnyCase
 from pagedcheck.spec.legality import first_problem_and_place
 from pagedcheck.spec.mistakes import explain
@@ -85,33 +82,6 @@ def dumps(trace: AnyTrace) -> str:
 
 def _block(brackets: str, lines: list[str]) -> str:
     return brackets[0] + "\n" + ",\n".join(f"    {line}" for line in lines) + "\n  " + brackets[1]
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Tells a failing disk from a path that the user should not have given."""
-    try:
-        yield
-    except OSError as error:
-        is_the_disk = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-        kind = CouldNotCheck if is_the_disk else UsageError
-        raise kind(f"Could not write {path}: {error.strerror}.") from error
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never half of it, even after a power cut."""
-    # Not the process id: containers that share a folder have the same ones.
-    partial = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("x", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def trace_paths(path: Path) -> list[Path]:

@@ -18,6 +18,7 @@ from pagedcheck.properties.search.campaign import Progress
 from pagedcheck.reference.backend import LACKS
 from pagedcheck.spec import trace
 from pagedcheck.spec.errors import CouldNotCheck
+from pagedcheck.spec.files import write_whole
 from pagedcheck.spec.observations.log import Decision
 from pagedcheck.spec.scenario import Scenario
 
@@ -87,7 +88,7 @@ def _counts(agreement: Agreement) -> dict[str, object]:
 def _show(report: Report, scenario: Scenario, difference: Difference, folder: Path) -> None:
     text = trace.dumps(trace.Trace.of(scenario, None, f"The reference differs: {difference.kind}."))
     path = folder / f"difference-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
-    trace.write_whole(path, text)
+    write_whole(path, text)
     is_pair, step = scenario.config.prefill is not None, len(difference.before) + 1
     ours, theirs = (_words(each, is_pair, difference.kind) for each in difference.decisions)
     ours = f"refuses it: {difference.reason}" if difference.kind == REFUSED else ours

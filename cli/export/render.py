@@ -9,9 +9,10 @@ from pathlib import Path
 from pagedcheck.cli.export.bundle import helper_source
 from pagedcheck.spec.config import Data, plain
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
+from pagedcheck.spec.files import write_whole
 from pagedcheck.spec.invariants import CATALOGUE
 from pagedcheck.spec.scenario import WarmUp
-from pagedcheck.spec.trace import Trace, write_whole
+from pagedcheck.spec.trace import Trace
 
 WIDTH = 88
 """vLLM's."""

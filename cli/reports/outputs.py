@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pagedcheck.cli.reports.report import Report
-from pagedcheck.spec.trace import write_whole, writing
+from pagedcheck.spec.files import write_whole, writing
 
 MARKDOWN, JUNIT = "report.md", "junit.xml"
 

@@ -23,6 +23,7 @@ from pagedcheck.spec.checked import Checked
 from pagedcheck.spec.config import plain
 from pagedcheck.spec.errors import CouldNotCheck
 from pagedcheck.spec.features import features_of
+from pagedcheck.spec.files import write_whole
 from pagedcheck.spec.finding import Finding, KernelFinding
 from pagedcheck.spec.invariants import CATALOGUE, KERNEL_CATALOGUE
 from pagedcheck.spec.kernel_cases import Serving
@@ -223,7 +224,7 @@ def save(finding: Finding | KernelFinding, folder: Path) -> Path:
     stem = "".join(c if c.isalnum() or c in ".-" else "-" for c in violation.invariant)
     path = folder / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
     try:
-        trace.write_whole(path, text)
+        write_whole(path, text)
     except CouldNotCheck as error:
         raise CouldNotCheck(f"{violation.invariant} is broken, but unsaved. {error}") from error
     return path

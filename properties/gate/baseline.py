@@ -14,7 +14,7 @@ from pagedcheck.properties.search.campaign import MAX_HANGS, batches, prepare
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.workers import Workers
 from pagedcheck.spec.errors import CouldNotCheck, UsageError
-from pagedcheck.spec.trace import write_whole
+from pagedcheck.spec.files import write_whole
 
 
 class Baseline(msgspec.Struct):

@@ -38,7 +38,7 @@ def scenario_at(choose: Choices, edge: Edge, allowed: Collection[str]) -> Scenar
     history.arrivals = [first, second]
     others = history.draw_events(choose)[: _MAX_EVENTS * len(config.nodes)]
     events = first, Tick(choose.integer(1, 6), choose.pick(tuple(config.nodes))), second, *others
-    return Scenario(config, tuple(map(_brief, events)))
+    return Scenario(config, tuple(map(_shortened, events)))
 
 
 def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
@@ -61,7 +61,7 @@ def _config(choose: Choices, edge: Edge, features: frozenset[str]) -> Config:
     return config.map_nodes(lambda node: replace(node, num_blocks=spare * node.num_blocks))
 
 
-def _brief(event: Event) -> Event:
+def _shortened(event: Event) -> Event:
     """Decoding through a block of 512 would take as many steps, and show nothing new."""
     if not isinstance(event, Arrive):
         return event

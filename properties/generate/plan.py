@@ -13,7 +13,7 @@ from pagedcheck.properties.generate.edges import scenario_at
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.pairs import Pair, features_for
 from pagedcheck.properties.generate.pinning import fits, pinned, required_by
-from pagedcheck.properties.generate.swarm import completed, conflicts, draw_features
+from pagedcheck.properties.generate.swarm import WIDE_SEARCH, completed, conflicts, draw_features
 from pagedcheck.properties.generate.variations import vary
 from pagedcheck.spec.choices import Choices, SeededChoices
 from pagedcheck.spec.config import PD_CONNECTORS, Config, ConnectorKind
@@ -66,7 +66,7 @@ class Plan(Struct, frozen=True):
             return 0
         if not conflicts("runner", self.features):
             return 100
-        return self.runner_percent or RUNNER_PERCENT if len(self.features) > 12 else 50
+        return self.runner_percent or RUNNER_PERCENT if len(self.features) > WIDE_SEARCH else 50
 
     def episode(
         self,
@@ -112,7 +112,7 @@ class Plan(Struct, frozen=True):
         kind = self._connector_for(family)
         if kind and parent and (not (own := parent.config.connector) or own.kind != kind):
             parent = None
-        if parent is not None and (parent := _moved(parent, on_runner)) is not None:
+        if parent is not None and (parent := _with_runner(parent, on_runner)) is not None:
             sizes = SeededChoices(f"variation {self.seed} {family}{again}")
             scenario = vary(sizes, events, parent, self.features)
             is_legal = first_problem(scenario) is None and scenario.config.runner == on_runner
@@ -183,7 +183,7 @@ class Plan(Struct, frozen=True):
         return max(drawn, key=itemgetter(0))[1]
 
 
-def _moved(parent: Scenario, to_runner: bool) -> Scenario | None:
+def _with_runner(parent: Scenario, to_runner: bool) -> Scenario | None:
     """To the whole engine or off it, if it can go there."""
     if parent.config.runner == to_runner:
         return parent

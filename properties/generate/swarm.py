@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable
 from pagedcheck.spec.choices import Choices, SeededChoices
 from pagedcheck.spec.features import FEATURE, declared
 
+WIDE_SEARCH = 12
+"""A search of more features than this has not been narrowed to a few by its user."""
+
 RARE_PERCENT = 2
 """Of a search with most features, for each."""
 OPTIONAL_PERCENT = 8
@@ -54,7 +57,7 @@ def draw_features(
         "common": min(density + 20, 85),
         "usual": density,
         "model": density // 2 if len(allowed) > 8 else density,
-        "side": choose.pick((0, 15, 30)) if len(allowed) > 12 else density,
+        "side": choose.pick((0, 15, 30)) if len(allowed) > WIDE_SEARCH else density,
     }
     chosen = {each.name for each in usual if choose.chance(percent[each.frequency])}
     if len(usual) < len(allowed):
@@ -79,7 +82,7 @@ def draw_features(
 def _with_rare_features(
     choose: Choices, chosen: set[str], allowed: Collection[str], required: Collection[str]
 ) -> set[str]:
-    is_wide = len(allowed) > 12
+    is_wide = len(allowed) > WIDE_SEARCH
     sure = [each for each in declared(required) if each.frequency == "rare"]
     rare = [each for each in declared(allowed) if each.frequency == "rare" and each not in sure]
     rare = [each for each in rare for _ in range(each.weight)]

@@ -22,7 +22,8 @@ from pagedcheck.properties.isolation import DEATH
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.errors import CouldNotCheck
-from pagedcheck.spec.trace import Trace, dumps, write_whole
+from pagedcheck.spec.files import write_whole
+from pagedcheck.spec.trace import Trace, dumps
 
 RULES = """
 import os, signal
