@@ -64,6 +64,14 @@ class Always(Invariant):
         self.fail("Always.")
 
 
+class Old(Invariant):
+    name = "mine.old"
+
+    def on_idle(self):
+        if self.node.num_blocks % 2:
+            self.fail("On both sides of a gate.")
+
+
 class Interrupted(InProcess):
     """Ctrl-C comes while the command waits for one of its calls of `method`. A real pool is busy
     for long after that, so this one takes no more.
@@ -72,7 +80,7 @@ class Interrupted(InProcess):
     def __init__(self, method, call=1, root=None):
         super().__init__(Runner(Target(logs_decisions=True)), root)
         self.runner.observers.append(Always)
-        self.point, self.is_busy = (method, call), False
+        self.point, self.is_busy, self.beside = (method, call), False, self
 
     def wait_until_loaded(self): ...
 
@@ -84,7 +92,7 @@ class Interrupted(InProcess):
         return future
 
     def interrupt(self):
-        self.is_busy = True
+        self.is_busy = self.beside.is_busy = True
         raise KeyboardInterrupt
 
 
@@ -143,6 +151,7 @@ def test_the_gate_keeps_a_new_finding(tmp_path, monkeypatch):
         Interrupted("search", root=tmp_path / "base"),
         Interrupted("", 0, tmp_path / "head"),
     )
-    base.runner.observers.remove(Always)
+    base.runner.observers, head.runner.observers = [Old], [Old, Always]
+    base.beside = head
     report = gate.gate(base, head, SEARCH, tmp_path, quiet)
     assert kept(report) == [(Always.name, True)]

@@ -171,4 +171,4 @@ def test_a_journal_grows_no_faster_than_its_trace():
 
 def test_running_out_of_memory_is_not_the_schedulers_crash():
     with pytest.raises(MemoryError):
-        under_test("schedule", bytearray, 1 << 60)
+        under_test("schedule", lambda: bytearray(1 << 60))
