@@ -39,7 +39,8 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
             )
         elif is_ours or _wants_hardware(error, last):
             raise
-        own = [f for f in frames if not f.filename.startswith(_LIBRARIES) or "/vllm/" in f.filename]
+        others = (*_LIBRARIES, *_OURS)
+        own = [f for f in frames if not f.filename.startswith(others) or "/vllm/" in f.filename]
         own = own or frames  # An installed plugin is among the libraries.
         path = own[-1].filename.rpartition("/vllm/")[2]
         place, culprit = f"{path}:{own[-1].lineno}", _culprit(frames, path)

@@ -25,6 +25,8 @@ def main() -> None:
             done = subprocess.run(
                 [command, *line], cwd=folder, env=ENVIRONMENT, capture_output=True
             )
+            if done.returncode not in (0, 1):
+                sys.exit(f"Seed {seed} ends with status {done.returncode}: {done.stderr[-500:]!r}")
             result.write_bytes(done.stdout)
         report = json.loads(result.read_text())
         new = [each["trace"] for each in report["findings"] if each["status"] == "new"]

@@ -157,5 +157,7 @@ def _errors_as_failures() -> Iterator[None]:
 
 
 def _require_pass(report: Report) -> None:
+    if report.was_interrupted:
+        raise KeyboardInterrupt  # It was meant for the whole run of pytest.
     if report.verdict != "holds":
         pytest.fail(terminal.as_text(report), pytrace=False)

@@ -1,6 +1,6 @@
 """`pagedcheck defects`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -37,14 +37,15 @@ def choose(words: Sequence[str]) -> list[Defect]:
 
 
 def listing(defects: list[Defect], pool: Pool | None) -> Report:
-    unchecked: tuple[Result, str] = "listed", ""
-    results = _results(pool, defects) if pool else [unchecked] * len(defects)
-    entries = [entry_for(defect, *result) for defect, result in zip(defects, results, strict=True)]
+    entries: list[Checked] = []
     report = Report(pool.target.title if pool else "Defects", listed={"defects": entries})
+    with report.until_interrupted():
+        for defect, result in zip(defects, _results(pool, defects), strict=True):
+            entries.append(entry_for(defect, *result))
     report.failures = [entry for entry in entries if entry.failed]
     report.summary = "none of these is there" if pool else "open in the newest release"
     if undecided := [entry.name for entry in entries if entry.undecided]:
-        report.problem = f"No trace of these can run here: {', '.join(undecided)}."
+        report.add_problem(f"No trace of these can run here: {', '.join(undecided)}.")
     if len(defects) == 1:
         report.text = defects[0].report
     return report
@@ -67,13 +68,16 @@ def diff(defects: list[Defect], tree: Tree) -> Report:
     return report
 
 
-def _results(pool: Pool, defects: list[Defect]) -> list[tuple[Result, str]]:
+def _results(pool: Pool | None, defects: list[Defect]) -> Iterable[tuple[Result, str]]:
+    if pool is None:
+        return [("listed", "")] * len(defects)
+
     def play(path: Path) -> _Run:
         if isinstance(trace := load(path), Trace):
             return trace, pool.submit(Runner.play, trace.scenario)
         return trace, pool.submit(KernelRunner.play, trace.test, trace.case)
 
-    return [_result(runs) for runs in [list(map(play, trace_paths(d.folder))) for d in defects]]
+    return map(_result, [list(map(play, trace_paths(defect.folder))) for defect in defects])
 
 
 def _result(runs: list[_Run]) -> tuple[Result, str]:

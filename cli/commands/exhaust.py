@@ -47,15 +47,19 @@ def exhaust_all(
         for scope, future in zip(chosen, futures, strict=True):
             exploration = future.result()
             listed.append(_entry(scope, exploration))
+            first = len(new)
             for found in exploration.findings:
                 excuses = {
                     k.path: k.finding for k in known if k.finding.cause.explains(found.cause)
                 }
                 met |= excuses
-                if not excuses and not any(other.cause.explains(found.cause) for other in new):
+                if not excuses and not _is_explained(found, new):
                     new.append(found)
-                    shrinking = pool.submit(Runner.shrink, found.scenario, found.violation.symptom)
-                    new[-1] = shrinking.result() or found
+            while first < len(new):
+                found = new[first]
+                small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
+                new[first], first = small or found, first + 1
+                new[first:] = [each for each in new[first:] if not _is_explained(each, new[:first])]
             progress("Exploring", len(listed) / len(chosen))
 
     report.ran_since(start)
@@ -67,6 +71,10 @@ def exhaust_all(
     report.remarks.append(("Explored", f"{states:,} states, {report.seconds:.0f} s"))
     report.extra["states"] = states
     return report
+
+
+def _is_explained(finding: Finding, others: list[Finding]) -> bool:
+    return any(other.cause.explains(finding.cause) for other in others)
 
 
 def _entry(scope: Scope, exploration: Exploration) -> Checked:

@@ -7,12 +7,12 @@ from pagedcheck.spec.errors import ASSERTS, Unsupported
 from pagedcheck.spec.scenario import Scenario
 
 TRIED_ON_BASE = 4
-"""For each of head's reasons."""
+"""For each of head's reasons, with each connector."""
 
 
 class Refusals:
     def __init__(self) -> None:
-        self._refused: dict[str, list[Scenario]] = {}
+        self._refused: dict[tuple[str, str], list[Scenario]] = {}
         self.only_by_head: list[str] = []
         self._connectors_run: set[str] = set()
         self._connectors_lost: dict[str, str] = {}
@@ -23,11 +23,11 @@ class Refusals:
         # A new option may refuse whatever it likes: base would run the scenario without it.
         for reason, scenario in batch.refused.items():
             if not scenario.config.settings:
-                self._refused.setdefault(reason, []).append(scenario)
+                self._refused.setdefault((reason, _connector_of(scenario)), []).append(scenario)
 
     def try_on(self, base: Side) -> list[str]:
         """Head's reasons for refusing what base runs."""
-        tries = [(why, s) for why, each in self._refused.items() for s in each[:TRIED_ON_BASE]]
+        tries = [(why, s) for (why, _), each in self._refused.items() for s in each[:TRIED_ON_BASE]]
         base.ask_ahead(scenario for _, scenario in tries)
         runs = [(why, s) for why, s in tries if not isinstance(base.outcome(s), Unsupported)]
         self.only_by_head = sorted({why for why, _ in runs})

@@ -50,10 +50,10 @@ def test_drawn_cases_are_legal_repeatable_and_survive_a_round_trip():
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"computed"', '"computd"', "`computd`.*Did you mean `computed`"),
-        ('"batch"', '"bunch"', "'bunch'"),
-        ('"tokens": 4', '"tokens": 1000000000', "<= 4096.*tokens"),
-        ('"slot": 3', '"slot": -1', ">= 0.*slot"),
+        ('"computed"', '"computd"', '"computd". Did you mean "computed"'),
+        ('"batch"', '"bunch"', 'case.type must be one of .*not "bunch"'),
+        ('"tokens": 4', '"tokens": 1000000000', "tokens must be .*at most 4096"),
+        ('"slot": 3', '"slot": -1', "slot must be .*at least 0"),
         ('"slot": 3', '"slot": 0', "the same slot"),
         ('"drafts": 2', '"drafts": 2, "accepted": 3', "accepted must not exceed drafts"),
         (
@@ -61,7 +61,7 @@ def test_drawn_cases_are_legal_repeatable_and_survive_a_round_trip():
             '"groups": [{"kind": "full", "block_size": 0}], "requests": [',
             "block_size",
         ),
-        ('"requests": [', '"requests": [' + '{"slot": 1},' * 20, "length <= 16"),
+        ('"requests": [', '"requests": [' + '{"slot": 1},' * 20, "of length 16 or less"),
     ],
 )
 def test_a_mistake_in_a_kernel_trace_is_named(old, new, complaint):

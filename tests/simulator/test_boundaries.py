@@ -3,6 +3,7 @@
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 from scenarios import arrive, node, scenario
 
 from pagedcheck import Invariant
@@ -10,6 +11,7 @@ from pagedcheck.adapters.crashes import under_test
 from pagedcheck.properties.exhaustive.fingerprint import Fingerprints
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.reference.backend import FEATURES_RUN, ReferenceBackend
+from pagedcheck.reference.worker.connector import ConnectorWorker
 from pagedcheck.simulator.world import World, play
 from pagedcheck.spec.config import ConnectorConfig
 from pagedcheck.spec.errors import Unsupported
@@ -150,6 +152,17 @@ def test_a_connector_that_is_handed_no_list_for_a_group_is_a_finding():
     episode = scenario(arrive("a", 5), connector=ConnectorConfig("simulated"))
     [violation] = play(episode, Forgetful()).violations
     assert violation.symptom == ("transfer.clipped-covers-computed", "not one a group")
+
+
+def test_a_pull_that_lists_no_group_is_a_finding(monkeypatch):
+    pull = ConnectorWorker._pull
+    monkeypatch.setattr(
+        ConnectorWorker, "_pull", lambda *given: pull(*given[:2], replace(given[2], blocks=[]))
+    )
+    request = arrive("a", 5, disaggregated=True)
+    episode = scenario(request, prefill=node(), connector=ConnectorConfig("nixl-pull"))
+    [violation] = play(episode, BACKEND).violations
+    assert violation.symptom == ("transfer.counts-match", "groups differ")
 
 
 def test_thousands_of_arrivals_are_no_hang():
