@@ -310,7 +310,9 @@ class Node:
             return
         # One that runs instead of loading, or was preempted, may have new blocks already.
         runs = step is not None and any(work.request == request.name for work in step.work)
-        starts_over = (runs and request.loading) or (step and request.name in step.preempted)
+        # A reset preempts between steps, so a load that this step starts has come after it.
+        preempted = step and request.name in step.preempted and request not in step.async_loads
+        starts_over = (runs and request.loading) or preempted
         if starts_over or not any(self.engine.pool.tables(request.name)):
             self._give_back(request)
 

@@ -34,9 +34,11 @@ and the steps in flight account for at most 10 and 16."""
 
 IDLE_ROUNDS = 6
 """With real workers, time passes after so many such rounds."""
-WAITS = (LEASE_SECONDS + 1, 600, 600, 600, 600)
-"""The seconds that pass with no progress before the engine counts as stalled. The longest of vLLM's
-timeouts for a peer is 540, and one may start another."""
+LONG_WAIT = 600
+"""Seconds. The longest of vLLM's timeouts for a peer is 540."""
+MAX_WAITS = 5
+"""With no progress, before the engine counts as stalled. The clock jumps, so each timeout in a
+chain of them takes a wait of its own, and each fault may add one."""
 
 RUNNER_SLOWNESS = 3
 """A warm-up of the real runner takes as long as hundreds of simulated steps."""
@@ -103,6 +105,7 @@ class World:
         self.config, self.log, self.network = config, EpisodeLog(), Network()
         self.journal = Journal(self.log) if record else None
         self.is_over = False
+        self.num_faults = 0
         self.heartbeat = 0
         """Counts events, steps and landings, each of which is a short call."""
         shared = (*INVARIANTS, *observers), Oracle(config), self.network, self.log, self.journal
@@ -249,6 +252,7 @@ class World:
     def _fail(self, kind: events.FaultKind) -> None:
         assert self.hardware is not None
         self.log.is_disturbed = True
+        self.num_faults += 1
         if kind != "restart":
             return self.hardware.fail(kind)
         assert self.proxy is not None
@@ -292,9 +296,9 @@ class World:
                 last_progress, num_waits = now, 0
             quiet = now - max(last_landing, last_wait, *last_busy.values())
             stuck = now - max(last_progress, last_wait)
-            if self.hardware is not None and num_waits < len(WAITS):
+            if self.hardware is not None and num_waits < MAX_WAITS + self.num_faults:
                 if quiet >= IDLE_ROUNDS or stuck >= (IDLE_ROUNDS if num_waits else patience // 2):
-                    self.apply(events.Wait(WAITS[num_waits]))
+                    self.apply(events.Wait(LONG_WAIT if num_waits else LEASE_SECONDS + 1))
                     last_wait, num_waits = now, num_waits + 1
             elif quiet >= EMPTY_ROUNDS or stuck >= patience:
                 break

@@ -33,11 +33,14 @@ class SentIsFinished(Invariant):
     name = "content.sent"
     silent = (
         "The request was aborted before its first token, perhaps in the middle of a load, or it ran"
-        " on a failed load. The block is a state after a decode: the live one may have moved."
+        " on a failed load or was ended by one. The block is a state after a decode: the live one"
+        " may have moved."
     )
 
     def on_send(self, request: RequestRecord, sent: Sent) -> None:
-        if request.leg != "prefill" and (not request.emitted or request.ran_on_failed_load):
+        recomputes = self.config.connector is not None and self.config.connector.recompute_failures
+        has_failed = request.ran_on_failed_load or (request.load_failed and not recomputes)
+        if request.leg != "prefill" and (not request.emitted or has_failed):
             return
         truth, end = request.sequence.stamps, min(request.settled, request.known - 1)
         for index, entry, positions in self.layout.entries(0, end):

@@ -91,6 +91,11 @@ def test_0_36_has_nothing_outside_its_known_defects(vllm, root):
     assert len(result.known) >= 10
 
 
+def test_rare_histories_that_are_sound_raise_no_alarm(vllm):
+    traces = read_traces([Path(__file__).with_name("sound")])
+    assert actions.replay(vllm("0.36.0"), traces).passed == list(traces)
+
+
 def test_the_reference_decides_as_0_36_does(vllm, tmp_path):
     features = (
         "prefix-cache chunked-prefill priority async spec pd sliding-window mamba partial-hits"
