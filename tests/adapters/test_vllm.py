@@ -86,7 +86,7 @@ def test_stale_draft_kv_is_found_before_lookahead_hashes_and_not_after(vllm):
 def test_0_36_has_nothing_outside_its_known_defects(vllm, root):
     known, pool = read_known(root / "counterexamples"), vllm("0.36.0")
     result = run_campaign(pool, Search(1000, known=known))
-    assert (result.findings, result.problem) == ([], None)
+    assert ([each for each in result.findings if not each.defect], result.problem) == ([], None)
     assert list(result.coverage.not_checked) == ["warm-up"]
     assert len(result.known) >= 10
 
