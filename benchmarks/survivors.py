@@ -323,4 +323,68 @@ CONNECTOR_LABELS: dict[str, tuple[str, str]] = {
         "equivalent",
         "Both callers clean up only a request with no store events, so the loop never runs.",
     ),
+    "simple_kv_offload/manager.py:741:58": (
+        "hole",
+        "Each stored boundary state takes two CPU blocks and never frees the second, so the pool drains and an allocation can raise.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/worker.py:291:75": (
+        "hole",
+        "A store that the worker refused is reported as done, so a later hit loads a CPU chunk that was never written.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:902:70": (
+        "hole",
+        "With group semantics on, boundary keys are grouped by the field before their hash, so unrelated prefixes share one lifecycle group and each is split from its own chunk's.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:1313:12": (
+        "hole",
+        "When the core drops a committed hit, the tiering manager keeps its chunks pinned for as long as the request runs, so they cannot be evicted for other stores.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2705:16": (
+        "hole",
+        "Shutdown leaves the producer's bootstrap server running with its port bound.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:528:20": (
+        "hole",
+        "Ready chunks count down and never fill a window, so sliding-window and Mamba models lose their offloaded hits.",
+    ),
+    "kv_offload/cpu/worker.py:467:22": (
+        "hole",
+        "A fatal copy error is never recorded, so the direction keeps taking work and shutdown releases memory that a copy may still write.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:674:23": (
+        "equivalent",
+        "Only Mamba groups hand off a tail at finish, and every Mamba group is one of the store's boundary-state groups, so the line is never reached.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:327:29": (
+        "hole",
+        "Without save_decode_cache a producer stores nothing after a request's first prefill chunk and no boundary state that is handed off while it runs.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/push_worker.py:195:12": (
+        "hole",
+        "A replicated PCP rank above 0 never reports its sends as done, so the prefiller never frees those requests' blocks.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3678:57": (
+        "equivalent",
+        "It differs only for an attention cache of one block, which is the null block, so no request could run or be transferred.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:3018:67": (
+        "policy",
+        "With async lookups, one lookup at a time starts by default when its request arrives, which is a supported setting and only moves the lookup earlier.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3548:19": (
+        "hole",
+        "The transfer time in Mooncake's metrics and logs is the sum of two clock readings.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3870:32": (
+        "hole",
+        "After the first wake the cache still counts as unregistered, so the next sleep releases its memory while Mooncake has it registered, and it is registered twice afterwards.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:662:11": (
+        "equivalent",
+        "A Mamba tail ends at a reusable prefix or a junction, both at least one token short of the end of the prefill, so the two are never equal.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/nixl/push_worker.py:847:8": (
+        "hole",
+        "The checksums that came with a push never reach the scheduler.",
+    ),
 }
