@@ -5,7 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from traceback import StackSummary
+from traceback import FrameSummary, StackSummary
 from typing import Any, Literal, TypeVar
 
 from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash
@@ -32,19 +32,21 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         owner = type(error.obj).__module__ if isinstance(error, AttributeError) else ""
         last = frames[-1].filename
         is_ours = last.startswith(_OURS) or owner.startswith("pagedcheck.adapters")
-        if isinstance(error, DeviceFault):
-            callers = [f for f in frames if not f.filename.startswith(_OURS)]
-            frames = StackSummary.from_list(
-                [f for f in frames if "/vllm/" in f.filename] or callers
-            )
-        elif is_ours or _wants_hardware(error, last):
+        if not isinstance(error, DeviceFault) and (is_ours or _wants_hardware(error, last)):
             raise
-        others = (*_LIBRARIES, *_OURS)
-        own = [f for f in frames if not f.filename.startswith(others) or "/vllm/" in f.filename]
-        own = own or frames  # An installed plugin is among the libraries.
-        path = own[-1].filename.rpartition("/vllm/")[2]
-        place, culprit = f"{path}:{own[-1].lineno}", _culprit(frames, path)
-        raise EngineCrash(name, error, place, own[-1].line or "", culprit) from error
+        frame = _frame_to_blame(frames, error)
+        path = frame.filename.rpartition("/vllm/")[2]
+        place, culprit = f"{path}:{frame.lineno}", _culprit(frames, path)
+        raise EngineCrash(name, error, place, frame.line or "", culprit) from error
+
+
+def _frame_to_blame(frames: StackSummary, error: Exception) -> FrameSummary:
+    """The innermost of vLLM's or a plugin's. An installed plugin is among the libraries."""
+    theirs = [f for f in frames if not f.filename.startswith(_OURS)] or frames
+    own = [f for f in theirs if "/vllm/" in f.filename or not f.filename.startswith(_LIBRARIES)]
+    # Under a device's fault are also the simulator's frames.
+    of_vllm = [f for f in own if "/vllm/" in f.filename] if isinstance(error, DeviceFault) else ()
+    return (of_vllm or own or theirs)[-1]
 
 
 def _culprit(frames: StackSummary, path: str) -> Literal["scheduler", "connector", "worker"]:

@@ -15,7 +15,7 @@ from mutants import RUNNER_FILES
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.main import CHECK_EPISODES
 from pagedcheck.execution.pool import Pool, default_jobs
-from pagedcheck.properties.gate.branches import Branch, sites
+from pagedcheck.properties.branches.sites import Branch, sites
 from pagedcheck.properties.gate.changes import as_ranges
 from pagedcheck.properties.search.batch import Hints
 from pagedcheck.properties.search.budget import Budget, Search

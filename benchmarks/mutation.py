@@ -31,8 +31,8 @@ from survivors import CONNECTOR_LABELS, LABELS
 from pagedcheck.adapters.trees.releases import Tree, cache_dir, find_tree
 from pagedcheck.cli.main import GATE_EPISODES
 from pagedcheck.execution.pool import default_jobs
+from pagedcheck.properties.branches.watch import replace_code
 from pagedcheck.properties.gate import baseline
-from pagedcheck.properties.gate.branch_watch import replace_code
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.reasons import reasons_for
 from pagedcheck.properties.gate.verdict import Gate
@@ -57,9 +57,9 @@ def load_again(path: Path | None) -> None:
             replace_code(module, compile(path.read_bytes(), str(path), "exec", dont_inherit=True))
 
 
-def call(method: str, arguments: tuple[Any, ...]) -> Any:
+def call(function: Any, arguments: tuple[Any, ...]) -> Any:
     try:
-        return getattr(runner, method)(*arguments)
+        return function(runner, *arguments)
     except Exception as error:  # As a server does.
         raise CouldNotCheck(f"An unexpected error stopped the check: {error!r}") from None
 
@@ -72,10 +72,10 @@ class ForkedPool:
         self.answers: dict[object, Future[Any]] = {}
         self.submit(Runner.lacks).result()  # Fork now.
 
-    def submit(self, method: Any, *arguments: Any) -> Future[Any]:
+    def submit(self, function: Any, *arguments: Any) -> Future[Any]:
         """Base gets the same questions for most mutants, and works each out once."""
-        if (key := (method, arguments)) not in self.answers:
-            self.answers[key] = self.workers.submit(call, method.__name__, arguments)
+        if (key := (function, arguments)) not in self.answers:
+            self.answers[key] = self.workers.submit(call, function, arguments)
         return self.answers[key]
 
     def close(self) -> None:

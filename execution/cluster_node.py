@@ -27,7 +27,7 @@ class NodeActor:
         Raises only if this node has failed. What the task itself raises is in the reply.
         """
         try:
-            value = await asyncio.wrap_future(self.pool.call(task.method, task.arguments))
+            value = await asyncio.wrap_future(self.pool.call(task.function, task.arguments))
         except Exception as error:
             if self.pool.failure is not None:
                 raise RuntimeError(str(error)) from None

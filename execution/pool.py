@@ -1,4 +1,4 @@
-"""The client's end of a server: call a runner's method in some worker, and get a future."""
+"""The client's end of a server: call a function in some worker, and get a future."""
 
 import itertools
 import os
@@ -75,13 +75,12 @@ class Pool(AbstractContextManager["Pool"]):
         return self.target, self.jobs
 
     def submit(
-        self, method: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
+        self, function: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
     ) -> "Future[T]":
-        of_kernels = method.__qualname__.startswith("KernelRunner.")
-        return self.call("kernels." * of_kernels + method.__name__, arguments)
+        return self.call(f"{function.__module__}:{function.__qualname__}", arguments)
 
-    def call(self, method: str, arguments: tuple[Any, ...]) -> "Future[Any]":
-        """`submit`, by the method's path from the runner."""
+    def call(self, function: str, arguments: tuple[Any, ...]) -> "Future[Any]":
+        """`submit`, by name. Only the worker then has to import the function."""
         self.wait_until_loaded()
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # A task that has been sent can't be cancelled.
@@ -89,7 +88,7 @@ class Pool(AbstractContextManager["Pool"]):
             if self.failure is not None:
                 raise self.failure
             self._futures[number := next(self._numbers)] = future
-            self._connection.send(Task(number, method, arguments))
+            self._connection.send(Task(number, function, arguments))
         return future
 
     def wait_until_loaded(self) -> None:

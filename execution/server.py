@@ -14,7 +14,7 @@ from collections import deque
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
-from operator import attrgetter
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pagedcheck.properties.runner import Runner
@@ -38,7 +38,8 @@ def _load(target: Target) -> "Runner | KernelRunner":
 
 class Task(NamedTuple):
     number: int
-    method: str
+    function: str
+    """As `module:name`."""
     arguments: tuple[Any, ...]
     deaths: int = 0
 
@@ -90,7 +91,8 @@ def _work(runner: "Runner | KernelRunner", connection: Connection) -> None:
         task: Task = connection.recv()
         runner.isolated = task.deaths > 0
         try:
-            reply = Reply(task.number, attrgetter(task.method)(runner)(*task.arguments))
+            first = runner.kernels if ":KernelRunner." in task.function else runner
+            reply = Reply(task.number, resolve_name(task.function)(first, *task.arguments))
         except Exception as error:
             reply = Reply(task.number, error=_portable(error))
         connection.send(reply)

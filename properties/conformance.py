@@ -3,19 +3,22 @@
 This tests the model. A difference is never a finding, since a scheduler may choose its policy.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pagedcheck.properties.runner import SHRINK_TRIES, Runner
+from pagedcheck.properties.shrink.scenarios import shrink
 from pagedcheck.reference.backend import FEATURES_RUN, ReferenceBackend
 from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import Outcome, play
 from pagedcheck.spec.config import Config
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.errors import CouldNotCheck, Unsupported
 from pagedcheck.spec.features import FEATURES
 from pagedcheck.spec.observations.log import Decision
 from pagedcheck.spec.protocols.engine import Output, Step, StepResult
@@ -98,6 +101,32 @@ def first_difference(scenario: Scenario, theirs: Outcome) -> Difference | None:
         if kind := _kind(*pair):
             return Difference(kind, theirs.decisions[:step], pair)
     return None
+
+
+def agreement_on(runner: Runner, scenarios: Iterable[Scenario]) -> Mapping[str, Agreement]:
+    """For each kind of model. The runner's target must log its decisions."""
+    by_model: dict[str, Agreement] = defaultdict(Agreement)
+    for scenario in scenarios:
+        by_model[model_of(scenario.config)].record(scenario, runner.play(scenario))
+    return by_model
+
+
+def shrink_difference(runner: Runner, scenario: Scenario) -> tuple[Scenario, Difference]:
+    def difference(candidate: Scenario) -> Difference | None:
+        theirs = runner.play(candidate)
+        if isinstance(theirs, Unsupported) or theirs.violations:
+            return None
+        return first_difference(candidate, theirs)
+
+    def still_differs(candidate: Scenario) -> bool:
+        found = difference(candidate)
+        return found is not None and first is not None and found.reason == first.reason
+
+    first = difference(scenario)
+    small = shrink(scenario, still_differs, SHRINK_TRIES // 2)
+    if (found := difference(small)) is None:
+        raise CouldNotCheck("A difference did not repeat. The scheduler is not deterministic.")
+    return small, found
 
 
 def _kind(ours: Decision | None, theirs: Decision | None) -> str | None:

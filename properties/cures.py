@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pagedcheck.adapters.trees.patches import DoesNotApply, Patch, patched
 from pagedcheck.adapters.trees.patching import applied
 from pagedcheck.properties.isolation import HANG
+from pagedcheck.properties.runner import Runner
 from pagedcheck.spec.errors import REFUSES, Unsupported
 from pagedcheck.spec.finding import Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
-
-if TYPE_CHECKING:
-    from pagedcheck.properties.runner import Runner
 
 
 class Remedy(NamedTuple):
@@ -41,8 +41,14 @@ def that_apply(root: Path, remedies: Iterable[Remedy]) -> list[Remedy]:
     return kept
 
 
+def recognise(runner: Runner, finding: Finding, remedies: Sequence[Remedy]) -> Finding:
+    """For a shrunk finding."""
+    defect = defect_behind(runner, finding, remedies, any_symptom=True)
+    return replace(finding, status="known", defect=defect) if defect else finding
+
+
 def defect_behind(
-    runner: "Runner", finding: Finding, remedies: Sequence[Remedy], any_symptom: bool
+    runner: Runner, finding: Finding, remedies: Sequence[Remedy], any_symptom: bool
 ) -> str | None:
     """A patch may also steer a long history past another bug. So only of a shrunk one is
     `any_symptom` safe, which tries the patches of defects whose traces show something else.
@@ -67,7 +73,7 @@ def defect_behind(
 
 
 def is_cured(
-    runner: "Runner", scenario: Scenario, invariant: str, broken: set[str], patches: list[Patch]
+    runner: Runner, scenario: Scenario, invariant: str, broken: set[str], patches: list[Patch]
 ) -> bool:
     """vLLM's refusal of the configuration is a cure too. To end the episode sooner in any other way
     is none: by a crash, a hang, or a change that the adapter can't follow.
@@ -85,7 +91,7 @@ def is_cured(
 
 
 @contextmanager
-def _patching(runner: "Runner", patches: tuple[Patch, ...]) -> Iterator[None]:
+def _patching(runner: Runner, patches: tuple[Patch, ...]) -> Iterator[None]:
     assert runner.target.tree is not None
     root = runner.target.tree.root
     runner.backend.forget_configurations()

@@ -16,6 +16,8 @@ class Workers(Protocol):
     jobs: int
 
     def submit(
-        self, method: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
+        self, function: Callable[Concatenate[R, P], T], *arguments: P.args, **_: P.kwargs
     ) -> "Future[T]":
-        """Call a method of the target's `Runner`, or `KernelRunner`, in some worker."""
+        """Call it in some worker, with the target's `Runner` first. A method of `KernelRunner`
+        gets one of those.
+        """

@@ -15,7 +15,9 @@ class InProcess:
         self.target = Target(plugin_tree=root and Tree(root.name, root))
         self.calls = Counter()
 
-    def submit(self, method, *arguments):
-        self.calls[method.__name__] += 1
-        (future := Future()).set_result(getattr(self.runner, method.__name__)(*arguments))
+    def submit(self, function, *arguments):
+        self.calls[function.__name__] += 1
+        # A test's own runner may override a method.
+        function = getattr(type(self.runner), function.__name__, function)
+        (future := Future()).set_result(function(self.runner, *arguments))
         return future

@@ -6,7 +6,7 @@
 import difflib
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -126,17 +126,16 @@ def check_with_machines(
 def report_of(pool: Pool, result: SearchResult, folder: Path) -> Report:
     report = Report(pool.target.title, [], result.problem, result.coverage, result.seconds)
     report.was_interrupted = result.was_interrupted
-    add_findings(report, pool, [*((f, save(f, folder)) for f in result.findings), *result.known])
+    for finding in result.findings:
+        add_finding(report, pool, finding, save(finding, folder))
+    for known in result.known:
+        add_finding(report, pool, *known)
     return report
 
 
-def add_findings(report: Report, pool: Pool, saved: Sequence[tuple[Finding, Path]]) -> None:
-    """With their histories, but not after an interrupt: the workers are then still busy."""
-    first = len(report.items)
-    report.items += [Item(finding, path, pool.target) for finding, path in saved]
-    with report.until_interrupted():
-        for index, each in enumerate(() if report.was_interrupted else saved, first):
-            report.items[index] = explain(pool, *each)
+def add_finding(report: Report, pool: Pool, finding: Finding, path: Path) -> None:
+    item = report.unless_interrupted(explain, pool, finding, path)
+    report.items.append(item or Item(finding, path, pool.target))
 
 
 def pool_for(target: Target, traces: Iterable[AnyTrace]) -> Pool:
@@ -153,11 +152,10 @@ def replay(pool: Pool, traces: Mapping[Path, AnyTrace]) -> Report:
     futures = {path: pool.submit(Runner.play, t.scenario, True) for path, t in scenarios.items()}
     outcomes = ((path, future.result()) for path, future in futures.items())
     report = replays.outcomes_report(pool.target, scenarios, outcomes, own)
-    if of_kernels and not report.was_interrupted:
+    if of_kernels:
         from pagedcheck.cli.commands import kernel_actions
 
-        with report.until_interrupted():
-            kernel_actions.replay(report, pool, of_kernels)
+        report.unless_interrupted(kernel_actions.replay, report, pool, of_kernels)
     return report
 
 

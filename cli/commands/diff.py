@@ -10,7 +10,14 @@ from pathlib import Path
 from pagedcheck.cli.reports.report import Report
 from pagedcheck.cli.reports.serve_flags import serve_commands
 from pagedcheck.execution.pool import Pool
-from pagedcheck.properties.conformance import REFUSED, SAME_POLICY, Agreement, Difference
+from pagedcheck.properties.conformance import (
+    REFUSED,
+    SAME_POLICY,
+    Agreement,
+    Difference,
+    agreement_on,
+    shrink_difference,
+)
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Budget, Search
@@ -35,14 +42,14 @@ def diff(
     report = Report(f"the reference against {pool.target.title}")
     report.extra["first_difference"] = None
     with report.until_interrupted():
-        parts = [pool.submit(Runner.agreement, given).result()] if given else None
+        parts = [pool.submit(agreement_on, given).result()] if given else None
         for part in parts or _drawn(pool, search, progress):
             for model, agreement in part.items():
                 by_model.setdefault(model, Agreement()).add(agreement)
                 total.add(agreement)
         if total.example is not None:
             progress("Shrinking", 1)
-            _show(report, *pool.submit(Runner.shrink_difference, total.example).result(), folder)
+            _show(report, *pool.submit(shrink_difference, total.example).result(), folder)
     report.extra |= _counts(total) | {"models": {k: _counts(v) for k, v in by_model.items()}}
     for model, each in sorted(by_model.items()):
         if each.steps:
@@ -68,7 +75,7 @@ def _drawn(pool: Pool, search: Search, progress: Progress) -> Iterator[Mapping[s
     plan, budget = Plan(search.seed, features), Budget(search)
     pending: deque[Future[Mapping[str, Agreement]]] = deque()
     for episodes in budget.ranges():
-        pending.append(pool.submit(Runner.agreement, list(map(plan.episode, episodes))))
+        pending.append(pool.submit(agreement_on, list(map(plan.episode, episodes))))
         if len(pending) > 2 * pool.jobs:
             yield pending.popleft().result()
         progress("Comparing", budget.spent(episodes.stop))

@@ -7,7 +7,7 @@ from pagedcheck.cli.commands import actions, replays
 from pagedcheck.cli.reports.report import Report, save
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.exhaustive import scopes
-from pagedcheck.properties.exhaustive.explore import Exploration, Scope
+from pagedcheck.properties.exhaustive.explore import Exploration, Scope, explore
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.campaign import Progress
 from pagedcheck.properties.search.known import Known as KnownDefect
@@ -38,33 +38,27 @@ def _from_traces(paths: list[Path]) -> list[Scope]:
 def exhaust_all(
     pool: Pool, chosen: list[Scope], known: list[KnownDefect], folder: Path, progress: Progress
 ) -> Report:
-    futures = [pool.submit(Runner.exhaust, scope) for scope in chosen]
+    futures = [pool.submit(explore, scope) for scope in chosen]
     start, listed = time.monotonic(), list[Checked]()
     report = Report(pool.target.title, listed={"scopes": listed})
     new: list[Finding] = []
     met: dict[Path, Finding] = {}
-    with report.until_interrupted():
-        for scope, future in zip(chosen, futures, strict=True):
-            exploration = future.result()
-            listed.append(_entry(scope, exploration))
-            first = len(new)
-            for found in exploration.findings:
-                excuses = {
-                    k.path: k.finding for k in known if k.finding.cause.explains(found.cause)
-                }
-                met |= excuses
-                if not excuses and not _is_explained(found, new):
-                    new.append(found)
-            while first < len(new):
-                found = new[first]
-                small = pool.submit(Runner.shrink, found.scenario, found.violation.symptom).result()
-                new[first], first = small or found, first + 1
-                new[first:] = [each for each in new[first:] if not _is_explained(each, new[:first])]
-            progress("Exploring", len(listed) / len(chosen))
+    for scope, future in zip(chosen, futures, strict=True):
+        if (exploration := report.unless_interrupted(future.result)) is None:
+            break
+        listed.append(_entry(scope, exploration))
+        for found in exploration.findings:
+            excuses = {k.path: k.finding for k in known if k.finding.cause.explains(found.cause)}
+            met |= excuses
+            if not (excuses or any(other.cause.explains(found.cause) for other in new)):
+                new.append(report.unless_interrupted(_shrunk, pool, found) or found)
+        progress("Exploring", len(listed) / len(chosen))
 
     report.ran_since(start)
-    saved = [(finding, save(finding, folder)) for finding in new]
-    actions.add_findings(report, pool, [*saved, *((f, path) for path, f in met.items())])
+    for finding in new:
+        actions.add_finding(report, pool, finding, save(finding, folder))
+    for path, finding in met.items():
+        actions.add_finding(report, pool, finding, path)
     if unfinished := [entry.name for entry in listed if entry.undecided]:
         report.add_problem(f"Not explored in full: {', '.join(unfinished)}.")
     states = sum(entry.fields["states"] for entry in listed)
@@ -73,8 +67,9 @@ def exhaust_all(
     return report
 
 
-def _is_explained(finding: Finding, others: list[Finding]) -> bool:
-    return any(other.cause.explains(finding.cause) for other in others)
+def _shrunk(pool: Pool, finding: Finding) -> Finding:
+    small = pool.submit(Runner.shrink, finding.scenario, finding.violation.symptom).result()
+    return small or finding
 
 
 def _entry(scope: Scope, exploration: Exploration) -> Checked:

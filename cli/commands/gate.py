@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -19,7 +19,9 @@ from pagedcheck.cli.commands import actions, kernel_actions
 from pagedcheck.cli.reports.report import Item, Report, save
 from pagedcheck.execution.archive import digest_of
 from pagedcheck.execution.pool import Pool
+from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.properties.gate.changes import Change
+from pagedcheck.properties.gate.findings import Labelled
 from pagedcheck.properties.gate.kernels import touched_tests
 from pagedcheck.properties.gate.reasons import reasons_for
 from pagedcheck.properties.gate.verdict import Gate
@@ -68,25 +70,29 @@ def gate(
         raise UsageError("--min-reached takes a percentage from 0 to 100.")
     kernel_actions.validate(known_kernels)
     accepted = _accepted(head.target.checkout.root)
-    report = gate_scheduler(base, head, search, folder, progress)
-    if not (report.was_interrupted or (search.fail_fast and report.new)):
-        with report.until_interrupted():
-            kernel_actions.gate(
-                report, base, head, search, known_kernels, accepted, folder, progress
-            )
+    old, new = base.target.tree, head.target.tree
+    tests = touched_tests(old.root, new.root, search.features) if old and new else []
+    report = gate_scheduler(base, head, search, folder, progress, tests)
+    if tests and not (search.fail_fast and report.new):
+        arguments = report, base, head, tests, search, known_kernels, accepted, folder, progress
+        report.unless_interrupted(kernel_actions.gate, *arguments)
     if report.reach is not None and report.reach.percent < min_reached:
         report.add_problem(f"Less of the change ran than the {min_reached:g}% of --min-reached.")
     return report
 
 
 def gate_scheduler(
-    base: Pool, head: Pool, search: Search, folder: Path, progress: Progress
+    base: Pool,
+    head: Pool,
+    search: Search,
+    folder: Path,
+    progress: Progress,
+    tests: Sequence[KernelTest] = (),
 ) -> Report:
+    """The files of the kernel `tests` count as run."""
     progress("Loading both trees", 0)
     old, new = base.target.checkout.root, head.target.checkout.root
-    is_plugin = head.target.plugin_tree is not None
-    change = Change(old, new, "" if is_plugin else "vllm")
-    tests = [] if is_plugin else touched_tests(old, new, search.features)
+    change = Change(old, new, "" if head.target.plugin_tree else "vllm")
     tested = {f"vllm/v1/{name}" for test in tests for name in test.files}
     try:
         run = Gate(base, head, change, search, _accepted(new), _cache_of(base.target), tested)
@@ -106,19 +112,17 @@ def gate_scheduler(
     result.coverage.lacks = {
         n: _with_new_names(r, change) for n, r in result.coverage.lacks.items()
     }
-    pools = [base if each.finding.status == "fixed" else head for each in result.labelled]
-    for each, pool in zip(result.labelled, pools, strict=True):
-        report.items.append(Item(each.finding, save(each.finding, folder), pool.target))
-    if report.was_interrupted:  # The workers are still busy with what they were given.
-        return report
-    with report.until_interrupted():
-        for index, (each, pool) in enumerate(zip(result.labelled, pools, strict=True)):
-            item = actions.explain(pool, each.finding, report.items[index].path)
-            item.evidence = reasons_for(each, run.base, run.head, change, result.watched)
-            frames = (frame for event in item.life.events for frame in event.stack)
-            if each.finding.status != "fixed":
-                item.changed = {frame for frame in frames if change.touches(frame.file, frame.line)}
-            report.items[index] = item
+
+    def add_evidence(item: Item, labelled: Labelled) -> None:
+        item.evidence = reasons_for(labelled, run.base, run.head, change, result.watched)
+        frames = (frame for event in item.life.events for frame in event.stack)
+        if labelled.finding.status != "fixed":
+            item.changed = {frame for frame in frames if change.touches(frame.file, frame.line)}
+
+    for each in result.labelled:
+        pool = base if each.finding.status == "fixed" else head
+        actions.add_finding(report, pool, each.finding, save(each.finding, folder))
+        report.unless_interrupted(add_evidence, report.items[-1], each)
     return report
 
 

@@ -10,7 +10,7 @@ from pagedcheck.execution.pool import Pool
 from pagedcheck.kernels.differential import KernelTest
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.properties.engine_checks.cases import CASES
-from pagedcheck.properties.gate.kernels import run_kernel_gate, touched_tests
+from pagedcheck.properties.gate.kernels import run_kernel_gate
 from pagedcheck.properties.kernel_runner import KernelRunner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import Progress
@@ -50,12 +50,10 @@ def compare(
     result = run_kernel_tests(pool, tests, effort, seed, progress)
     report.was_interrupted = result.was_interrupted
     new = [found for found in result.findings if found.violation.symptom not in excused]
-    if new and not report.was_interrupted:
+    for found, shrinking in [(each, pool.submit(KernelRunner.shrink, each)) for each in new]:
         progress("Shrinking", 0)
-        with report.until_interrupted():
-            for index, future in enumerate([pool.submit(KernelRunner.shrink, f) for f in new]):
-                new[index] = future.result()
-    report.items += [KernelItem(f, save(f, folder), pool.target, result.where) for f in new]
+        small = report.unless_interrupted(shrinking.result) or found
+        report.items.append(KernelItem(small, save(small, folder), pool.target, result.where))
     for found in result.findings:
         if entry := excused.get(found.violation.symptom):
             report.items.append(KernelItem(*entry, pool.target, result.where))
@@ -157,16 +155,14 @@ def gate(
     report: Report,
     base: Pool,
     head: Pool,
+    tests: list[KernelTest],
     search: Search,
     known: Traces,
     declared: Collection[Cause],
     folder: Path,
     progress: Progress,
 ) -> None:
-    """Adds to the scheduler's report. It runs the tests of the kernels whose files changed."""
-    old, new = base.target.tree, head.target.tree
-    if not (old and new and (tests := touched_tests(old.root, new.root, search.features))):
-        return
+    """Adds to the scheduler's report. `tests` are those of the kernels whose files changed."""
     names = [test.name for test in tests]
     try:
         # As for scenarios: of the traces that only head fails, that of a listed defect is a

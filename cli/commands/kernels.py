@@ -64,8 +64,7 @@ def kernels(
         checks = kernel_actions.start_whole_tree_checks(pool) if is_whole else list
         effort = EFFORT[profile]
         report = kernel_actions.compare(pool, tests, effort, seed, traces, folder, progress)
-        with report.until_interrupted():
-            kernel_actions.add_checks(report, [] if report.was_interrupted else checks())
+        kernel_actions.add_checks(report, report.unless_interrupted(checks) or [])
     if left_out:
         report.remarks.append(("Not run", f"{', '.join(left_out)}: only in --profile full"))
     if only is None and not is_whole:

@@ -35,7 +35,8 @@ def prove_all(pool: Pool, folder: Path, progress: Progress, in_full: bool = Fals
     theorems = [_checked(theorem, proof, broken, in_full) for theorem, proof in proofs]
 
     report.listed["theorems"] = theorems
-    actions.add_findings(report, pool, [(finding, save(finding, folder)) for finding in findings])
+    for finding in findings:
+        actions.add_finding(report, pool, finding, save(finding, folder))
     if not (findings or report.was_interrupted) and any(theorem.failed for theorem in theorems):
         text = f"{EPISODES} episodes gave none. Each refutation was replayed as a plain call."
         report.remarks.append(("No trace", text))

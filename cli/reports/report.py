@@ -6,7 +6,7 @@ import hashlib
 import json
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -47,6 +47,7 @@ def printable(text: object) -> str:
 
 
 F = TypeVar("F", Finding, KernelFinding)
+T = TypeVar("T")
 
 
 @dataclass
@@ -274,6 +275,13 @@ class Report:
         except KeyboardInterrupt:
             self.was_interrupted = True
             self.add_problem("The run was interrupted.")
+
+    def unless_interrupted(self, work: Callable[..., T], *arguments: Any) -> T | None:
+        """After an interrupt nothing is begun: it would wait behind the workers' queue."""
+        with self.until_interrupted():
+            if not self.was_interrupted:
+                return work(*arguments)
+        return None
 
     def ran_since(self, start: float) -> None:
         """For a command that is no search. `start` is a reading of the monotonic clock."""

@@ -137,7 +137,7 @@ def staged_writes(launch: SymbolicLaunch) -> ExpectedStores:
     in_chunks = launch.signature.axes > 1
     launch.grid = [writes, launch.size("chunks") if in_chunks else z3.IntVal(1)]
     if in_chunks:
-        span = launch.grid[1] * launch.signature.constants["BLOCK_SIZE"]
+        span = launch.grid[1] * launch.constant("BLOCK_SIZE")
         text = "The grid's chunks cover each write, and at most 2^30 elements."
         launch.assume(text, length <= span, span <= MAX_ELEMENTS)
 

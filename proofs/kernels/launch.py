@@ -141,6 +141,11 @@ class SymbolicLaunch:
         self.assumptions.append(text)
         tensor.claims.append(claim)
 
+    def constant(self, name: str) -> Any:
+        if name not in self.signature.constants:
+            raise Untranslatable(f"a signature without {name}")
+        return self.signature.constants[name]
+
     def _type_of(self, name: str) -> str:
         if name not in self.signature.types:
             raise Untranslatable(f"a signature without {name}")

@@ -121,9 +121,16 @@ def attempt(case: Case, stop_at: Collection[str] = ()) -> Attempt:
                 return prover.proofs
     except TooManyPaths:
         prover.note(WHOLE, "unknown", "it has too many paths, or a loop with no bound")
+    except _CannotRun as stop:
+        cause = stop.__cause__
+        prover.note(WHOLE, "unknown", f"it can't be run: {type(cause).__name__}: {cause}")
     if not prover.has_witness and prover.proofs[WHOLE].result == "proved":
         prover.note(WHOLE, "unknown", "no values were found that meet its assumptions")
     return prover.proofs
+
+
+class _CannotRun(Exception):
+    """The claim raises what no fault of arithmetic would, as when a name that it uses is gone."""
 
 
 class _Prover:
@@ -156,7 +163,7 @@ class _Prover:
             if answer.status != "sat":
                 break
             if path.error and not isinstance(path.error, _FAULTS):
-                return self._give_up(f"it can't be run: {type(path.error).__name__}: {path.error}")
+                raise _CannotRun from path.error
             example = answer.values
             if max(map(abs, example.values()), default=0) > 16:
                 example = (self._smallest(failure, 16, 1024) or answer).values
@@ -192,6 +199,8 @@ class _Prover:
             false = {}
         except _FAULTS as error:
             false = {WHOLE: f"raises {type(error).__name__}"}
+        except Exception as error:
+            raise _CannotRun from error
         news = false.keys() - self.refuted
         for fact in news:
             proof = self.note(fact, "refuted", f"{false[fact]} for {_shown(values)}")

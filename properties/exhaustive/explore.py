@@ -4,19 +4,19 @@ A real scheduler can't be copied faithfully, so each state is reached again by p
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from pagedcheck.properties.exhaustive.fingerprint import Fingerprints
 from pagedcheck.properties.exhaustive.limits import MAX_STATES
+from pagedcheck.properties.runner import Runner
+from pagedcheck.simulator.decisions import DecisionLog
 from pagedcheck.simulator.world import World
 from pagedcheck.spec.config import Config
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.finding import Cause, Finding
-from pagedcheck.spec.invariants.base import Observer
-from pagedcheck.spec.protocols.backend import Backend
 from pagedcheck.spec.scenario import Abort, Arrive, Event, Land, Scenario, Speak, Tick
 
 Events = tuple[Event, ...]
@@ -43,13 +43,13 @@ class Exploration(Struct):
     """For each cause, the first and so shortest history."""
 
 
-def explore(scope: Scope, backend: Backend, checks: Sequence[type[Observer]] = ()) -> Exploration:
-    def fresh() -> World:
-        return World(scope.config, backend, checks)
-
+def explore(runner: Runner, scope: Scope) -> Exploration:
+    # A log of decisions would tell every history from every other.
+    checks = [each for each in runner.observers if each is not DecisionLog]
     result = Exploration()
     try:
-        _explore(scope, fresh, result)
+        with runner.reporting_drift(Scenario(scope.config, scope.requests)):
+            _explore(scope, lambda: World(scope.config, runner.backend, checks), result)
     except Unsupported as refusal:  # It may come with any event. What was found by then stands.
         result.problem = str(refusal)
     return result

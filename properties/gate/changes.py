@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from pagedcheck.properties.gate.branches import Branch, Site, sites
+from pagedcheck.properties.branches.sites import Branch, Site, sites
 
 SourceLine = tuple[str, int]
 """A file, from the root of its tree, and a line of it."""

@@ -21,6 +21,9 @@ FULL_EFFORT_TESTS = 10
 
 
 def touched_tests(base: Path, head: Path, features: Collection[str] | None) -> list[KernelTest]:
+    if base == head:
+        return []
+
     @cache
     def source(root: Path, name: str) -> bytes:
         path = root / "vllm" / name

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from pagedcheck.properties.gate.branches import Branch
+from pagedcheck.properties.branches.sites import Branch
 from pagedcheck.properties.gate.changes import Change, SourceLine, as_ranges
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from pagedcheck.properties.gate.branches import Branch
+from pagedcheck.properties.branches.sites import Branch
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.evidence import departure
 from pagedcheck.properties.gate.findings import Labelled
 from pagedcheck.properties.gate.side import Side
-from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.gate.tasks import branches_run
 
 MAX_PLACES = 3
 
@@ -30,7 +30,7 @@ def reasons_for(
     else:
         entry = ours.journal[moment - 1].title if moment <= len(ours.journal) else "its last call"
         reasons = [f"Base passes this trace. Head first does something else in {entry}."]
-    ran = head.pool.submit(Runner.branches_run, finding.scenario, watched).result()
+    ran = head.pool.submit(branches_run, finding.scenario, watched).result()
     last = moment or (violation.moment if violation else 0)
     # What ran latest before the trees part is the likeliest to have parted them.
     steps = sorted(ran, key=lambda step: (step > last, abs(last - step)))

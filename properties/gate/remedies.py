@@ -1,6 +1,6 @@
 """What the patches of the listed defects say of head's failures."""
 
-from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.cures import defect_behind
 from pagedcheck.properties.search.defects import defect_of
 from pagedcheck.properties.search.known import Known, remedies_for
 from pagedcheck.properties.workers import Workers
@@ -15,7 +15,7 @@ class Remedies:
     def defect_behind(self, finding: Finding, is_shrunk: bool = False) -> str | None:
         if not self.remedies:
             return None
-        return self.pool.submit(Runner.defect_behind, finding, self.remedies, is_shrunk).result()
+        return self.pool.submit(defect_behind, finding, self.remedies, is_shrunk).result()
 
     def uncured(self, symptom: Symptom) -> list[Finding]:
         """The known traces that have no patch, or one that does not apply or work on this tree."""
@@ -30,6 +30,4 @@ class Remedies:
 
     def _cures(self, known: Known) -> bool:
         own = [remedy for remedy in self.remedies if remedy.defect == defect_of(known.path)]
-        return bool(
-            own and self.pool.submit(Runner.defect_behind, known.finding, own, False).result()
-        )
+        return bool(own and self.pool.submit(defect_behind, known.finding, own, False).result())

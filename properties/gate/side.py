@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import Future
 
 from pagedcheck.properties.gate.evidence import Failure, failure_in
+from pagedcheck.properties.gate.tasks import failure_near
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.batch import Witness
 from pagedcheck.properties.workers import Workers
@@ -68,7 +69,7 @@ class Side:
         tasks: list[Future[Failure | None]] = []
         for position in range(len(parts)):
             for part in parts[len(tasks) : position + self.pool.jobs]:
-                tasks.append(self.pool.submit(Runner.failure_near, failure, part, self.unshared))
+                tasks.append(self.pool.submit(failure_near, failure, part, self.unshared))
             if found := tasks[position].result():
                 return found
         return None

@@ -12,14 +12,15 @@ from pathlib import Path
 from msgspec import structs
 
 from pagedcheck.adapters.planner.runner_order import phases
+from pagedcheck.properties.branches.sites import Branch
 from pagedcheck.properties.gate import baseline, theorems
-from pagedcheck.properties.gate.branches import Branch
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.depth import CONNECTORS_IN, connectors_in, runner_percent
 from pagedcheck.properties.gate.findings import Findings, Labelled
 from pagedcheck.properties.gate.reach import Reach, reach_of
 from pagedcheck.properties.gate.refusals import Refusals
 from pagedcheck.properties.gate.side import Side
+from pagedcheck.properties.gate.tasks import branches_run, files_loaded
 from pagedcheck.properties.runner import Runner, count_hangs
 from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Budget, Search
@@ -90,7 +91,7 @@ class Gate:
         try:
             result.problem = self._search_both(watched, progress)
             for finding in self.findings.new:  # A known trace is no episode, and may end the gate.
-                ran = self.head.pool.submit(Runner.branches_run, finding.scenario, watched)
+                ran = self.head.pool.submit(branches_run, finding.scenario, watched)
                 self.reached.update(*ran.result().values())
             result.labelled = self.findings.reported()
         except KeyboardInterrupt:
@@ -108,7 +109,7 @@ class Gate:
         files, pool = self.change.files, self.head.pool
         late = {name for name in files if name.startswith(LOADED_LATE) or pool.target.plugin_tree}
         if late != files.keys():
-            loaded = pool.submit(Runner.files_loaded, self.plan).result()
+            loaded = pool.submit(files_loaded, self.plan).result()
             late |= {name for name, file in files.items() if str(file.path) in loaded}
         if late or self._needs_search_anyway():
             return frozenset(site.branch for name in late for site in files[name].sites)

@@ -27,7 +27,7 @@ class _ShrunkEnough(BaseException):
     """Not an `Exception`, so that Hypothesis does not take it for another failure."""
 
 
-def run(runner: Runner, task: MachineTask) -> MachineResult:
+def run_machine(runner: Runner, task: MachineTask) -> MachineResult:
     """After a finding it goes on with the examples that are left, and that cause excused."""
     result, known = MachineResult(Batch()), list(task.known)
     for attempt in range(MOST_FINDINGS):

@@ -4,7 +4,9 @@ import itertools
 from concurrent.futures import Future
 from pathlib import Path
 
+from pagedcheck.properties.cures import recognise
 from pagedcheck.properties.machines.rules import MACHINES
+from pagedcheck.properties.machines.run import run_machine
 from pagedcheck.properties.machines.tasks import MachineResult, MachineTask
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Budget, Search
@@ -52,14 +54,14 @@ def search_with_machines(
                     search.fail_fast,
                     database and database / str(number),
                 )
-                tasks.append(pool.submit(Runner.run_machine, task))
+                tasks.append(pool.submit(run_machine, task))
                 given += task.examples
             for ran in (future.result() for future in tasks):
                 coverage.total.add(ran.batch)
                 result.problem = result.problem or ran.problem
                 seen.update((w.cause for w in ran.batch.witnesses), (f.cause for f in ran.findings))
                 new = (f for f in ran.findings if not any(c.explains(f.cause) for c in excused))
-                judged = [pool.submit(Runner.recognise, each, remedies).result() for each in new]
+                judged = [pool.submit(recognise, each, remedies).result() for each in new]
                 result.findings = distinct([*result.findings, *judged])
                 found = sum(finding.status == "new" for finding in result.findings)
                 progress(f"Searching, {found} found", budget.spent(coverage.total.episodes))

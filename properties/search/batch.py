@@ -5,7 +5,7 @@ from typing import get_origin
 
 from msgspec import Struct, convert, field
 
-from pagedcheck.properties.gate.branches import Branch
+from pagedcheck.properties.branches.sites import Branch
 from pagedcheck.properties.generate.pairs import Pair
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import Unsupported

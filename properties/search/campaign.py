@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec import field as struct_field
 from msgspec.structs import replace
 
+from pagedcheck.properties.cures import Remedy, recognise
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner, count_hangs
 from pagedcheck.properties.search.batch import Batch, Tally, Witness
@@ -90,7 +91,7 @@ class Campaign:
         self.known = still_open(pool, search.known)
         remedies = remedies_for(pool, self.known)
         self.causes = Causes(
-            lambda witness: pool.submit(Runner.shrink_and_recognise, witness, remedies),
+            lambda witness: pool.submit(shrink_and_recognise, witness, remedies),
             [entry.finding.cause for entry in self.known],
         )
         self.causes.known_seen.update(start.known_seen)
@@ -150,6 +151,13 @@ class Campaign:
             spent = self.budget.spent(self.next_episode)
             progress(f"Searching, {len(causes.new)} found", spent)
         return True
+
+
+def shrink_and_recognise(
+    runner: Runner, witness: Witness, remedies: list[Remedy]
+) -> Finding | None:
+    finding = runner.shrink(witness.scenario, witness.cause.symptom)
+    return finding and recognise(runner, finding, remedies)
 
 
 def _unshrunk(witness: Witness) -> Finding:

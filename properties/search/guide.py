@@ -5,6 +5,7 @@ seldom meet: a situation, such as a preemption, with any two other situations or
 corpus holds promising episodes, and later episodes are variations of them.
 
 A fifth of the episodes bring together options that have not met yet, for as long as there are any.
+Later in a search, some go to the features that it has yet to exercise.
 
 The hints for a batch follow from the batches up to a fixed one before it, so the number of workers
 changes nothing.
@@ -19,10 +20,11 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from pagedcheck.properties.gate.branches import Branch
+from pagedcheck.properties.branches.sites import Branch
 from pagedcheck.properties.generate.pairs import Pair, features_for, have_met, legal_pairs
 from pagedcheck.properties.generate.plan import EPISODES_PER_CONFIG
 from pagedcheck.properties.search.batch import BATCH, Batch, Hints, Run
+from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.spec.choices import SeededChoices
 from pagedcheck.spec.features import FEATURES, features_of
 from pagedcheck.spec.scenario import Scenario
@@ -41,6 +43,8 @@ SMALL_CONTEXT = 128
 MEETING_PERIOD, PAIRS_AN_EPISODE = 5, 8
 MEETING_TRIES = 12
 """After so many, the tree is taken to refuse the pair."""
+CATCH_UP_AFTER, CATCH_UP_TRIES = 40, 40
+"""Batches, by when chance has exercised nearly every feature; episodes for each that is left."""
 REFUSED_BATCHES = 6
 """An option that was drawn in so many and never ran is taken to be one that the tree lacks."""
 ENOUGH_EXAMPLES = 12
@@ -93,6 +97,7 @@ class Guide:
         self._aims: list[Branch] = []
         self._unmet = dict.fromkeys(legal_pairs(tuple(features)), 0)
         """Each with the episodes that were given it."""
+        self._coverage, self._catch_up_tries = Coverage(tuple(features), {}), Counter[str]()
         self._have_run: set[str] = set()
         self._refused: Counter[str] = Counter()
         lead = FIRST_LEAD + min(self._num_batches // LEAD_GROWS_EVERY, LONGEST_LEAD)
@@ -115,6 +120,7 @@ class Guide:
                 promise = rarity * self._num_batches / (run.steps + SET_UP_STEPS)
                 self._keep(CorpusEntry(scenario, promise))
         self._note_branches(batch)
+        self._coverage.total.add(batch)
         self._have_run.update(batch.met)
         self._refused.update(batch.met_if_run.keys())
         lacks = {name for name, n in self._refused.items() if n >= REFUSED_BATCHES} - self._have_run
@@ -166,7 +172,20 @@ class Guide:
         for family in range(BATCH // EPISODES_PER_CONFIG):
             parents += [self._parent() if family % 2 else None] * EPISODES_PER_CONFIG
         pairs = [self._pairs() if index % MEETING_PERIOD == 1 else () for index in range(BATCH)]
+        if name := self._unexercised():
+            pairs[0] = ((name, name),)
         return Hints(tuple(parents), self._watched, tuple(pairs))
+
+    def _unexercised(self) -> str | None:
+        """A rare feature that is missed by chance would keep the search from passing."""
+        if self._num_batches < CATCH_UP_AFTER:
+            return None
+        tries = self._catch_up_tries
+        name = min(self._coverage.unreached, key=tries.__getitem__, default=None)
+        if name is None or tries[name] >= CATCH_UP_TRIES:
+            return None
+        tries[name] += 1
+        return name
 
     def _pairs(self) -> tuple[Pair, ...]:
         """Some that have not met, and that one episode can have."""

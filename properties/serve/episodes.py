@@ -1,15 +1,15 @@
 """The episodes of one deployment. This runs next to the code under test."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.cures import Remedy, is_cured
+from pagedcheck.properties.cures import Remedy, is_cured, recognise
 from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.neighbours import FAR, NEAR, neighbours
 from pagedcheck.properties.generate.swarm import conflicts, draw_features
+from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.batch import Batch, Witness
 from pagedcheck.properties.serve.scaling import IMPLIED_FEATURES, deployment_features, scaled
 from pagedcheck.properties.shrink.scenarios import shrink
@@ -19,9 +19,6 @@ from pagedcheck.spec.finding import Finding
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.served import Served
-
-if TYPE_CHECKING:
-    from pagedcheck.properties.runner import Runner
 
 RUNNER_PERCENT = 8
 SHRINK_TRIES = 200
@@ -55,7 +52,7 @@ def is_of(served: Served, scenario: Scenario) -> bool:
     )
 
 
-def play_all(runner: "Runner", scenarios: Sequence[Scenario], named: Sequence[Remedy]) -> Batch:
+def play_all(runner: Runner, scenarios: Sequence[Scenario], named: Sequence[Remedy]) -> Batch:
     """Its witnesses are those that the patches of the defects named so far do not cure."""
     batch = Batch()
     for number, scenario in enumerate(scenarios):
@@ -64,9 +61,7 @@ def play_all(runner: "Runner", scenarios: Sequence[Scenario], named: Sequence[Re
     return batch
 
 
-def uncured(
-    runner: "Runner", witnesses: Sequence[Witness], named: Sequence[Remedy]
-) -> list[Witness]:
+def uncured(runner: Runner, witnesses: Sequence[Witness], named: Sequence[Remedy]) -> list[Witness]:
     patches = [remedy.patch for remedy in named]
 
     def is_left(witness: Witness) -> bool:
@@ -78,7 +73,7 @@ def uncured(
 
 
 def identify(
-    runner: "Runner", served: Served, witness: Witness, remedies: Sequence[Remedy]
+    runner: Runner, served: Served, witness: Witness, remedies: Sequence[Remedy]
 ) -> Finding | None:
     """It shrinks within the deployment, so that its trace is one that the deployment can run."""
     symptom = witness.cause.symptom
@@ -88,4 +83,4 @@ def identify(
 
     small = shrink(witness.scenario, still_fails, SHRINK_TRIES)
     violation = runner.violation(small, symptom)
-    return runner.recognise(Finding(small, violation), remedies) if violation else None
+    return recognise(runner, Finding(small, violation), remedies) if violation else None

@@ -45,7 +45,7 @@ class DeploymentSearch:
         try:
             while budget.spent(total.episodes) < 1 and (some := list(islice(scenarios, size))):
                 parts = (some[start : start + BATCH] for start in range(0, len(some), BATCH))
-                tasks = [self.pool.submit(Runner.play_served, part, self._cures) for part in parts]
+                tasks = [self.pool.submit(episodes.play_all, part, self._cures) for part in parts]
                 witnesses = []
                 for batch in (task.result() for task in tasks):
                     total.add(batch)
@@ -88,13 +88,13 @@ class DeploymentSearch:
             witnesses.sort(key=lambda each: len(each.scenario.events), reverse=True)
             firsts = {each.cause.symptom: each for each in witnesses}.values()
             tasks = [
-                (each, self.pool.submit(Runner.identify_served, self.served, each, self.remedies))
+                (each, self.pool.submit(episodes.identify, self.served, each, self.remedies))
                 for each in firsts
             ]
             for witness, task in tasks:
                 self._record(witness, task.result())
             others = [each for each in witnesses if each not in firsts]
-            witnesses = self.pool.submit(Runner.uncured, others, self._cures).result()
+            witnesses = self.pool.submit(episodes.uncured, others, self._cures).result()
 
     def _record(self, witness: Witness, finding: Finding | None) -> None:
         if finding is None:

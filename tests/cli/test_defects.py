@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.commands import actions, defects
-from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.cures import defect_behind
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.defects import SHIPPED, read_defects
 from pagedcheck.properties.search.known import read_known, remedies_for, still_open
@@ -69,13 +69,13 @@ def test_each_patch_cures_its_defect_and_is_recognised_among_all(vllm):
     assert remedies.keys() == {d.folder.name for d in DEFECTS if d.patch and d.folder in traces}
     for finding, path in known:
         if path.parent.name != IN_A_WORKER and (own := remedies.get(path.parent.name)):
-            assert pool.submit(Runner.defect_behind, finding, [own], False).result(), path
+            assert pool.submit(defect_behind, finding, [own], False).result(), path
     [finding] = [each.finding for each in known if each.path.parent.name == PREEMPTION]
     unlike = [
         each._replace(symptoms=frozenset()) for each in (remedies[SLOTS], remedies[PREEMPTION])
     ]
-    assert pool.submit(Runner.defect_behind, finding, unlike, True).result() == PREEMPTION
-    assert pool.submit(Runner.defect_behind, finding, unlike[:1], True).result() is None
+    assert pool.submit(defect_behind, finding, unlike, True).result() == PREEMPTION
+    assert pool.submit(defect_behind, finding, unlike[:1], True).result() is None
 
 
 def test_a_new_route_to_a_defect_is_known_by_its_patch(vllm, tmp_path):

@@ -137,7 +137,7 @@ def test_prove_keeps_the_theorems_that_it_has(tmp_path, monkeypatch):
 
 
 def test_diff_keeps_its_counts(tmp_path):
-    (pool := Interrupted("agreement", 2)).runner.observers.remove(Always)
+    (pool := Interrupted("agreement_on", 2)).runner.observers.remove(Always)
     report = diff.diff(pool, SEARCH, [], tmp_path, quiet)
     assert kept(report) == [] and report.as_json()["episodes"] > 0
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from scenarios import arrive, scenario
 
-from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.cli.commands import kernel_actions
 from pagedcheck.cli.reports import html, junit, markdown, terminal
 from pagedcheck.cli.reports.report import KernelItem, Report
@@ -20,7 +19,6 @@ from pagedcheck.kernels.families import TESTS
 from pagedcheck.kernels.families.distribution import binomial_tail, first_deviation
 from pagedcheck.properties.gate.kernels import run_kernel_gate, touched_tests
 from pagedcheck.properties.kernel_runner import KernelTally
-from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.kernels import KernelResult
 from pagedcheck.properties.shrink.kernels import shrink_case
 from pagedcheck.properties.target import Target
@@ -164,16 +162,7 @@ def test_the_gate_chooses_tests_by_file_and_by_imported_device_function(tmp_path
         "far-zero-blocks",
         "far-copy-blocks",
     ]
-
-    class NeverStarted:
-        def __init__(self, root):
-            self.target = Target(Tree("a tree", root))
-
-    report = Report("gate")
-    kernel_actions.gate(
-        report, NeverStarted(base), NeverStarted(elsewhere), Search(1), {}, [], tmp_path, print
-    )
-    assert report == Report("gate")
+    assert touched_tests(base, elsewhere, None) == []
 
 
 @pytest.mark.parametrize("base_has_it", [True, False])

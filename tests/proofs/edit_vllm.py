@@ -13,8 +13,8 @@ from rule_mutants import called_by, edits_of
 from pagedcheck.adapters.trees.releases import Tree
 from pagedcheck.proofs.symbolic.theorem import prove
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.proofs import theorems_about
 from pagedcheck.properties.target import Target
-from pagedcheck.properties.theorems import theorems_about
 
 
 def refuting_edit(theorem):

@@ -97,6 +97,9 @@ def test_each_theorem_is_proved_of_the_kernel_and_refuted_by_its_fault(root, tmp
     assert results(theorems_of(WRITES, bodies["broken"])) == {WRITES.name: "not-checked"}
     assert results(theorems_of(GATHER, bodies[GATHER.name][:1])) == {GATHER.name: "not-checked"}
     assert prove(WRITES, bodies[WRITES.name], ["in-bounds"], limit=1)[0].result == "unknown"
+    body = bodies[WRITES.name][0]
+    renamed = body._replace(signature=body.signature._replace(constants={}, axes=2))
+    assert "without BLOCK_SIZE" in prove(WRITES, [renamed], ["in-bounds"])[0].detail
 
     def contradictory(launch):
         output = WRITES.state(launch)

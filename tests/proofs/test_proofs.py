@@ -21,9 +21,8 @@ from pagedcheck.proofs.symbolic.theorem import prove
 from pagedcheck.properties.gate.theorems import reprove
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
-from pagedcheck.properties.search.proofs import prove_on
+from pagedcheck.properties.search.proofs import outlines, prove_on, theorems_about
 from pagedcheck.properties.target import Target
-from pagedcheck.properties.theorems import theorems_about
 from pagedcheck.reference.backend import FEATURES_RUN
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.trace import load
@@ -176,5 +175,5 @@ def test_the_docs_list_every_theorem(root, vllm):
     listed = re.findall(
         r"^\| `([a-z][\w-]*\.[\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M
     )
-    of_vllm = [theorem.name for theorem, _ in vllm("0.35.0").submit(Runner.theorems).result()]
+    of_vllm = [theorem.name for theorem, _ in vllm("0.35.0").submit(outlines).result()]
     assert sorted(listed) == sorted([*THEOREMS, *of_vllm])

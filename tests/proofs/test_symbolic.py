@@ -109,6 +109,10 @@ def holds_only_when_symbolic(n: Natural):
     return not isinstance(n, int)
 
 
+def breaks_only_on_integers(n: Natural):
+    return not isinstance(n, int) or n.renamed
+
+
 def fermat(a: Positive, b: Positive, c: Positive):
     return a * a * a + b * b * b != c * c * c
 
@@ -123,6 +127,7 @@ def fermat(a: Positive, b: Positive, c: Positive):
         (wants_a_plain_integer, "unknown", "can't be run: TypeError"),
         (differs_when_symbolic, "unknown", "does not replay"),
         (holds_only_when_symbolic, "refuted", "false for n=3"),
+        (breaks_only_on_integers, "unknown", "can't be run: AttributeError"),
         (fermat, "unknown", "resource limit"),
     ],
 )

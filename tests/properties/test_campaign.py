@@ -1,13 +1,16 @@
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from clocks import stepping_clock
 
 from pagedcheck.execution.pool import Pool
+from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
+from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.features import features_of
+from pagedcheck.spec.features import FEATURE, features_of
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace
 
@@ -72,6 +75,20 @@ def test_too_short_a_search_is_not_a_pass():
     result = campaign(None, Search(2))
     assert result.findings == []
     assert result.problem.startswith("Not checked")
+
+
+def test_a_long_search_aims_at_the_features_that_it_has_not_exercised():
+    """Or a rare one that is missed by chance gives a harmless change status 3."""
+    guide = Guide("0", features=("prefix-cache", "priority"))
+    batch = Batch(episodes_with=Counter(["prefix-cache", "priority"]))
+    batch.situations["priority"] = Counter(FEATURE["priority"].exercised_by)
+    aims = []
+    for _ in range(100):
+        guide.learn(batch)
+        aims.append(
+            {one for pairs in guide.hints[-1].pairs for one, other in pairs if one == other}
+        )
+    assert (aims[10], aims[50], aims[-1]) == (set(), {"prefix-cache"}, set())
 
 
 def test_a_budget_in_seconds_ends():

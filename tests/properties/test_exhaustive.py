@@ -5,11 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from pagedcheck.adapters.planner import pins
 from pagedcheck.properties.exhaustive import explore as exhaustive
+from pagedcheck.properties.exhaustive.explore import explore
 from pagedcheck.properties.exhaustive.scopes import built_in
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.errors import Unsupported
+from pagedcheck.spec.errors import MOVED, Unsupported
 from pagedcheck.spec.scenario import Abort
 
 
@@ -19,25 +21,25 @@ def scope(name, requests=2):
 
 @pytest.mark.parametrize(("name", "states"), [("async", 531), ("spec", 361), ("mamba", 306)])
 def test_the_reference_holds_in_every_state(name, states):
-    result = Runner(Target()).exhaust(scope(name))
+    result = explore(Runner(Target()), scope(name))
     assert (result.states, result.problem, result.findings) == (states, None, [])
     assert {"preemption", "abort"} <= result.situations
 
 
 @pytest.mark.parametrize(("name", "states"), [("async", 533), ("priority", 307)])
 def test_vllm_holds_in_every_state(vllm, name, states):
-    result = vllm("0.35.0").submit(Runner.exhaust, scope(name)).result()
+    result = vllm("0.35.0").submit(explore, scope(name)).result()
     assert (result.states, result.problem, result.findings) == (states, None, [])
 
 
 def test_it_finds_the_transfer_fault_of_0_24(vllm):
-    result = vllm("0.24.0").submit(Runner.exhaust, scope("pd")._replace(max_states=40)).result()
+    result = vllm("0.24.0").submit(explore, scope("pd")._replace(max_states=40)).result()
     assert "transfer.counts-match" in {finding.violation.invariant for finding in result.findings}
 
 
 def test_a_fault_that_needs_one_order_is_found_in_it():
     runner = Runner(Target(mutant="forgets-an-aborted-load"))
-    [finding] = runner.exhaust(scope("connector", 1)).findings
+    [finding] = explore(runner, scope("connector", 1)).findings
     assert len(finding.scenario.events) == 2 and isinstance(finding.scenario.events[-1], Abort)
 
 
@@ -50,8 +52,13 @@ def test_a_late_refusal_keeps_what_was_found(monkeypatch):
         return possible(scope, world, events)
 
     monkeypatch.setattr(exhaustive, "_possible", refusing)
-    result = Runner(Target(mutant="forgets-an-aborted-load")).exhaust(scope("connector", 1))
+    result = explore(Runner(Target(mutant="forgets-an-aborted-load")), scope("connector", 1))
     assert (result.problem, len(result.findings)) == ("not this", 1)
+
+
+def test_what_the_adapter_loses_midway_is_told_as_drift(monkeypatch):
+    monkeypatch.setattr(exhaustive, "_possible", lambda *_: pins.parse(None))
+    assert explore(Runner(Target()), scope("async")).problem.startswith(MOVED)
 
 
 def test_merging_loses_no_behaviour(monkeypatch):
@@ -66,7 +73,7 @@ def test_merging_loses_no_behaviour(monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(exhaustive.World, "drain", note)
-            return Runner(Target()).exhaust(scope("async")).states, seen
+            return explore(Runner(Target()), scope("async")).states, seen
 
     merged_states, merged = behaviours()
     monkeypatch.setattr(exhaustive.Fingerprints, "of", lambda *_: object())

@@ -8,6 +8,7 @@ import pytest
 
 from pagedcheck.execution.pool import Pool
 from pagedcheck.properties.machines.rules import MACHINES
+from pagedcheck.properties.machines.run import run_machine
 from pagedcheck.properties.machines.search import search_with_machines
 from pagedcheck.properties.machines.tasks import MachineTask
 from pagedcheck.properties.runner import Runner
@@ -42,7 +43,7 @@ def run(mutant, machine, examples=60, **fields):
 
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_reference_keeps_every_invariant(machine):
-    result = Runner(Target()).run_machine(task_for(machine, 30))
+    result = run_machine(Runner(Target()), task_for(machine, 30))
     assert (result.findings, result.problem) == ([], None)
     assert result.batch.situations[""][REACHED[machine]]
 
@@ -54,7 +55,7 @@ def test_0_36_has_nothing_outside_its_known_defects(machine, vllm, root):
         p: t for p, t in traces.items() if not (t.config.runner or t.config.has_real_workers)
     }
     known = tuple(entry.finding.cause for entry in still_open(pool, simulated))
-    result = pool.submit(Runner.run_machine, task_for(machine, 20, known)).result()
+    result = pool.submit(run_machine, task_for(machine, 20, known)).result()
     assert (result.findings, result.problem) == ([], None)
     assert result.batch.situations[""][REACHED[machine]]
 
@@ -103,5 +104,5 @@ def test_a_target_that_refuses_every_example_has_run_nothing(monkeypatch):
         raise Unsupported("no")
 
     monkeypatch.setattr(ReferenceBackend, "build", refuse)
-    batch = Runner(Target()).run_machine(MachineTask("node", (), 2, "0")).batch
+    batch = run_machine(Runner(Target()), MachineTask("node", (), 2, "0")).batch
     assert batch.steps == 0 and batch.refusals["no"]

@@ -12,8 +12,8 @@ from pagedcheck.properties.isolation import DEATH, HANG
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
+from pagedcheck.properties.search.proofs import theorems_about
 from pagedcheck.properties.target import Target
-from pagedcheck.properties.theorems import theorems_about
 from pagedcheck.reference.backend import ReferenceBackend
 from pagedcheck.reference.mutants import MUTANTS
 from pagedcheck.spec.errors import Unsupported

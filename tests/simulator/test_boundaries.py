@@ -1,5 +1,6 @@
 """The worker does what it is told, the oracle knows only the scenario, and invariants only read."""
 
+import sysconfig
 from unittest.mock import Mock
 
 import pytest
@@ -18,7 +19,7 @@ from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.layout import Layout
 from pagedcheck.spec.observations.worker import Feed
 from pagedcheck.spec.oracle import CORRUPT_TOKEN, Oracle, TokenSequence
-from pagedcheck.spec.protocols.engine import Step, Work
+from pagedcheck.spec.protocols.engine import EngineCrash, Step, Work
 from pagedcheck.spec.protocols.transfers import Fetch, HandedOver
 from pagedcheck.spec.scenario import Tick
 
@@ -180,6 +181,15 @@ def test_a_journal_grows_no_faster_than_its_trace():
         return sum(len(entry.holders) for entry in play(episode, BACKEND, record=True).journal)
 
     assert size(4000) < 2 * size(2000)
+
+
+def test_a_crash_inside_an_installed_plugin_names_the_plugins_line():
+    installed = {}
+    file = f"{sysconfig.get_path('purelib')}/plugin.py"
+    exec(compile("def schedule():\n    return [][0]", file, "exec"), installed)
+    with pytest.raises(EngineCrash) as crash:
+        under_test("schedule", installed["schedule"])
+    assert crash.value.place == f"{file}:2"
 
 
 def test_running_out_of_memory_is_not_the_schedulers_crash():

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pagedcheck.properties.gate.branch_watch import BranchWatch
+from pagedcheck.properties.branches.watch import BranchWatch
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.reach import reach_of
 

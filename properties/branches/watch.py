@@ -13,7 +13,7 @@ from typing import Any
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.trees.live_code import codes_in, functions_in, loaded_modules
 from pagedcheck.kernels.native.lines import take_lines
-from pagedcheck.properties.gate.branches import PROBE, Branch, with_probes
+from pagedcheck.properties.branches.sites import PROBE, Branch, with_probes
 
 
 class BranchWatch:

@@ -1,0 +1,1 @@
+"""The branches of a source file, and which of them an episode runs."""
