@@ -4,7 +4,7 @@ This runs next to the code under test.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,9 +16,13 @@ from pagedcheck.adapters.trees.patches import DoesNotApply, Patch, patched
 from pagedcheck.adapters.trees.patching import applied
 from pagedcheck.properties.isolation import HANG
 from pagedcheck.properties.runner import Runner
+from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import REFUSES, Unsupported
 from pagedcheck.spec.finding import Finding, Symptom
 from pagedcheck.spec.scenario import Scenario
+
+Broken = Mapping[Scenario, set[str]]
+"""The invariants that each scenario breaks."""
 
 
 class Remedy(NamedTuple):
@@ -75,19 +79,27 @@ def defect_behind(
 def is_cured(
     runner: Runner, scenario: Scenario, invariant: str, broken: set[str], patches: list[Patch]
 ) -> bool:
+    return invariant not in left_broken(runner, {scenario: broken}, patches)[scenario]
+
+
+def left_broken(runner: Runner, broken: Broken, patches: Sequence[Patch]) -> Broken:
+    """What the patches do not cure."""
+    try:
+        with _patching(runner, tuple(patches)):
+            return {each: _left(names, runner.play(each)) for each, names in broken.items()}
+    except DoesNotApply:
+        return broken
+
+
+def _left(broken: set[str], outcome: Outcome | Unsupported) -> set[str]:
     """vLLM's refusal of the configuration is a cure too. To end the episode sooner in any other way
     is none: by a crash, a hang, or a change that the adapter can't follow.
     """
-    try:
-        with _patching(runner, tuple(patches)):
-            outcome = runner.play(scenario)
-    except DoesNotApply:
-        return False
     if isinstance(outcome, Unsupported):
-        return str(outcome).startswith(REFUSES)
+        return set() if str(outcome).startswith(REFUSES) else broken
     after = {each.invariant for each in outcome.violations}
     ends_sooner = any(name.startswith("crash.") or name == HANG for name in after - broken)
-    return invariant not in after and not ends_sooner
+    return broken if ends_sooner else broken & after
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """The episodes of one deployment. This runs next to the code under test."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pagedcheck.properties.cures import Remedy, is_cured, recognise
+from pagedcheck.properties.cures import Broken, Remedy, left_broken, recognise
 from pagedcheck.properties.generate.configs import draw_config
 from pagedcheck.properties.generate.histories import History
 from pagedcheck.properties.generate.neighbours import FAR, NEAR, neighbours
@@ -57,19 +58,27 @@ def play_all(runner: Runner, scenarios: Sequence[Scenario], named: Sequence[Reme
     batch = Batch()
     for number, scenario in enumerate(scenarios):
         batch.record(number, scenario, runner.play(scenario))
-    batch.witnesses = uncured(runner, batch.witnesses, named)
+    broken: Broken = defaultdict(set)
+    for witness in batch.witnesses:
+        broken[witness.scenario].add(witness.cause.symptom[0])
+    batch.witnesses = _left_by(runner, named, batch.witnesses, broken)
     return batch
 
 
-def uncured(runner: Runner, witnesses: Sequence[Witness], named: Sequence[Remedy]) -> list[Witness]:
-    patches = [remedy.patch for remedy in named]
+def uncured(runner: Runner, witnesses: list[Witness], named: Sequence[Remedy]) -> list[Witness]:
+    """Another worker may have found them. To play them here imports what the patches change."""
+    scenarios = dict.fromkeys(witness.scenario for witness in witnesses if named)
+    broken = {each: {v.invariant for v in runner.violations(each)} for each in scenarios}
+    return _left_by(runner, named, witnesses, broken)
 
-    def is_left(witness: Witness) -> bool:
-        scenario, invariant = witness.scenario, witness.cause.symptom[0]
-        broken = {each.invariant for each in runner.violations(scenario)}
-        return not is_cured(runner, scenario, invariant, broken, patches)
 
-    return [each for each in witnesses if not patches or is_left(each)]
+def _left_by(
+    runner: Runner, named: Sequence[Remedy], witnesses: list[Witness], broken: Broken
+) -> list[Witness]:
+    if not (named and witnesses):
+        return witnesses
+    left = left_broken(runner, broken, [remedy.patch for remedy in named])
+    return [each for each in witnesses if each.cause.symptom[0] in left[each.scenario]]
 
 
 def identify(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -25,6 +26,11 @@ NEIGHBOURS = 12
 """Of each known trace."""
 ROUND = 10 * BATCH
 """Episodes. Each round knows the defects that the earlier ones have named."""
+T = TypeVar("T")
+
+
+def _parts(items: list[T]) -> list[list[T]]:
+    return [items[start : start + BATCH] for start in range(0, len(items), BATCH)]
 
 
 class DeploymentSearch:
@@ -44,8 +50,7 @@ class DeploymentSearch:
         total, size = result.coverage.total, min(ROUND, self.search.episodes)
         try:
             while budget.spent(total.episodes) < 1 and (some := list(islice(scenarios, size))):
-                parts = (some[start : start + BATCH] for start in range(0, len(some), BATCH))
-                tasks = [self.pool.submit(episodes.play_all, part, self._cures) for part in parts]
+                tasks = [self.pool.submit(episodes.play_all, p, self._cures) for p in _parts(some)]
                 witnesses = []
                 for batch in (task.result() for task in tasks):
                     total.add(batch)
@@ -94,7 +99,8 @@ class DeploymentSearch:
             for witness, task in tasks:
                 self._record(witness, task.result())
             others = [each for each in witnesses if each not in firsts]
-            witnesses = self.pool.submit(episodes.uncured, others, self._cures).result()
+            left = [self.pool.submit(episodes.uncured, p, self._cures) for p in _parts(others)]
+            witnesses = [each for task in left for each in task.result()]
 
     def _record(self, witness: Witness, finding: Finding | None) -> None:
         if finding is None:
