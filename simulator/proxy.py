@@ -68,7 +68,8 @@ class Proxy:
 
     def _give_up(self, request: str) -> None:
         self.aborted.add(request)
-        if request in self.decode.ledger.requests:
+        if record := self.decode.ledger.requests.get(request):
+            record.failed_on_prefill = True
             self._abort_on(self.decode, request)
 
     def note_wait(self, seconds: int) -> None:

@@ -43,6 +43,7 @@ class ConnectorWorker:
         """What to add to which list of a `StepResult`, once the step that began it has run."""
         self.store: dict[Hashable, Block] = {}
         self.jobs: dict[Hashable, Pending] = {}
+        self.loads: dict[Hashable, Pending] = {}
         self.issued: dict[Hashable, list[list[int]]] = {}
         self.barrier: QueuedStep | None = None
         self.offers: dict[str, Offer] = {}
@@ -61,8 +62,8 @@ class ConnectorWorker:
                 case Fetch(name, sync=False):
                     self._send(f"load of {name!r}", partial(self._fetch, queued, each))
                 case Load(name, sync=False):
-                    ready = partial(_has_run, self.barrier)
-                    self._send(f"load of {name!r}", partial(self._load, queued, each), ready)
+                    land, ready = partial(self._load, queued, each), partial(_has_run, self.barrier)
+                    self.loads[each.job] = self._send(f"load of {name!r}", land, ready)
                 case transfers.Send(name):
                     self._send(f"send of {name!r}", partial(self._read_out, queued, each))
                 case Store(name):
@@ -89,6 +90,8 @@ class ConnectorWorker:
                 if job in self.jobs:
                     self.host.saw("flushed store")
                     self.host.land(self.jobs[job])
+                elif job in self.loads:
+                    self.host.land(self.loads[job])
 
     def load_now(self, queued: QueuedStep) -> None:
         for transfer in queued.step.transfers:
@@ -134,6 +137,7 @@ class ConnectorWorker:
         return written
 
     def _load(self, queued: QueuedStep, load: Load) -> None:
+        self.loads.pop(load.job, None)
         for key, block in load.pairs:
             if block != NULL_BLOCK:
                 source = self.store.get(key, Block())

@@ -12,7 +12,7 @@ from pagedcheck.reference.worker.row import Pass
 from pagedcheck.spec import rules
 from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.observations.worker import Read
-from pagedcheck.spec.oracle import REJECTED
+from pagedcheck.spec.oracle import FAILED, REJECTED
 from pagedcheck.spec.protocols.engine import StateCheckpoint
 from pagedcheck.spec.protocols.worker import Host
 
@@ -43,6 +43,7 @@ class Recurrence:
                     block = row.tables[index][entry + row.state_offset.get(index, 0)]
                     found, position = list(self.memory.stamps(block, index)), part.start - 1
                     self.host.observe(Read(row.name, "state", index, position, [block], found))
+                    part.has_failed_state |= FAILED in found
 
     def _write(self, part: Pass, finds_checkpoint: bool) -> None:
         row = part.row
@@ -80,12 +81,12 @@ class Recurrence:
         [part] = (part for part in parts if part.row.name == checkpoint.request)
         self.host.saw("checkpoint inside a chunk")
         stamp = part.row.stamps[part.start + checkpoint.offset - 1]
-        self._fill(checkpoint.block, checkpoint.group, part.writer, stamp)
+        self._fill(checkpoint.block, checkpoint.group, part, stamp)
 
     def _store(self, part: Pass, group: int, entry: int, stamp: int) -> None:
-        self._fill(part.row.tables[group][entry], group, part.writer, stamp)
+        self._fill(part.row.tables[group][entry], group, part, stamp)
 
-    def _fill(self, block_id: int, group: int, writer: str, stamp: int) -> None:
-        block = self.memory.open(block_id, group, writer)
-        block.target[0] = stamp
+    def _fill(self, block_id: int, group: int, part: Pass, stamp: int) -> None:
+        block = self.memory.open(block_id, group, part.writer)
+        block.target[0] = FAILED if part.has_failed_state else stamp
         block.holds_state_bytes = True

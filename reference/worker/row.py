@@ -41,7 +41,17 @@ class Row:
 class Pass:
     """One row's part in a forward pass, by the worker's own count."""
 
-    __slots__ = ("end", "good_end", "known", "real_end", "row", "samples", "start", "writer")
+    __slots__ = (
+        "end",
+        "good_end",
+        "has_failed_state",
+        "known",
+        "real_end",
+        "row",
+        "samples",
+        "start",
+        "writer",
+    )
 
     def __init__(self, row: Row, work: Work, accepted: int, writer: str) -> None:
         self.row = row
@@ -52,3 +62,5 @@ class Pass:
         """The computed count after the rejected drafts are dropped."""
         self.samples = self.real_end == self.known
         self.writer = writer
+        self.has_failed_state = False
+        """It resumes from the remains of a failed load."""

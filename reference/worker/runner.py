@@ -125,7 +125,7 @@ class ReferenceWorker:
             attention.write(part, step.skip_drafts)
         for part in parts:
             row = part.row
-            if row.must_reread and attention.reads_failed_load(part):
+            if part.has_failed_state or (row.must_reread and attention.reads_failed_load(part)):
                 self._corrupt(part)
             row.computed, row.has_drafts = part.good_end, part.samples and not step.skip_drafts
             if part.samples and config.pooling:

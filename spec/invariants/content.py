@@ -60,6 +60,12 @@ def _by(writer: str) -> str:
     return writer and f", written by {writer}"
 
 
+def _is_too_early_to_know(invariant: Invariant, wrong: _WrongSlot) -> bool:
+    """A sync load's failure is reported with the output of the step that ran on it."""
+    ledger = invariant.ledger
+    return wrong.found == FAILED and ledger.queue[0].number <= ledger.unaware_until
+
+
 class TargetKv(_ReadsOwnKv):
     """The target model reads only KV that was written for exactly its prefix."""
 
@@ -74,11 +80,13 @@ class TargetKv(_ReadsOwnKv):
                 f" {read.blocks[0]}, which holds other KV.",
                 f"{read.layer} page",
             )
-        if read.layer in ("attention", "convolution") and (wrong := _first_wrong(chunk, read)):
-            is_unaware = self.ledger.queue[0].number <= self.ledger.unaware_until
-            if not (wrong.found == FAILED and is_unaware):
-                self._report(f"Request {read.request!r}", chunk, read, wrong)
-                raise EpisodeOver
+        if (
+            read.layer in ("attention", "convolution")
+            and (wrong := _first_wrong(chunk, read))
+            and not _is_too_early_to_know(self, wrong)
+        ):
+            self._report(f"Request {read.request!r}", chunk, read, wrong)
+            raise EpisodeOver
 
     def on_missing_page(self, missing: MissingPage) -> None:
         who, page = f"A sparse layer of {missing.request!r}", missing.page
@@ -110,9 +118,12 @@ class State(Invariant):
     """A recurrent layer resumes from the state of exactly its prefix."""
 
     name = "content.state"
+    silent = "The state comes of a sync load that failed, before the scheduler could know."
 
     def on_read(self, chunk: Chunk, read: Read) -> None:
         if read.layer != "state" or not (wrong := _first_wrong(chunk, read)):
+            return
+        if _is_too_early_to_know(self, wrong):
             return
         [block], describe = read.blocks, self.oracle.describe
         what = f"Request {read.request!r} resumes after {read.start + 1} tokens"

@@ -13,10 +13,13 @@ class Succeeds(Invariant):
     """
 
     name, _only_with = "transfer.succeeds", ("config.has_real_workers",)
-    silent = "The episode has had a fault, or time has passed, in which a lease may run out."
+    silent = (
+        "The episode has had a fault, or time has passed, in which a lease may run out. Or the"
+        " request has failed on the prefill node."
+    )
 
     def on_failed_load(self, request: RequestRecord) -> None:
-        if not (self._episode.is_disturbed or request.finished):
+        if not (self._episode.is_disturbed or request.finished or request.failed_on_prefill):
             what = f"The load of {request.name!r} is reported as failed"
             logged = self._episode.first_error
             self.fail(

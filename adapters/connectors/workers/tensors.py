@@ -116,6 +116,11 @@ class MirroredMemory(Memory):
             (changed[cells.places[block_id]] & fit).sum()
             for cells, fit in zip(self.cells, fits, strict=True)
         ]
+        # A load may fill a state and leave its padding. A copy of that page then brings along
+        # what another group left there, which must not outvote the state.
+        for index, fit in enumerate(fits):
+            if self.layout.groups[index].kind == "mamba" and votes[index] and fit.all():
+                votes[index] = len(self.words)
         group = block.group = int(np.argmax(votes)) if any(votes) else max(block.group, 0)
         stamps = found[group] >> _LABEL_BITS
         is_whole = (fits[group] & (stamps == stamps[..., :1])).all(-1)
