@@ -1,7 +1,6 @@
 """Ways in which a run could say "holds" without having checked what the user asked for."""
 
 import json
-import os
 import subprocess
 from xml.etree import ElementTree
 
@@ -9,15 +8,10 @@ import pytest
 from scenarios import arrive, scenario
 
 import pagedcheck
-from pagedcheck.adapters.trees.revisions import find_revision
-from pagedcheck.cli import pytest_suite
-from pagedcheck.cli.commands.common import SearchOptions
 from pagedcheck.execution.pool import Pool
-from pagedcheck.properties.own_invariants import load_invariant
-from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
-from pagedcheck.spec.errors import CouldNotCheck, UsageError
-from pagedcheck.spec.trace import Trace, dumps, loads, trace_paths
+from pagedcheck.spec.errors import UsageError
+from pagedcheck.spec.trace import Trace, dumps
 
 SHORT = "--features", "chunked-prefill", "--episodes", 40, "--jobs", 1
 
@@ -54,9 +48,10 @@ def test_a_trace_holds_only_if_its_invariant_is_loaded(cli, tmp_path):
         ("def check(self, step): self.fail('')", "overrides no hook"),
     ],
 )
-def test_an_invariant_that_would_never_run_is_refused(tmp_path, body, complaint):
-    with pytest.raises(UsageError, match=complaint):
-        load_invariant(rule(tmp_path, body))
+def test_an_invariant_that_would_never_run_is_refused(cli, tmp_path, body, complaint):
+    save(tmp_path / "one.json")
+    ran = cli("replay", "one.json", "--invariant", rule(tmp_path, body), "--json")
+    assert ran.status == 2 and complaint in ran.json["problem"]
 
 
 def test_an_invariant_may_fail_with_any_value_and_from_a_helper(cli, tmp_path):
@@ -69,6 +64,15 @@ def test_an_invariant_may_fail_with_any_value_and_from_a_helper(cli, tmp_path):
     assert len(names) == len(set(names)) > 2
 
 
+def test_backticks_in_a_trace_stay_inside_the_fences(cli, tmp_path):
+    trace = dumps(Trace.of(scenario(arrive("a````b", 2))))
+    (tmp_path / "pasted.json").write_text(f"`````json\n{trace}`````\n")
+    failing = rule(tmp_path, "def on_idle(self): self.fail('````')")
+    assert cli("replay", "pasted.json", "--invariant", failing, "--out", "out").status == 1
+    report = (tmp_path / "out/report.md").read_text()
+    assert "`````text\n````\n" in report and "`````json\n" in report
+
+
 @pytest.mark.parametrize(
     "empty", [("--features", ""), ("--features", ","), ("--known", ""), ("--out=",), ("--vllm", "")]
 )
@@ -77,9 +81,9 @@ def test_an_unset_variable_is_refused(cli, empty):
     assert ran.status == 2 and "Is a variable not set?" in ran.json["problem"]
 
 
-def test_repeated_features_add_up():
-    search = SearchOptions(features=["async", "priority,spec"]).search(1)
-    assert search.features == ("priority", "async", "spec")
+def test_repeated_features_add_up(cli):
+    ran = cli("check", *SHORT, "--features", "async", "--json")
+    assert set(ran.json["checked"]) == {"chunked-prefill", "async"}
 
 
 def test_a_run_that_fails_on_its_arguments_leaves_no_earlier_pass(cli, tmp_path):
@@ -104,22 +108,27 @@ def test_pytest_tests_need_a_budget(budget):
         pagedcheck.search_tests(**budget)
 
 
-def test_the_hypothesis_test_must_reach_the_features_that_it_names(tmp_path):
-    def verdict(examples):
-        search = Search(examples, features=("prefix-cache",))
-        return pytest_suite._hypothesis(pool, search, tmp_path, None).verdict
+def test_the_hypothesis_test_must_reach_the_features_that_it_names(request):
+    def run(examples):
+        test = pagedcheck.search_tests(features=["prefix-cache"], campaigns=0, examples=examples)
+        test(None, lambda *_: reference, request)
 
-    with Pool(Target()) as pool:
-        assert (verdict(1), verdict(60)) == ("could-not-check", "holds")
+    with Pool(Target()) as reference:
+        run(60)
+        with pytest.raises(pytest.fail.Exception, match="could not check"):
+            run(1)
 
 
-def test_a_folder_of_traces_has_its_links_and_any_case_of_the_suffix(tmp_path):
+def test_a_folder_of_traces_has_its_links_and_any_case_of_the_suffix(cli, tmp_path):
     folder = tmp_path / "traces"
     save(folder / "A.JSON")
     save(tmp_path / "elsewhere/b.json")
     (folder / "linked").symlink_to(tmp_path / "elsewhere")
     (folder / "loop").symlink_to(folder)
-    assert trace_paths(folder) == [folder / "A.JSON", folder / "linked/b.json"]
+    assert cli("replay", "traces", "--json").json["passed"] == [
+        "traces/A.JSON",
+        "traces/linked/b.json",
+    ]
 
 
 def test_an_empty_folder_is_refused_beside_a_trace_too(cli, tmp_path):
@@ -129,15 +138,22 @@ def test_an_empty_folder_is_refused_beside_a_trace_too(cli, tmp_path):
     assert ran.status == 2 and "no .json trace in none" in ran.err
 
 
-def test_half_a_surrogate_pair_in_a_list_is_refused():
-    trace = json.loads(dumps(Trace.of(scenario(arrive("a", 2))))) | {"fails_on": ["\ud800"]}
-    with pytest.raises(UsageError, match="not valid Unicode"):
-        loads(json.dumps(trace).encode())
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        ({"fails_on": ["\ud800"]}, "not valid Unicode"),
+        ({"events": [{"event": "tick", "times": "2"}]}, "events[0].times must be a whole number"),
+    ],
+)
+def test_a_mistake_in_a_trace_is_refused(cli, tmp_path, mistake, complaint):
+    trace = json.loads(dumps(Trace.of(scenario(arrive("a", 2)))))
+    (tmp_path / "bad.json").write_text(json.dumps(trace | mistake))
+    ran = cli("replay", "bad.json", "--json")
+    assert ran.status == 2 and complaint in ran.json["problem"]
 
 
-def test_a_failure_of_git_keeps_its_reason(tmp_path, monkeypatch):
-    subprocess.run(["git", "init", "--quiet", os.fspath(tmp_path)], check=True)
+def test_a_failure_of_git_keeps_its_reason(cli, tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     (tmp_path / ".git/config").write_text("[broken")
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(CouldNotCheck, match="bad config line"):
-        find_revision("main")
+    ran = cli("gate", "--base", "main", "--head", "topic", "--json")
+    assert ran.status == 3 and "bad config line" in ran.json["problem"]

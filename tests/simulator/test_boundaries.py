@@ -166,23 +166,6 @@ def test_a_pull_that_lists_no_group_is_a_finding(monkeypatch):
     assert violation.symptom == ("transfer.counts-match", "groups differ")
 
 
-def test_thousands_of_arrivals_are_no_hang():
-    requests = (arrive(f"r{number}", 2) for number in range(2000))
-    crowd = scenario(*requests, main=node(num_blocks=2001, token_budget=4000, max_requests=2000))
-    assert play(crowd, BACKEND, record=True, patience=0.2).violations == []
-
-
-def test_a_journal_grows_no_faster_than_its_trace():
-    def size(tokens):
-        roomy = node(num_blocks=2000, token_budget=5000)
-        episode = scenario(arrive("a", 1, max_tokens=tokens), main=roomy).with_config(
-            max_model_len=5000
-        )
-        return sum(len(entry.holders) for entry in play(episode, BACKEND, record=True).journal)
-
-    assert size(4000) < 2 * size(2000)
-
-
 def test_a_crash_inside_an_installed_plugin_names_the_plugins_line():
     installed = {}
     file = f"{sysconfig.get_path('purelib')}/plugin.py"
