@@ -22,13 +22,13 @@ test_search = pagedcheck.search_tests(features=[], episodes=1, campaigns=1, exam
 def searches(monkeypatch):
     call = Pool.call
 
-    def spy(pool, method, arguments):
-        if method == "search":
+    def spy(pool, function, arguments):
+        if function.endswith(":Runner.search"):
             note("searches", f"campaign {arguments[0].seed} {arguments[1].stop}")
-        elif method == "run_machine":
+        elif function.endswith(":run_machine"):
             [task] = arguments
             note("searches", f"machine {task.seed.split()[0]} {task.examples} {task.database}")
-        return call(pool, method, arguments)
+        return call(pool, function, arguments)
 
     monkeypatch.setattr(Pool, "call", spy)
 

@@ -38,7 +38,7 @@ def little_shrinking(monkeypatch):
 def run(mutant, machine, examples=60, **fields):
     features = MUTANTS[mutant].features
     task = MachineTask(machine, features, examples, **{"seed": "0", "fail_fast": True} | fields)
-    return Runner(Target(mutant=mutant)).run_machine(task)
+    return run_machine(Runner(Target(mutant=mutant)), task)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
