@@ -4,6 +4,12 @@ From the unpacked sdist of the release, which has the tests, and with its requir
 
     TREE=path/to/tree PYTHONPATH=path/to/benchmarks pytest -p upstream_plugin tests/v1/core ...
 
+The count in docs/defects.md is of tests/v1/core, tests/v1/simple_kv_offload/test_scheduler.py and
+these of tests/v1/kv_connector/unit, with --ignore-glob='*e2e*' -k 'not abort_timeout and not ray':
+
+    test_{nixl,mooncake,multi,remote,hisparse,simple_cpu,kv_load,invalid,error,cache_pol}*.py
+    test_{bidirectional,output_agg}*.py
+
 They read only the config of most models, so this writes those, and stays offline.
 """
 
