@@ -163,11 +163,23 @@ class ConnectorWorker:
             for target, source in zip(local, remote, strict=False):
                 writer = f"the read of the prefill node's block {source}"
                 self.memory.overwrite(target, prefill.source.blocks[source], writer)
+        self._restamp_drafts(pull)
         self.host.saw("P/D transfer")
         is_staged = prefill.source is not prefill.memory
         self.host.observe(Pulled(name, pull.blocks, Sent(name, sent, prefill.source, is_staged)))
         prefill.offers_read.add(name)
         self._end_load(queued, name, [block for table in pull.blocks for block in table], False)
+
+    def _restamp_drafts(self, pull: Pull) -> None:
+        """One stamp stands for the KV of all MTP modules, and is that of the deepest. How many the
+        prefill node runs is the operator's choice, so what is right there is right here.
+        """
+        ours, theirs = self.layout.lookahead.depth, self.prefill.layout.lookahead.depth
+        if ours != theirs:
+            stamps = self.host.stored_kv(pull.request)
+            here = dict(zip(stamps[theirs:], stamps[ours:], strict=False))
+            for block in (self.memory.blocks[each] for table in pull.blocks for each in table):
+                block.draft = [here.get(stamp, stamp) for stamp in block.draft]
 
     def _end_load(self, queued: QueuedStep, request: str, blocks: list[int], sync: bool) -> None:
         self.host.saw("sync load" if sync else "async load")

@@ -96,6 +96,22 @@ def test_rare_histories_that_are_sound_raise_no_alarm(vllm):
     assert actions.replay(vllm("0.36.0"), traces).passed == list(traces)
 
 
+@pytest.mark.parametrize(("prefill", "decode", "first_wrong"), [(4, 3, 12), (3, 4, 14)])
+def test_unequal_mtp_modules_spoil_only_the_draft_kv_before_the_prefills_cut(
+    vllm, prefill, decode, first_wrong
+):
+    episode = scenario(
+        arrive("a", 19, disaggregated=True),
+        main=node(num_drafts=decode),
+        prefill=node(num_drafts=prefill),
+        groups=(CacheGroup("full", 6),),
+        drafter="multi-module-mtp",
+        connector=ConnectorConfig("nixl-pull"),
+    )
+    [violation] = vllm("0.36.0").submit(Runner.violations, episode).result()
+    assert f"The drafter of 'a' reads position {first_wrong}," in violation.message
+
+
 def test_the_reference_decides_as_0_36_does(vllm, tmp_path):
     features = (
         "prefix-cache chunked-prefill priority async spec pd sliding-window mamba partial-hits"
