@@ -9,7 +9,6 @@ import copy
 import gc
 import time
 from collections import deque
-from contextlib import suppress
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -138,9 +137,8 @@ def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
         ]
         for tape in tapes:
             start = time.process_time()
-            with suppress(KeyError):  # A rare replay parts from its tape, and is then not counted.
-                steps[1] += tape.replay()
-                seconds[1] += time.process_time() - start
+            steps[1] += tape.replay()
+            seconds[1] += time.process_time() - start
     return steps[0] / seconds[0], steps[1] / seconds[1]
 
 

@@ -71,7 +71,8 @@ def draw_features(
         chosen -= set(connectors) - {choose.pick(connectors)}
     for feature in declared(chosen):
         for beside, then in feature.needs_beside:
-            if beside in chosen and (then in allowed or required) and not conflicts(then, chosen):
+            may_add = then in allowed or feature.name in required
+            if beside in chosen and may_add and not conflicts(then, chosen):
                 chosen.add(then)
     for feature in declared(chosen):  # Each comes after those that it needs.
         if _unmet(feature.name, chosen):

@@ -5,11 +5,13 @@ import pytest
 from clocks import stepping_clock
 
 from pagedcheck.execution.pool import Pool
+from pagedcheck.properties.generate.swarm import draw_features
 from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.campaign import run_campaign
 from pagedcheck.properties.search.guide import Guide
 from pagedcheck.properties.target import Target
+from pagedcheck.spec.choices import SeededChoices
 from pagedcheck.spec.features import FEATURE, features_of
 from pagedcheck.spec.scenario import Scenario
 from pagedcheck.spec.trace import Trace
@@ -97,3 +99,9 @@ def test_a_budget_in_seconds_ends():
     assert result.seconds >= 10
     assert result.coverage.total.episodes > 1
     assert result.problem is None
+
+
+def test_a_required_feature_brings_in_none_that_was_left_out():
+    allowed = [name for name in FEATURE if name not in ("runner", "connector-workers")]
+    drawn = (draw_features(SeededChoices(str(n)), allowed, {"offloading"}) for n in range(100))
+    assert set().union(*drawn) <= set(allowed)
