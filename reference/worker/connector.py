@@ -171,11 +171,11 @@ class ConnectorWorker:
         self._end_load(queued, name, [block for table in pull.blocks for block in table], False)
 
     def _restamp_drafts(self, pull: Pull) -> None:
-        """One stamp stands for the KV of all MTP modules, and is that of the deepest. How many the
-        prefill node runs is the operator's choice, so what is right there is right here.
+        """One stamp stands for the KV of all MTP modules, and is that of the deepest. A prefill
+        node that runs more has filled all of ours. One that runs fewer has not, and that must show.
         """
         ours, theirs = self.layout.lookahead.depth, self.prefill.layout.lookahead.depth
-        if ours != theirs:
+        if theirs > ours:
             stamps = self.host.stored_kv(pull.request)
             here = dict(zip(stamps[theirs:], stamps[ours:], strict=False))
             for block in (self.memory.blocks[each] for table in pull.blocks for each in table):

@@ -96,8 +96,8 @@ def test_rare_histories_that_are_sound_raise_no_alarm(vllm):
     assert actions.replay(vllm("0.36.0"), traces).passed == list(traces)
 
 
-@pytest.mark.parametrize(("prefill", "decode", "first_wrong"), [(4, 3, 12), (3, 4, 14)])
-def test_unequal_mtp_modules_spoil_only_the_draft_kv_before_the_prefills_cut(
+@pytest.mark.parametrize(("prefill", "decode", "first_wrong"), [(4, 3, 12), (3, 4, 0)])
+def test_only_a_prefill_node_with_fewer_mtp_modules_spoils_all_draft_kv(
     vllm, prefill, decode, first_wrong
 ):
     episode = scenario(
