@@ -8,7 +8,7 @@ The count in docs/defects.md is of tests/v1/core, tests/v1/simple_kv_offload/tes
 these of tests/v1/kv_connector/unit, with --ignore-glob='*e2e*' -k 'not abort_timeout and not ray':
 
     test_{nixl,mooncake,multi,remote,hisparse,simple_cpu,kv_load,invalid,error,cache_pol}*.py
-    test_{bidirectional,output_agg}*.py
+    test_{bidirectional,output_agg}*.py offloading_connector/
 
 They read only the config of most models, so this writes those, and stays offline.
 """
