@@ -9,7 +9,7 @@ from pagedcheck.spec.layout import NULL_BLOCK, Layout
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep
 from pagedcheck.spec.observations.log import EpisodeOver
 from pagedcheck.spec.observations.worker import DummyRun, MissingPage, Read, StateBytes
-from pagedcheck.spec.oracle import FAILED
+from pagedcheck.spec.oracle import FAILED, GUESSED
 
 _HOW_IT_CAME = {
     "hit": "took from the prefix cache",
@@ -99,7 +99,10 @@ class DraftKv(_ReadsOwnKv):
     """The drafter reads only KV that was written for exactly its prefix and lookahead tokens."""
 
     name = "content.draft-kv"
-    silent = "The episode has had stale draft KV already, which may have spread through the cache."
+    silent = (
+        "The episode has had stale draft KV already, which may have spread through the cache. The"
+        " KV follows a token that an ended request has sampled without its grammar."
+    )
     _is_stale = False
 
     def on_read(self, chunk: Chunk, read: Read) -> None:
@@ -109,6 +112,9 @@ class DraftKv(_ReadsOwnKv):
         # A draft window's KV is a projection of the target's, and looks at nothing ahead.
         depth = self.layout.lookahead.depth if is_drafter else 0
         if wrong := _first_wrong(chunk, read, depth if read.ahead is None else read.ahead):
+            # An aborted request gets no mask for its step in flight, and so samples any token.
+            if wrong.found == GUESSED and chunk.request.finished and chunk.sequence.arrive.grammar:
+                return
             self._is_stale |= is_drafter
             # Only the acceptance rate suffers, so the episode goes on.
             self._report(f"The drafter of {read.request!r}", chunk, read, wrong)
