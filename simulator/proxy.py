@@ -63,8 +63,12 @@ class Proxy:
         return self.decode
 
     def _abort_on(self, node: Node, request: str) -> None:
-        label = f"proxy aborts {request!r}"
-        node.host.send(Pending(label, lambda: node.abort(request)))
+        def abort() -> None:
+            if node is self.prefill:
+                self.decode.ledger.requests[request].failed_on_prefill = True
+            node.abort(request)
+
+        node.host.send(Pending(f"proxy aborts {request!r}", abort))
 
     def _give_up(self, request: str) -> None:
         self.aborted.add(request)

@@ -161,13 +161,15 @@ class WholeEngine(VllmEngine):
     def reset_media(self) -> None:
         under_test("reset_encoder_cache", self.core.reset_encoder_cache)
 
-    def rescale(self, raises: bool) -> bool:
+    @property
+    def is_idle(self) -> bool:
+        is_serving = not all(request.is_finished() for request in self.requests.values())
+        return not (is_serving or self.scheduler.has_requests() or self.core.batch_queue)
+
+    def rescale(self, raises: bool) -> None:
         """As when expert parallelism rescales, for which vLLM first lets its requests end. With
         `raises`, the first dummy pass with requests fails.
         """
-        is_serving = not all(request.is_finished() for request in self.requests.values())
-        if is_serving or self.scheduler.has_requests() or self.core.batch_queue:
-            return False
         target = self.models.target
         assert target is not None
         target.failure = DummyRunFailed() if raises else None
@@ -179,4 +181,3 @@ class WholeEngine(VllmEngine):
             # The warm-up leaves it disabled. That is no defect: the error stops a real engine.
             self.gpu_worker.model_runner.kv_connector.set_disabled(False)
         torch.accelerator.synchronize()
-        return True

@@ -159,9 +159,10 @@ class RunnerWorker:
     def warm_up(self, event: WarmUp | Rescale) -> None:
         if isinstance(event, WarmUp):
             raise Unsupported(NO_WARM_UP)
-        self._end_last_step()
-        self.batch.clear()
-        if self.engine.rescale(event.raises):
+        if self.engine.is_idle:  # Else a step in flight may still have to sample from the batch.
+            self._end_last_step()
+            self.batch.clear()
+            self.engine.rescale(event.raises)
             snapshot = self.memory.snapshot({})
             changed = self.memory.changed_blocks(snapshot)
             self.memory.advance(snapshot, "in a warm-up")

@@ -229,7 +229,8 @@ class VerifiesDrafts(Invariant):
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
-        node, budget = layout.node, layout.node.step_tokens
+        node = layout.node
+        budget = min(node.step_tokens, node.token_budget)
         room = min(budget - layout.lookahead.inputs, node.long_prefill_threshold or budget)
         return node.pipeline_stages == 1 and not node.dynamic_drafts and room > node.num_drafts > 0
 

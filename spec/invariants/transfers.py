@@ -15,7 +15,7 @@ class Succeeds(Invariant):
     name, _only_with = "transfer.succeeds", ("config.has_real_workers",)
     silent = (
         "The episode has had a fault, or time has passed, in which a lease may run out. Or the"
-        " request has failed on the prefill node."
+        " request has failed or been aborted on the prefill node."
     )
 
     def on_failed_load(self, request: RequestRecord) -> None:
