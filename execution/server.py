@@ -72,6 +72,11 @@ class _Worker:
                 os._exit(0)
         theirs.close()
 
+    def start(self, task: Task) -> None:
+        self.task = task
+        with suppress(ConnectionError):  # It has just died, which the next round sees.
+            self.connection.send(task)
+
     def stop(self) -> int:
         """Returns its exit code."""
         os.kill(self.pid, signal.SIGKILL)
@@ -115,7 +120,8 @@ def _serve(client: Connection, runner: "Runner | KernelRunner", workers: list[_W
                 others = [client, *(other.connection for other in workers)]
                 workers.insert(position, _Worker(runner, others))
                 if task is not None and task.deaths + 1 < MAX_DEATHS:
-                    queue.appendleft(task._replace(deaths=task.deaths + 1))
+                    # The new one: a worker that has used CUDA can't fork.
+                    workers[position].start(task._replace(deaths=task.deaths + 1))
                 elif task is not None:
                     error = CouldNotCheck(f"A worker died {MAX_DEATHS} times on one task ({how}).")
                     client.send(Reply(task.number, error=error))
@@ -123,9 +129,7 @@ def _serve(client: Connection, runner: "Runner | KernelRunner", workers: list[_W
                 client.send_bytes(reply)
         for worker in workers:
             if queue and worker.task is None:
-                worker.task = queue.popleft()
-                with suppress(ConnectionError):  # It has just died, which the next round sees.
-                    worker.connection.send(worker.task)
+                worker.start(queue.popleft())
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from triton.runtime.jit import JITFunction
 
-from pagedcheck.kernels import cpu
+from pagedcheck.kernels import cpu, gpu
 
 
 class KernelLaunch(NamedTuple):
@@ -51,7 +51,7 @@ def launching_through(queue: Callable[[Callable[[], Any]], Any]) -> Iterator[Non
 @cache
 def install(device: str) -> None:
     """A process has one device."""
-    run = cpu.run if device == "cpu" else JITFunction.run
+    run = cpu.run if device == "cpu" else gpu.run
 
     def launch(kernel: Any, *positional: Any, grid: Any, warmup: bool, **named: Any) -> Any:
         for watcher in () if warmup else _watchers:

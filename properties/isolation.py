@@ -12,6 +12,8 @@ from pagedcheck.spec.invariants.progress import CallReturns, ProcessSurvives
 T = TypeVar("T")
 
 HANG, DEATH = CallReturns.name, ProcessSurvives.name
+_GPU_FAULT = 70
+"""An exit status."""
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -28,8 +30,18 @@ def in_child(work: Callable[[], T]) -> T | Violation:
         return value
     if code == -signal.SIGALRM:
         return CallReturns.blocked
+    if code == _GPU_FAULT:
+        return ProcessSurvives.gpu_fault
     how = f"signal {signal.Signals(-code).name}" if code < 0 else "an exit"
     return ProcessSurvives.ended_by(how)
+
+
+def end_if_gpu_faulted() -> None:
+    """Or every later episode of this process would be blamed too."""
+    from pagedcheck.kernels import gpu
+
+    if gpu.has_faulted():
+        os._exit(_GPU_FAULT)
 
 
 def _fork(work: Callable[[], object]) -> tuple[bytes, int]:

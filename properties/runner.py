@@ -15,7 +15,7 @@ from pagedcheck.adapters.trees.loader import load_backend
 from pagedcheck.properties.branches.watch import BranchWatch
 from pagedcheck.properties.generate.pinning import ruled_out_by
 from pagedcheck.properties.generate.plan import Plan
-from pagedcheck.properties.isolation import DEATH, HANG, in_child
+from pagedcheck.properties.isolation import DEATH, HANG, end_if_gpu_faulted, in_child
 from pagedcheck.properties.own_invariants import load_invariant
 from pagedcheck.properties.search.batch import Batch, Hints
 from pagedcheck.properties.shrink.scenarios import shrink
@@ -112,6 +112,8 @@ class Runner:
             with self.reporting_drift(scenario):
                 yield
         finally:
+            if self.target.device == "cuda":
+                end_if_gpu_faulted()
             if self.disposable:
                 signal.alarm(0)
 

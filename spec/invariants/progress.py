@@ -122,6 +122,13 @@ class ProcessSurvives(Invariant):
     """The scheduler does not kill its process."""
 
     name = "crash.process-survives"
+    gpu_fault = Violation(
+        name,
+        "a fault on the GPU",
+        "A kernel faults on the GPU, which ends an engine. With --device cpu a bounds check says"
+        " which.",
+        "worker",
+    )
 
     @classmethod
     def ended_by(cls, cause: str) -> Violation:

@@ -2,11 +2,11 @@
 
 import os
 import runpy
-import shutil
 import subprocess
 import sys
 
 import pytest
+from gpu import needs_gpu
 from msgspec.structs import replace
 from released import json_keys
 
@@ -23,8 +23,7 @@ from pagedcheck.properties.search.known import read_known_kernels
 from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import load
 
-needs_gpu = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def kernels_of(tree):

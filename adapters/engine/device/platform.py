@@ -13,7 +13,7 @@ from vllm.platforms.interface import DeviceCapability
 
 from pagedcheck.adapters.engine.device import basics, graphs, memory, streams
 from pagedcheck.adapters.engine.device.lag import lag
-from pagedcheck.kernels import cpu, launches
+from pagedcheck.kernels import cpu, gpu, launches
 
 NEEDED_BY = ("runner",)
 _ANSWERS = {
@@ -94,6 +94,8 @@ def switch_on(device: str, lags: bool) -> None:
         lag.clear(lags)
         kernels = cpu.Device(memory.limits_of, memory.reachable)
         _switched.enter_context(cpu.using(kernels))
+    else:
+        gpu.start()
     _switched.enter_context(basics.filling_empty_tensors())
 
 
