@@ -51,6 +51,10 @@ def spy(owner: Any, method: str, note: Any) -> None:
     setattr(owner, method, spied)
 
 
+class Diverged(Exception):
+    """One replay in a thousand schedules other requests than its tape, and is not counted."""
+
+
 class Tape:
     """All that crossed into one real scheduler."""
 
@@ -90,7 +94,10 @@ class Tape:
                 queue.append(scheduler.schedule(*[True] * engine.throttles))
                 steps += 1
             elif name == "update":
-                scheduler.update_from_output(queue.popleft(), arguments)
+                step = queue.popleft()
+                if step.num_scheduled_tokens.keys() - arguments.req_id_to_index.keys():
+                    raise Diverged
+                scheduler.update_from_output(step, arguments)
             else:
                 getattr(engine, name)(*arguments)
         return steps
@@ -138,8 +145,7 @@ def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
         tapes = [tape for scenario in taped for tape in record(runner.backend, scenario)]
         for tape in tapes:
             start = time.process_time()
-            # One replay in a thousand schedules other requests than its tape, and is not counted.
-            with suppress(KeyError):
+            with suppress(Diverged):
                 steps[1] += tape.replay()
                 seconds[1] += time.process_time() - start
     return steps[0] / seconds[0], steps[1] / seconds[1]

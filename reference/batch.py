@@ -45,9 +45,8 @@ class StepBuilder:
     @property
     def room(self) -> int:
         """The tokens that one more request could get."""
-        node, used = self.layout.node, sum(share.chunk.tokens for share in self.shares.values())
-        drafter_rows = self.layout.lookahead.inputs * (len(self.shares) + 1)
-        return min(node.step_tokens, node.token_budget - drafter_rows) - used
+        used = sum(share.chunk.tokens for share in self.shares.values())
+        return self.layout.step_room(len(self.shares) + 1) - used
 
     def span(self, chunk: PlannedChunk) -> Span:
         draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len

@@ -65,7 +65,7 @@ class Proxy:
     def _abort_on(self, node: Node, request: str) -> None:
         def abort() -> None:
             if node is self.prefill:
-                self.decode.ledger.requests[request].failed_on_prefill = True
+                self.decode.ledger.requests[request].lost_on_prefill = True
             node.abort(request)
 
         node.host.send(Pending(f"proxy aborts {request!r}", abort))
@@ -73,7 +73,7 @@ class Proxy:
     def _give_up(self, request: str) -> None:
         self.aborted.add(request)
         if record := self.decode.ledger.requests.get(request):
-            record.failed_on_prefill = True
+            record.lost_on_prefill = True
             self._abort_on(self.decode, request)
 
     def note_wait(self, seconds: int) -> None:

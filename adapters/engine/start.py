@@ -30,6 +30,8 @@ def switch_device_on(config: Config, device: str) -> None:
     """Once for all the nodes of an episode."""
     if config.connector is not None and device != "cpu":
         raise Unsupported("the fakes under a connector move host memory, and not a GPU's")
+    if config.device_lags and device != "cpu":
+        raise Unsupported("only the stand-in for a GPU can be made to lag")
     platform.switch_on(device, config.device_lags)
 
 

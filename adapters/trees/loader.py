@@ -186,6 +186,10 @@ class _CachingLoader(importlib.machinery.SourceFileLoader):
             super().exec_module(module)
         finally:
             modules_loading.pop()
+        if module.__name__ == "vllm.platforms":
+            # Some releases look for hardware as `vllm` itself is imported, before it can be given
+            # a platform. On a machine with a GPU they would then want their compiled extension.
+            getattr(module, "builtin_platform_plugins", {}).clear()
 
     def get_code(self, fullname: str) -> CodeType:
         source = self.get_data(self.path)

@@ -229,9 +229,8 @@ class VerifiesDrafts(Invariant):
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
-        node = layout.node
-        budget = min(node.step_tokens, node.token_budget)
-        room = min(budget - layout.lookahead.inputs, node.long_prefill_threshold or budget)
+        node, room = layout.node, layout.step_room(1)
+        room = min(room, node.long_prefill_threshold or room)
         return node.pipeline_stages == 1 and not node.dynamic_drafts and room > node.num_drafts > 0
 
     def on_chunk(self, chunk: Chunk) -> None:

@@ -19,7 +19,7 @@ class Succeeds(Invariant):
     )
 
     def on_failed_load(self, request: RequestRecord) -> None:
-        if not (self._episode.is_disturbed or request.finished or request.failed_on_prefill):
+        if not (self._episode.is_disturbed or request.finished or request.lost_on_prefill):
             what = f"The load of {request.name!r} is reported as failed"
             logged = self._episode.first_error
             self.fail(

@@ -64,8 +64,9 @@ class RequestRecord:
         self.rank = 0
         """How many admissions the node had made before its latest."""
         self.running = self.loading = self.sending = self.finished = False
-        self.failed_on_prefill = False
-        """On a decode node that was sent it at the same time. There is then nothing to load."""
+        self.lost_on_prefill = False
+        """It failed or was aborted there, and this decode node was sent it at the same time. There
+        is then nothing to load."""
         self.load_failed = False
         """The scheduler has heard that its async load failed."""
         self.ran_on_failed_load = False

@@ -7,6 +7,8 @@ from gpu import needs_gpu
 from scenarios import arrive, scenario
 
 from pagedcheck.adapters.trees.releases import find_tree
+from pagedcheck.properties.engine_checks.cases import CASES
+from pagedcheck.spec.scenario import Rescale, Scenario
 from pagedcheck.spec.trace import Trace, dumps
 
 pytestmark = needs_gpu
@@ -19,25 +21,30 @@ WILD_STORE = (
 )
 
 
-@pytest.fixture
-def traces(tmp_path):
-    for name, length in ("a", 3), ("b", 5), ("c", 7):
-        alone = scenario(arrive(name, length), runner=True)
-        (tmp_path / f"{name}.json").write_text(dumps(Trace.of(alone)))
-    return "a.json", "b.json", "c.json"
-
-
-def test_compiling_the_kernels_is_no_hang(cli, traces, tmp_path):
+def test_compiling_the_kernels_is_no_hang(cli, tmp_path):
+    """A rescale launches every kernel for the first time, in one call."""
+    config = next(case for case in CASES if case.name == "eagle, async").scenario.config
+    rescaled = Scenario(config, (Rescale(), arrive("a", 3))).with_config(runner=True)
+    (tmp_path / "a.json").write_text(dumps(Trace.of(rescaled)))
     cold = {**os.environ, "TRITON_CACHE_DIR": str(tmp_path / "triton")}
-    ran = cli("replay", *traces, "--vllm", "0.36.0", "--device", "cuda", env=cold)
+    ran = cli("replay", "a.json", "--vllm", "0.36.0", "--device", "cuda", env=cold)
     assert ran.status == 0, ran.out + ran.err
     assert any((tmp_path / "triton").glob("*/*.cubin"))
 
 
-def test_a_fault_on_the_gpu_is_blamed_on_its_episode_alone(cli, edits, traces, tmp_path):
+def test_a_fault_on_the_gpu_is_blamed_on_its_episode_alone(cli, edits, tmp_path):
+    traces = "a.json", "b.json", "c.json"
+    for name, length in zip(traces, (3, 5, 7), strict=True):
+        (tmp_path / name).write_text(dumps(Trace.of(scenario(arrive("a", length), runner=True))))
     tree = edits.edited_copy(find_tree("0.36.0").root, [WILD_STORE], tmp_path / "tree")
     ran = cli("replay", *traces, "--vllm", tree, "--device", "cuda", "--json")
     assert ran.status == 1, ran.out + ran.err
     [finding] = ran.json["findings"]
     assert (finding["invariant"], finding["fault"]) == ("crash.process-survives", "worker")
     assert finding["trace"].endswith("b.json")
+
+
+def test_a_race_that_needs_a_lagging_device_does_not_pass_on_a_gpu(cli, root):
+    race = root / "counterexamples" / "rescale-warm-up-races-on-table" / "trace.json"
+    ran = cli("replay", race, "--vllm", "0.36.0", "--device", "cuda", "--json")
+    assert ran.status == 3 and "lag" in ran.json["problem"]

@@ -51,3 +51,12 @@ def test_a_package_that_only_this_tree_imports_is_not_blamed_on_the_extra(cli, t
     (tmp_path / "tree/vllm/__init__.py").write_text("import a_new_dependency")
     ran = cli("check", "--vllm", "tree")
     assert ran.status == 3 and "imports 'a_new_dependency', which is not installed" in ran.err
+
+
+def test_a_release_does_not_take_to_the_gpu_of_the_machine(cli, edits, root, tmp_path):
+    """0.24.0 chooses its platform as it is imported. This copy finds a GPU on any machine."""
+    finds_one = "../platforms/__init__.py", r"is_cuda = False", "is_cuda = True"
+    tree = edits.edited_copy(find_tree("0.24.0").root, [finds_one], tmp_path / "tree")
+    trace = root / "counterexamples" / "placeholder-accepted-as-draft" / "v2-accepts.json"
+    ran = cli("replay", trace, "--vllm", tree)
+    assert ran.status == 1, ran.err
