@@ -1,4 +1,5 @@
 import compileall
+import gc
 import importlib
 import json
 import os
@@ -34,6 +35,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_sessionstart(session):
+    gc.set_threshold(100_000)  # As the command does.
     if not hasattr(session.config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE every process that a test starts would compile it all anew.
         for package in Path(pagedcheck.__file__).parent.glob("*/"):

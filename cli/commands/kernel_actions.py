@@ -207,10 +207,13 @@ def replay(report: Report, pool: Pool, traces: Traces) -> None:
         return
     where = pool.submit(KernelRunner.where).result()
     _say_where(report, where)
+    unchecked = () if pool.target.device == "cpu" else ("kernel.in-bounds", "kernel.any-order")
     futures = {path: pool.submit(KernelRunner.play, t.test, t.case) for path, t in traces.items()}
     for path, future in futures.items():
         if isinstance(outcome := future.result(), Unsupported):
             report.add_problem(f"{path} can't run here: {outcome}.")
+        elif outcome.violation is None and (name := traces[path].invariant) in unchecked:
+            report.add_problem(f"{path} is for {name}, which is checked only with --device cpu.")
         elif outcome.violation is None:
             report.passed.append(path)
         else:

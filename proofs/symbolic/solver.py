@@ -86,14 +86,13 @@ def nearest(
     It is unique, so it does not depend on Z3's version. The constraints must be linear, and keep
     each variable within `reach` of its value. (Z3's optimiser does this ten times slower.)
     """
-    context = z3.Context()
-    solver = _solver(context)
-    solver.add(z3.And(*constraints).translate(context))
+    solver = _solver(z3.main_ctx())  # A new one takes longer than the query, and changes no answer.
+    solver.add(_all_of(list(constraints)))
     if solver.check() != z3.sat:
         return None
     found = {}
     for name, wish in wanted.items():
-        variable = z3.Int(name, context)
+        variable = z3.Int(name)
 
         def comes_within(distance: int, variable: z3.ArithRef = variable, wish: int = wish) -> bool:
             near = variable >= wish - distance, variable <= wish + distance

@@ -6,7 +6,7 @@ comprehension, the body of a lambda.
 """
 
 import ast
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from functools import partial
 from types import CodeType
 from typing import Any, Literal, NamedTuple
@@ -36,13 +36,14 @@ class Site(NamedTuple):
     add_probe: Callable[[ast.expr], None]
 
 
-def sites(tree: ast.Module, path: str) -> list[Site]:
-    return list(_sites_in(tree, path, None))
+def sites(tree: ast.Module, path: str, near: Set[int] | None = None) -> list[Site]:
+    """With `near`, the functions that have none of those lines are left out, to save time."""
+    return list(_sites_in(tree, path, None, near))
 
 
 def with_probes(source: bytes, path: str, branches: Collection[Branch]) -> CodeType:
     tree = ast.parse(source)
-    for branch, _, _, add_probe in sites(tree, path):
+    for branch, _, _, add_probe in sites(tree, path, {branch.line for branch in branches}):
         if branch in branches:
             probe = ast.parse(f"{PROBE}({tuple(branch)!r})", mode="eval").body
             for node in ast.walk(probe):
@@ -51,13 +52,16 @@ def with_probes(source: bytes, path: str, branches: Collection[Branch]) -> CodeT
     return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
 
 
-def _sites_in(node: ast.AST, path: str, function: _Function | None) -> Iterator[Site]:
-    if isinstance(node, _Function) and any(
-        "triton.jit" in ast.unparse(d) for d in node.decorator_list
-    ):
-        yield from _sites_in_kernel(node, path)
-        return
-    function = node if isinstance(node, _Function) else function
+def _sites_in(
+    node: ast.AST, path: str, function: _Function | None, near: Set[int] | None
+) -> Iterator[Site]:
+    if isinstance(node, _Function):
+        if near is not None and near.isdisjoint(range(_head(node).start, _span(node).stop)):
+            return
+        if any("triton.jit" in ast.unparse(each) for each in node.decorator_list):
+            yield from _sites_in_kernel(node, path)
+            return
+        function = node
 
     def site(at: Any, kind: Kind, lines: Collection[int], add: Callable[[ast.expr], None]) -> Site:
         name = function.name if function else ""
@@ -83,7 +87,8 @@ def _sites_in(node: ast.AST, path: str, function: _Function | None) -> Iterator[
             yield site(operand, "operand", lines, partial(_around, node, operand))
     # An assertion's message is worked out only when it fails.
     for child in [node.test] if isinstance(node, ast.Assert) else ast.iter_child_nodes(node):
-        yield from _sites_in(child, path, function)
+        if not isinstance(child, ast.Name | ast.Constant | ast.expr_context):  # Most nodes.
+            yield from _sites_in(child, path, function, near)
 
 
 def _sites_in_kernel(kernel: _Function, path: str) -> Iterator[Site]:

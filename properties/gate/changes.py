@@ -50,7 +50,7 @@ class ChangedFile:
     @cached_property
     def sites(self) -> list[Site]:
         with suppress(SyntaxError, ValueError):  # If an episode needs the file, its import says so.
-            every = sites(ast.parse(b"\n".join(self.new)), str(self.path))
+            every = sites(ast.parse(b"\n".join(self.new)), str(self.path), self.lines)
             return [site for site in every if not self.lines.isdisjoint(site.lines)]
         return []
 

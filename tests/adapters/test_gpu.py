@@ -44,7 +44,13 @@ def test_a_fault_on_the_gpu_is_blamed_on_its_episode_alone(cli, edits, tmp_path)
     assert finding["trace"].endswith("b.json")
 
 
-def test_a_race_that_needs_a_lagging_device_does_not_pass_on_a_gpu(cli, root):
-    race = root / "counterexamples" / "rescale-warm-up-races-on-table" / "trace.json"
-    ran = cli("replay", race, "--vllm", "0.36.0", "--device", "cuda", "--json")
-    assert ran.status == 3 and "lag" in ran.json["problem"]
+@pytest.mark.parametrize(
+    ("trace", "reason"),
+    [
+        ("rescale-warm-up-races-on-table/trace.json", "can be made to lag"),
+        ("placeholder-accepted-as-draft/v2-loads-before.json", "only with --device cpu"),
+    ],
+)
+def test_what_only_the_cpu_checks_does_not_pass_on_a_gpu(cli, root, trace, reason):
+    ran = cli("replay", root / "counterexamples" / trace, "--vllm", "0.36.0", "--device", "cuda")
+    assert ran.status == 3 and reason in " ".join((ran.out + ran.err).split())
