@@ -14,10 +14,10 @@ venv: .venv/.installed
 check: venv
 	$(BIN)/pagedcheck check --vllm 0.36.0 --episodes 3600 --known shipped
 
-# One job, since each would hold a context of its own on the GPU.
+# Few jobs, since each holds 2 GB of the GPU and they take turns on it.
 gpu: venv
 	$(BIN)/pagedcheck kernels --vllm 0.36.0 --device cuda --known shipped
-	$(BIN)/pagedcheck check --vllm 0.36.0 --device cuda --jobs 1 --episodes 600 --known shipped \
+	$(BIN)/pagedcheck check --vllm 0.36.0 --device cuda --jobs 4 --episodes 600 --known shipped \
 		--features runner,prefix-cache,chunked-prefill,priority,async,spec,sliding-window,mamba,partial-hits,multimodal,lora,structured-output
 
 test: venv
