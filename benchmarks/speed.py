@@ -95,7 +95,7 @@ class Tape:
                 steps += 1
             elif name == "update":
                 step = queue.popleft()
-                if step.num_scheduled_tokens.keys() - arguments.req_id_to_index.keys():
+                if step.num_scheduled_tokens.keys() - set(arguments.req_ids):
                     raise Diverged
                 scheduler.update_from_output(step, arguments)
             else:

@@ -46,7 +46,8 @@ class StepBuilder:
     def room(self) -> int:
         """The tokens that one more request could get."""
         used = sum(share.chunk.tokens for share in self.shares.values())
-        return self.layout.step_room(len(self.shares) + 1) - used
+        drafter_rows = self.layout.lookahead.inputs * (len(self.shares) + 1)
+        return self.layout.node.step_room(drafter_rows) - used
 
     def span(self, chunk: PlannedChunk) -> Span:
         draft_slots, limit = self.layout.lookahead.slots, self.layout.max_model_len

@@ -214,6 +214,10 @@ class NodeConfig(Data, frozen=True):
         """The most tokens that a step may schedule."""
         return self.max_scheduled_tokens or self.token_budget
 
+    def step_room(self, drafter_rows: int) -> int:
+        """The same, beside those rows, which take from the token budget alone."""
+        return min(self.step_tokens, self.token_budget - drafter_rows)
+
     @property
     def steps_in_flight(self) -> int:
         return self.pipeline_stages + self.async_steps

@@ -145,11 +145,6 @@ class Layout:
         """
         return self._pool_for(self._blocks_at_start_up)
 
-    def step_room(self, num_requests: int) -> int:
-        """The tokens that a step of so many requests may schedule, beside the drafter's rows."""
-        node = self.node
-        return min(node.step_tokens, node.token_budget - self.lookahead.inputs * num_requests)
-
     @property
     def min_budget(self) -> int:
         """The smallest token budget with room for any request's step."""

@@ -27,8 +27,11 @@ pytest_plugins = ["pytester"]
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
-def pytest_collection_modifyitems(items):
-    """Tests that share the servers of releases go to one process, which imports each once."""
+def pytest_collection_modifyitems(config, items):
+    if profiles.nightly is None:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("nightly")])
+        items[:] = [item for item in items if not item.get_closest_marker("nightly")]
+    # Tests that share the servers of releases go to one process, which imports each once.
     for item in items:
         if "vllm" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("vllm"))

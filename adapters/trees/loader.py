@@ -32,6 +32,8 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "TRITON_INTERPRET": "0",
+    # No episode is to wait for `torch.compile`, and its decorator would import the whole compiler.
+    "TORCHDYNAMO_DISABLE": "1",
     # Otherwise a GPU multiplies float32 matrices with ten bits of precision.
     "TRITON_F32_DEFAULT": "ieee",
     "VLLM_ALLOW_CHUNKED_LOCAL_ATTN_WITH_HYBRID_KV_CACHE": "1",

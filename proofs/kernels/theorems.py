@@ -17,7 +17,6 @@ from pagedcheck.spec.checked import Checked, Result
 
 _SMALL = 4
 """The sizes in which the assumptions are shown to be satisfiable, and counterexamples sought."""
-_WORST_FIRST = ("refuted", "unknown", "proved")
 
 
 class _Verdict(NamedTuple):
@@ -39,8 +38,7 @@ def prove(
         return [Checked(f"{contract.name}.{claim}", "unknown", detail) for claim in claims]
     checks = []
     for claim in claims:
-        verdicts = (proof.verdict(claim) for proof in proofs)
-        result, detail = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.result))
+        result, detail = _worst(proof.verdict(claim) for proof in proofs)
         fields = {
             "statement": CLAIMS[claim].__doc__,
             "assumptions": list({text: None for p in proofs for text in p.launch.assumptions}),
@@ -49,6 +47,17 @@ def prove(
         }
         checks.append(Checked(f"{contract.name}.{claim}", result, detail, fields))
     return checks
+
+
+def _worst(verdicts: Iterable[_Verdict]) -> _Verdict:
+    """It asks for no more once one is refuted."""
+    worst = _Verdict("proved")
+    for verdict in verdicts:
+        if verdict.result == "refuted":
+            return verdict
+        if worst.result == "proved":
+            worst = verdict
+    return worst
 
 
 class _Proof:

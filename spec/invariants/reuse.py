@@ -229,7 +229,8 @@ class VerifiesDrafts(Invariant):
 
     @classmethod
     def applies_to(cls, layout: Layout) -> bool:
-        node, room = layout.node, layout.step_room(1)
+        node = layout.node
+        room = node.step_room(layout.lookahead.inputs)
         room = min(room, node.long_prefill_threshold or room)
         return node.pipeline_stages == 1 and not node.dynamic_drafts and room > node.num_drafts > 0
 

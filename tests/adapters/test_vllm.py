@@ -51,9 +51,12 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
     traces = read_traces([tmp_path / f["trace"] for f in found])
     assert actions.replay(vllm("0.24.0"), traces).passed == []
     assert actions.replay(vllm("0.25.0"), traces).passed == list(traces)
-    assert transfer_findings(run_campaign(vllm("0.25.0"), PD).findings) == []
+    batch = vllm("0.25.0").submit(Runner.search, Plan(0, PD.features), range(500)).result()
+    assert not any(each.cause.symptom[0].startswith("transfer.") for each in batch.witnesses)
+    assert batch.situations[""]["P/D transfer"] > 100
 
 
+@pytest.mark.nightly
 def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, monkeypatch):
     # So few episodes make two of the faults look rare, and each would cost a minute on base.
     for name in ("NEAR", "REMOTE"):
@@ -74,6 +77,7 @@ def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, mon
     assert statuses("0.24.0", "0.25.0")[1] == {(name, "fixed") for name in faults}
 
 
+@pytest.mark.nightly
 def test_stale_draft_kv_is_found_before_lookahead_hashes_and_not_after(vllm):
     def broken(version):
         result = run_campaign(vllm(version), Search(400, features=("prefix-cache", "spec")))
@@ -135,7 +139,13 @@ def test_diff_shows_the_first_step_that_differs_in_a_shrunk_trace(vllm, tmp_path
     assert len(load(Path(first["trace"])).events) == 1
 
 
-@pytest.mark.parametrize("release", ["0.24.0", "0.25.0", "0.32.0", "0.33.0", "0.35.0", "0.36.0"])
+@pytest.mark.parametrize(
+    "release",
+    [
+        *("0.24.0", "0.25.0", "0.35.0", "0.36.0"),
+        *(pytest.param(each, marks=pytest.mark.nightly) for each in ("0.32.0", "0.33.0")),
+    ],
+)
 def test_each_counterexample_fails_and_passes_where_it_says(vllm, root, release):
     traces = read_known(root / "counterexamples").items()
     named = {path: t for path, t in traces if release in (*t.fails_on, *t.passes_on)}

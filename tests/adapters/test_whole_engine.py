@@ -31,6 +31,7 @@ def test_the_real_runner_writes_the_slots_that_the_simulated_worker_writes(vllm,
     assert warm_ups[0].fields["overwritten_without_guard"]
 
 
+@pytest.mark.nightly
 def test_the_search_of_0_35_runs_the_whole_engine(vllm, root):
     features = ("runner", "prefix-cache", "chunked-prefill", "async", "lora")
     search = Search(40, features=features, known=read_known(root / "counterexamples"))

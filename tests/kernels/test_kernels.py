@@ -106,11 +106,15 @@ def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root
             assert broken == {path: trace.invariant for path, trace in fail.items()}
 
 
-def test_each_kernel_defect_is_confirmed_with_vllm_alone(root, plain_environment, tmp_path):
+@pytest.mark.parametrize("is_open", [True, pytest.param(False, marks=pytest.mark.nightly)])
+def test_each_kernel_defect_is_confirmed_with_vllm_alone(
+    root, plain_environment, tmp_path, is_open
+):
     folder, scripts = root / "counterexamples", {}
     for path, trace in read_known_kernels(folder).items():
-        scripts.setdefault(trace.fails_on[-1], set()).add(str(path.with_name("confirm.py")))
-    assert sum(map(len, scripts.values())) >= 6
+        if ("0.36.0" in trace.fails_on) == is_open:
+            scripts.setdefault(trace.fails_on[-1], set()).add(str(path.with_name("confirm.py")))
+    assert sum(map(len, scripts.values())) >= (1 if is_open else 5)
     run_all = "import runpy, sys\nfor script in sys.argv[1:]: runpy.run_path(script)"
     for release, own in scripts.items():
         env = plain_environment(find_tree(release).root, folder)

@@ -30,7 +30,7 @@ def chunks(case, request, on="main"):
     return [chunk[1:] for step in steps for chunk in step.chunks if chunk[0] == request]
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.nightly)])
 def test_the_search_finds_nothing_and_reaches_every_feature(seed):
     coverage = Coverage(None, ReferenceBackend().lacks)
     coverage.total.add(batch := Runner(Target()).search(Plan(seed, coverage.features), range(1000)))

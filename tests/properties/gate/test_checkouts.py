@@ -32,11 +32,18 @@ def commit(folder):
     return folder
 
 
-@pytest.fixture
-def checkout(tmp_path):
-    folder = tmp_path / "checkout"
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vllm") / "checkout"
     shutil.copytree(find_tree("0.35.0").root, folder, ignore=shutil.ignore_patterns("__pycache__"))
     return commit(folder)
+
+
+@pytest.fixture
+def checkout(repository):
+    yield repository
+    git(repository, "reset", "--hard")
+    git(repository, "clean", "-xdf")
 
 
 def edit(checkout, old, new, file=SCHEDULER):
