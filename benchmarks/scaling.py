@@ -45,8 +45,8 @@ def measure(runner: Runner, scenario: Scenario) -> Counter[str] | None:
     counts, real = Counter[Any](), engine.under_test
 
     class Tokens(Observer):
-        def on_launch(self, launch: Any) -> None:
-            counts["tokens"] += sum(work.num_tokens for work in launch.step.work)
+        def on_chunk(self, chunk: Any) -> None:
+            counts["tokens"] += chunk.work.num_tokens
 
     def timed(*arguments: Any) -> Any:
         start = time.thread_time()

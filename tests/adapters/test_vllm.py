@@ -179,12 +179,9 @@ def test_the_tree_says_which_pool_is_too_small(vllm):
 def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edits):
     """The reference lacks these features, so no mutant shows that their checks can fail."""
     plugins = Plugins(settings=("scheduler_config.stream_interval=7",))
+    side_faults = [(f"async {feature}", symptom) for feature, symptom in edits.SIDE_FAULTS]
     with Pool(Target(faulty_tree, plugins)) as pool:
-        for feature, symptom in edits.SIDE_FAULTS:
-            plan = Plan(0, ("chunked-prefill", "async", feature))
-            batch = pool.submit(Runner.search, plan, range(300)).result()
-            assert symptom in {" ".join(w.cause.symptom).strip() for w in batch.witnesses}, feature
-        for features, symptom in VLLM_FAULTS:
+        for features, symptom in (*side_faults, *VLLM_FAULTS):
             plan = Plan(0, ("chunked-prefill", *features.split()))
             batches = (
                 pool.submit(Runner.search, plan, range(i, i + 10)).result()
