@@ -6,7 +6,7 @@ This runs next to the code under test.
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,4 +114,5 @@ def _patching(runner: Runner, patches: tuple[Patch, ...]) -> Iterator[None]:
         runner.backend.forget_configurations()
 
 
-_texts = cache(patched)
+_texts = lru_cache(maxsize=32)(patched)
+"""A search tries ever new sets of patches, and each takes megabytes."""

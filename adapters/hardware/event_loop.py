@@ -1,8 +1,10 @@
 """asyncio's loop, on the machine's clock."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
+from pagedcheck.adapters.hardware.machine import current
 from pagedcheck.adapters.hardware.threads import Signal
 
 
@@ -10,6 +12,14 @@ class EventLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self._selector, self._woken, self._is_woken = self, Signal(), False
+        current().on_close.callback(self._end_tasks)
+
+    def _end_tasks(self) -> None:
+        """Or the collector would run their `finally` blocks in the middle of a later episode."""
+        tasks: list[Any] = list(asyncio.all_tasks(self))
+        for task in tasks * 2:  # Twice, since such a block may await.
+            with suppress(Exception):
+                task.get_coro().close()
 
     def select(self, timeout: float | None) -> list[object]:
         self._woken.wait(lambda: self._is_woken, timeout)
@@ -17,7 +27,7 @@ class EventLoop(asyncio.BaseEventLoop):
         return []
 
     def call_soon(self, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
-        """The collector ends a dead process's coroutines, maybe after it has closed their loop. An
+        """A dead process's coroutines are ended later, maybe after it has closed their loop. An
         error here would reach their `while True: ... except Exception`, which would spin for ever.
         """
         return None if self.is_closed() else super().call_soon(*arguments, **options)

@@ -283,6 +283,13 @@ def install(start: Callable[[threading.Thread], Thread]) -> None:
     threading.Thread.join, threading.Thread.is_alive = join_either, is_either_alive  # type: ignore[method-assign]
 
 
+def forget_pools() -> None:
+    """The standard library lists the threads of every executor until they are joined."""
+    listed: Any = thread_pools._threads_queues
+    for thread in [each for each in listed if hasattr(each, "faked")]:
+        del listed[thread]
+
+
 class _SimpleQueue(queue.SimpleQueue):  # type: ignore[type-arg]
     """The one written in C would block the whole process."""
 

@@ -8,7 +8,7 @@ import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -65,7 +65,7 @@ def _assign(assignments: list[Assignment], undo: ExitStack) -> None:
         setattr(owner, name, value)
 
 
-@cache
+@lru_cache(maxsize=256)
 def _assignments(module: ModuleType, text: str) -> list[Assignment]:
     """What to assign so that the imported module acts as if `text` were its source."""
     path = str(module.__file__)

@@ -1,5 +1,9 @@
 """vLLM's connectors with their own worker halves."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from faults import CONNECTOR_FAULTS
 from msgspec.structs import replace
@@ -10,6 +14,7 @@ from pagedcheck.properties.runner import Runner
 from pagedcheck.spec.config import CacheGroup, ConnectorConfig
 from pagedcheck.spec.legality import first_problem
 from pagedcheck.spec.scenario import Arrive, Fault, Land, Scenario, Tick, Wait
+from pagedcheck.spec.trace import Trace, dumps
 
 HYBRID = (*FULL, CacheGroup("mamba", 4))
 CACHING = {"prefix_cache": True, "chunked_prefill": True}
@@ -93,6 +98,17 @@ def test_the_next_turn_reads_the_decode_nodes_kv(vllm):
     )
     outcome = play(vllm("0.36.0"), pair("nixl-pull", first, *ROUND * 4, second, bidirectional=True))
     assert outcome.violations == [] and outcome.situations["P/D transfer"] == 3
+
+
+def test_an_episode_leaves_no_engine_and_no_coroutine_behind(tmp_path):
+    paths = [tmp_path / f"{name}.json" for name in ("push", "mooncake")]
+    for path in paths:
+        path.write_text(dumps(Trace.of(SOUND[path.stem])))
+    line = [sys.executable, Path(__file__).with_name("count_engines.py"), *paths]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 0 and "Exception ignored" not in done.stderr, done.stderr
+    alive = list(map(int, done.stdout.split()))
+    assert alive[-2:] == alive[2:4]
 
 
 def test_episodes_repeat(vllm):
