@@ -4,15 +4,15 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from pagedcheck.adapters.hardware.machine import current
-from pagedcheck.adapters.hardware.threads import Signal
+from pagedcheck.adapters.hardware.threads import Signal, running
 
 
 class EventLoop(asyncio.BaseEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self._selector, self._woken, self._is_woken = self, Signal(), False
-        current().on_close.callback(self._end_tasks)
+        if (threads := running()) is not None:
+            threads.on_close.append(self._end_tasks)
 
     def _end_tasks(self) -> None:
         """Or the collector would run their `finally` blocks in the middle of a later episode."""

@@ -266,8 +266,8 @@ class Machine:
         with self, self.on_close:
             self._end([each for each in self.processes if each.is_alive])
             self.restore((None, queue.current))
+            self.threads.close()
         # Libraries keep threads and servers for good, and these would keep the whole episode.
-        threads.forget_pools()
         for process in self.processes:
             process.own, process.at_shutdown, process.at_exit = [], [], []
 

@@ -61,6 +61,7 @@ class Threads:
         self.live: list[Thread] = []
         self.runnable: dict[Thread, None] = {}
         self.is_closing = False
+        self.on_close: list[Callable[[], None]] = []
 
     def spawn(self, name: str, run: Callable[[], object], context: Any) -> Thread:
         self.live.append(thread := Thread(name, run, context))
@@ -109,6 +110,15 @@ class Threads:
                     self.run(thread, kill=True)
         finally:
             self.is_closing = False
+
+    def close(self) -> None:
+        """Once all have been killed."""
+        while self.on_close:
+            self.on_close.pop()()
+        # The standard library lists the threads of every executor until they are joined.
+        listed: Any = thread_pools._threads_queues
+        for thread in [each for each in listed if hasattr(each, "faked")]:
+            del listed[thread]
 
     def block(self, until: Callable[[], object], timeout: float | None) -> bool:
         thread = self.current
@@ -281,13 +291,6 @@ def install(start: Callable[[threading.Thread], Thread]) -> None:
         return not self.faked.greenlet.dead if hasattr(self, "faked") else is_alive(self)
 
     threading.Thread.join, threading.Thread.is_alive = join_either, is_either_alive  # type: ignore[method-assign]
-
-
-def forget_pools() -> None:
-    """The standard library lists the threads of every executor until they are joined."""
-    listed: Any = thread_pools._threads_queues
-    for thread in [each for each in listed if hasattr(each, "faked")]:
-        del listed[thread]
 
 
 class _SimpleQueue(queue.SimpleQueue):  # type: ignore[type-arg]
