@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 TOLERANCES = {"float16": 4e-3, "float32": 1e-4}
 """Absolute and relative, for computed floats of order one. Copied floats must be equal."""
+CPU_ONLY_INVARIANTS = ("kernel.in-bounds", "kernel.any-order")
+"""A GPU neither reports each access nor runs programs in an order of our choice."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pagedcheck.spec.invariants.progress import CallReturns, ProcessSurvives
 T = TypeVar("T")
 
 HANG, DEATH = CallReturns.name, ProcessSurvives.name
-_GPU_FAULT = 70
-"""An exit status."""
+_GPU_FAULT = 217
+"""An exit status that no convention gives a meaning, so that no scheduler ends with it."""
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 

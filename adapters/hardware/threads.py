@@ -283,7 +283,6 @@ def install(start: Callable[[threading.Thread], Thread]) -> None:
     def join_either(self: Any, timeout: float | None = None) -> None:
         if not hasattr(self, "faked"):
             return join(self, timeout)
-        thread_pools._threads_queues.pop(self, None)  # type: ignore[attr-defined]
         self.faked.ended.wait(lambda: self.faked.greenlet.dead, timeout)
         return None
 

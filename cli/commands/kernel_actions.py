@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pagedcheck.cli.reports.report import KernelItem, Report, save
 from pagedcheck.execution.pool import Pool
-from pagedcheck.kernels.differential import KernelTest
+from pagedcheck.kernels.differential import CPU_ONLY_INVARIANTS, KernelTest
 from pagedcheck.kernels.families import TESTS
 from pagedcheck.properties.engine_checks.cases import CASES
 from pagedcheck.properties.gate.kernels import run_kernel_gate
@@ -207,7 +207,7 @@ def replay(report: Report, pool: Pool, traces: Traces) -> None:
         return
     where = pool.submit(KernelRunner.where).result()
     _say_where(report, where)
-    unchecked = () if pool.target.device == "cpu" else ("kernel.in-bounds", "kernel.any-order")
+    unchecked = () if pool.target.device == "cpu" else CPU_ONLY_INVARIANTS
     futures = {path: pool.submit(KernelRunner.play, t.test, t.case) for path, t in traces.items()}
     for path, future in futures.items():
         if isinstance(outcome := future.result(), Unsupported):

@@ -31,6 +31,7 @@ def prove(
     limit: int = RESOURCE_LIMIT,
 ) -> list[Checked]:
     """One result for each claim, which must hold for all of the kernel's bodies."""
+    assert bodies, "Anything holds of no body."
     try:
         proofs = [_Proof(contract, body, limit) for body in bodies]
     except Untranslatable as error:

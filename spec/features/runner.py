@@ -15,7 +15,9 @@ those of real models do, leaves nothing to absorb an access past the last block.
 
 
 class RealRunner(Feature):
-    """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker."""
+    """vLLM's own engine loop, model runner and Triton kernels in place of the simulated worker.
+    With `pd` or `offloading` it implies `connector-workers`.
+    """
 
     name, frequency, keys = "runner", "engine", ("config.runner",)
     other_keys = (
