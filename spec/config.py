@@ -114,6 +114,11 @@ class CacheGroup(Data, frozen=True):
     """A sliding window that reads its history before the step's writes, as a convolution does."""
 
     @property
+    def table_kind(self) -> tuple[object, ...]:
+        """Equal for layers that can share a block table."""
+        return self.kind, self.block_size, self.window, self.reads_first
+
+    @property
     def follows_tokens(self) -> bool:
         """Whether the table has one slot for each of the request's tokens."""
         return self.kind not in ("mamba", "cross-attention", "ring")
@@ -342,7 +347,7 @@ class Config(Data, frozen=True):
     @property
     def is_hybrid(self) -> bool:
         """Whether its layers need more than one block table."""
-        return len({(g.kind, g.block_size, g.window, g.reads_first) for g in self.groups}) > 1
+        return len({layer.table_kind for layer in self.groups}) > 1
 
     @property
     def emits_tokens(self) -> bool:

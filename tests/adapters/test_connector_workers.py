@@ -84,6 +84,19 @@ def test_kv_arrives_whole(vllm, name):
     assert outcome.violations == [] and "load by a real worker" in outcome.situations
 
 
+@pytest.mark.parametrize("runner", [False, True])
+@pytest.mark.parametrize("counts", [(2, 2), (4, 3)])
+def test_the_smallest_store_has_room_for_a_block_of_every_layer(vllm, counts, runner):
+    """Without that a tiered store crashes at start-up, which gives a harmless change status 3."""
+    layers = (CacheGroup("full", 8),) * counts[0] + (CacheGroup("chunked-local", 8, 8),) * counts[1]
+    tiers = {"store_blocks": 1, "blocks_per_chunk": 4, "disk_tier": True}
+    connector = ConnectorConfig("offloading", "kv_both", real_workers=True, **tiers)
+    main = node(num_blocks=64, **CACHING)
+    episode = scenario(arrive("a", 17), main=main, groups=layers, connector=connector, kv_heads=4)
+    outcome = play(vllm("0.36.0"), on_runner(episode) if runner else episode)
+    assert outcome.violations == [] and outcome.steps
+
+
 @pytest.mark.parametrize("kind", ["transfer", "connection", "restart"])
 @pytest.mark.parametrize("connector", ["nixl-pull", "mooncake"])
 def test_a_load_that_a_fault_strikes_is_recomputed(vllm, connector, kind):

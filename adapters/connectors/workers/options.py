@@ -2,6 +2,7 @@
 
 import copy
 import mmap
+from collections import Counter
 from typing import Any
 
 from pagedcheck.adapters.connectors.base import Tap
@@ -91,12 +92,18 @@ def _between_nodes(layout: Layout, connector: ConnectorConfig) -> Fields:
 
 
 def _block_bytes(layout: Layout) -> int:
-    """On one rank. A block has a page of each layer in a group, and alike layers share one."""
+    """On one rank. A block has a page of each layer in a group. Too much only makes the store
+    larger, while too little can leave it without a single chunk.
+    """
     config, copies = layout.config, LAYER_COPIES
     if config.runner:
         copies = 1 + layout.lookahead.has_kv
     pages = [group.page for group in config.groups]
-    return copies * page_bytes(layout) * (max(pages) if config.is_hybrid else sum(pages))
+    if not config.is_hybrid:
+        return copies * page_bytes(layout) * sum(pages)
+    # The planner makes all groups as long as the rarest kind of layer, or pads to the commonest.
+    alike = Counter(layer.table_kind for layer in config.groups).values()
+    return copies * page_bytes(layout) * max(pages) * (1 if min(alike) == 1 else max(alike))
 
 
 def _store(layout: Layout, connector: ConnectorConfig) -> Fields:
