@@ -126,7 +126,7 @@ class Layout:
 
     def _pool_for(self, blocks_of: Callable[[CacheGroup], int]) -> int:
         # Layers of one kind share a group, as many of them as the rarest kind has.
-        kinds = Counter((g.kind, g.block_size, g.window, g.reads_first) for g in self.groups)
+        kinds = Counter(group.table_kind for group in self.groups)
         blocks = -(-sum(map(blocks_of, self.groups)) // min(kinds.values(), default=1))
         if self.config.is_tiered:  # A resident page beside each block, and a hot region.
             assert self.config.connector is not None
