@@ -8,7 +8,7 @@ import ast
 import importlib.machinery
 from collections.abc import Sequence
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from pagedcheck.adapters.compat import parameters
 from pagedcheck.adapters.drift import vocabulary
@@ -94,7 +94,10 @@ class _Respell(ast.NodeTransformer):
 
 class _Loader(importlib.machinery.SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        tree = _Respell().visit(ast.parse(self.get_data(self.path)))
+        source = self.get_data(self.path)
+        if not any(name.rpartition(".")[2].encode() in source for name in RENAMED):
+            return cast(CodeType, super().get_code(fullname))  # Python has cached this one.
+        tree = _Respell().visit(ast.parse(source))
         return compile(ast.fix_missing_locations(tree), self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -57,17 +57,19 @@ class Use(NamedTuple):
     """None is all of them."""
 
 
-@cache
 def uses() -> list[Use]:
     """Those of every name that may be vLLM's. The record of releases says which are."""
     paths = (path.relative_to(ADAPTERS) for path in ADAPTERS.rglob("*.py"))
-    found = []
-    for path in sorted(path for path in paths if _NOT_SCANNED.isdisjoint(path.parts)):
-        file, module = f"adapters/{path}", ast.parse((ADAPTERS / path).read_bytes())
-        classes = (node.name for node in module.body if isinstance(node, ast.ClassDef))
-        ours = _OUR_VARIABLES.union(classes, _imported_from_elsewhere(module))
-        found += [Use(name, file, features) for name, features in _walk(module, None, ours)]
-    return found
+    scanned = sorted(path for path in paths if _NOT_SCANNED.isdisjoint(path.parts))
+    return [use for path in scanned for use in uses_in(f"adapters/{path}")]
+
+
+@cache
+def uses_in(file: str) -> list[Use]:
+    module = ast.parse((ADAPTERS.parent / file).read_bytes())
+    classes = (node.name for node in module.body if isinstance(node, ast.ClassDef))
+    ours = _OUR_VARIABLES.union(classes, _imported_from_elsewhere(module))
+    return [Use(name, file, features) for name, features in _walk(module, None, ours)]
 
 
 def _imported_from_elsewhere(module: ast.Module) -> Iterator[str]:

@@ -10,7 +10,7 @@ from vllm.v1.core.sched.output import CachedRequestData, NewRequestData, Schedul
 
 from pagedcheck.adapters.drift import vocabulary
 from pagedcheck.adapters.drift.renames import spellings
-from pagedcheck.adapters.drift.usage import uses
+from pagedcheck.adapters.drift.usage import uses_in
 from pagedcheck.adapters.trees.declarations import FILE, declarations_in, line_for
 from pagedcheck.spec.errors import MOVED
 
@@ -36,7 +36,7 @@ _READERS = (
 
 
 def _unread() -> list[tuple[type, dataclasses.Field[Any]]]:
-    known = {use.name for use in uses() if use.file in _READERS}
+    known = {use.name for file in _READERS for use in uses_in(file)}
     known.update(" ".join(IRRELEVANT.values()).split())
     known = {spelling for name in known for spelling in spellings(name)}
     kinds = (SchedulerOutput, NewRequestData, CachedRequestData)
