@@ -55,10 +55,11 @@ def comparing(divisions: Pairs, products: Pairs) -> Iterator[z3.BoolRef]:
         yield from (make(multiple, count, dividend, unit) for count, by in products if by is unit)
 
 
-def for_terms_of(formula: z3.BoolRef) -> Iterator[z3.BoolRef]:
-    terms = list(_subterms(formula, set()))
-    divisions = [t.children() for t in terms if z3.is_idiv(t) and not z3.is_int_value(t.arg(1))]
-    products = [term.children() for term in terms if z3.is_mul(term) and term.num_args() == 2]
+def for_terms_of(claims: Sequence[z3.BoolRef]) -> Iterator[z3.BoolRef]:
+    # Successive queries share most of their claims, and to walk those takes as long as to solve.
+    terms = {term.get_id(): term for claim in claims for term in make(_not_linear, claim)}.values()
+    divisions = [term.children() for term in terms if z3.is_idiv(term)]
+    products = [term.children() for term in terms if z3.is_mul(term)]
     units = {unit.get_id(): unit for _, unit in divisions}
     for unit in units.values():
         counts = [z3.IntVal(0)]
@@ -69,6 +70,16 @@ def for_terms_of(formula: z3.BoolRef) -> Iterator[z3.BoolRef]:
         counts += [a for pair in products for a, b in permutations(pair) if b.eq(unit)]
         for few, many in permutations({count.get_id(): count for count in counts}.values(), 2):
             yield order(few, many, unit)
+
+
+def _not_linear(claim: z3.BoolRef) -> list[z3.ExprRef]:
+    """Its quotients by an unknown, and its products of two."""
+    return [
+        term
+        for term in _subterms(claim, set())
+        if (z3.is_idiv(term) and not z3.is_int_value(term.arg(1)))
+        or (z3.is_mul(term) and term.num_args() == 2)
+    ]
 
 
 def _subterms(term: z3.ExprRef, seen: set[int]) -> Iterator[z3.ExprRef]:

@@ -55,7 +55,7 @@ class LinearSolver:
 
 
 def solve(
-    constraints: Iterable[z3.BoolRef],
+    constraints: Sequence[z3.BoolRef],
     variables: Mapping[str, z3.ExprRef] = {},
     limit: int | None = None,
     with_lemmas: bool = True,
@@ -64,9 +64,9 @@ def solve(
     context = z3.Context()
     solver = _solver(context)
     solver.set(rlimit=limit or RESOURCE_LIMIT)
-    formula = _all_of(list(constraints))
+    formula = _all_of(constraints)
     if with_lemmas:
-        formula = z3.And(formula, *lemmas.for_terms_of(formula))
+        formula = z3.And(formula, *lemmas.for_terms_of(constraints))
     solver.add(formula.translate(context))
     status = solver.check()
     if status != z3.sat:
