@@ -199,7 +199,8 @@ def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path, plain_env
     assert all((defect / "confirm.py").is_file() for defect in defects)
     scripts = [str(path) for defect in sorted(defects) for path in defect.glob("confirm*.py")]
     run_all = (
-        "import runpy, sys\n"
+        "import gc, runpy, sys\n"
+        "gc.set_threshold(100_000)\n"  # Or collections slow the import.
         "for script in sys.argv[1:]: runpy.run_path(script)\n"
         "assert 'pagedcheck' not in sys.modules"
     )

@@ -50,7 +50,9 @@ def lowest(wheel):
 
 
 @pytest.fixture
-def command(lowest):
+def command(lowest, monkeypatch):
+    # uv installs no bytecode, so each process would compile every package again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return str(lowest / "bin" / "pagedcheck")
 
 

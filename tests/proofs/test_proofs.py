@@ -79,8 +79,9 @@ def rules_of(name):
 
 
 def refutes(edit, name):
+    cases = THEOREMS[name].cases[::-1]  # Most faults show in the last ones.
     with edit():
-        return prove(THEOREMS[name]).result == "refuted"
+        return prove(THEOREMS[name]._replace(cases=cases)).result == "refuted"
 
 
 @shares_proofs

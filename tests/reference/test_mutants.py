@@ -34,7 +34,7 @@ def assert_no_theorem_holds_that_they_break(mutant, witnesses):
     attempts = {}
     for name in sorted(broken):
         facts = theorems[name].facts
-        for case in theorems[name].cases:
+        for case in reversed(theorems[name].cases):  # Most faults show in the last ones.
             if id(case) not in attempts:
                 attempts[id(case)] = attempt(case)
             if combine([attempts[id(case)]], facts).result != "proved":
