@@ -6,126 +6,131 @@
 """
 
 LABELS: dict[str, tuple[str, str]] = {
-    "kv_cache_coordinator.py:762:56": (
-        "hole",
-        "SimpleCPUOffload's lookup takes the request as one token longer, so its load can omit "
-        "the first block of a DFlash drafter's window.",
-    ),
-    "kv_cache_utils.py:1036:11": (
+    "block_pool.py:669:12": (
         "equivalent",
-        "The loop below makes the same test, and returns the same empty list.",
+        "To insert a hash that the block already has changes neither the map nor the set.",
+    ),
+    "encoder_cache_manager.py:346:20": (
+        "hole",
+        "After a rollback an entry that was allocated again is restored too, and its room is "
+        "counted twice.",
+    ),
+    "encoder_cache_manager.py:510:18": (
+        "equivalent",
+        "With every modality switched off, nothing asks for room in the encoder cache.",
+    ),
+    "encoder_cache_manager.py:560:8": (
+        "equivalent",
+        "Each step empties that list, so it is empty at a reset.",
+    ),
+    "kv_cache_coordinator.py:761:11": (
+        "policy",
+        "A DFlash drafter's window is taken to start a little earlier, which costs only hits.",
+    ),
+    "kv_cache_coordinator.py:844:38": (
+        "hole",
+        "A partial hit keeps a block that this step has yet to write, and copies it.",
+    ),
+    "kv_cache_manager.py:303:26": (
+        "policy",
+        "It changes only when the prefill hold makes its estimate of a hit again.",
+    ),
+    "kv_cache_manager.py:795:16": (
+        "equivalent",
+        "The block pool gives every stored event a group.",
+    ),
+    "kv_cache_utils.py:589:7": (
+        "equivalent",
+        "The loop below passes over an item that ends where the block starts.",
+    ),
+    "sched/scheduler.py:188:8": (
+        "equivalent",
+        "A connector sets the field again, and without one nothing reads it.",
+    ),
+    "sched/scheduler.py:322:76": (
+        "equivalent",
+        "A model with no media asks for no room in the encoder cache.",
     ),
     "sched/scheduler.py:427:71": (
         "policy",
         "It changes only whether a pipeline queues more empty steps behind one that is in flight.",
     ),
-    "sched/scheduler.py:1233:20": (
+    "sched/scheduler.py:1060:36": (
         "hole",
-        "A session that waits for its client's next turn keeps every request behind it out for as "
-        "long as it waits.",
+        "A step's logged count of encoder inputs includes those of a request that it preempted.",
     ),
-    "sched/scheduler.py:1310:41": (
+    "sched/scheduler.py:1508:28": (
+        "policy",
+        "A decode that would end exactly at the context limit is not padded.",
+    ),
+    "sched/scheduler.py:1686:28": (
         "hole",
-        "MultiConnector's range loads are asked about an end before their start, and then raise "
-        "IndexError or misjudge whether the window is loaded.",
+        "A HiSparse load is deferred with no step in flight, so a lone request waits for ever.",
     ),
-    "sched/scheduler.py:1500:63": (
+    "sched/scheduler.py:1800:23": (
         "policy",
-        "A new decode is never padded, which costs only a full CUDA graph.",
+        "It changes what is reserved against the async loads of that one step.",
     ),
-    "sched/scheduler.py:1734:42": (
-        "policy",
-        "About half as many async loads start in a step: at least one, and never more than the "
-        "limit.",
+    "sched/scheduler.py:2232:29": (
+        "equivalent",
+        "A request with drafts has no later tokens for the longer slice to take.",
     ),
-    "sched/scheduler.py:2926:16": (
+    "sched/scheduler.py:2297:11": (
         "hole",
-        "Outputs always report no NaNs in the logits, so corrupted requests are not counted.",
+        "The resolver is never made, so a server that allows missing embeddings raises "
+        "AttributeError.",
     ),
-    "sched/scheduler.py:3239:27": (
+    "sched/scheduler.py:2515:28": (
         "policy",
-        "A tie in arrival time goes to the other queue.",
+        "An item is encoded even when none of its embeddings is left to compute.",
     ),
-    "sched/scheduler.py:3967:11": (
-        "policy",
-        "A store misses the partial tail of a finished request, which costs only later hits.",
-    ),
-    "sched/scheduler.py:4125:12": (
+    "sched/scheduler.py:2853:16": (
         "hole",
-        "After an async load without the window, the replay is skipped and attention reads window "
-        "KV that nothing wrote.",
+        "A session whose grammar rejects a token waits for its next turn, and does not end.",
     ),
-    "sched/scheduler.py:4140:43": (
+    "sched/scheduler.py:3848:11": (
+        "hole",
+        "A connector's hits are never reported in the stats.",
+    ),
+    "sched/scheduler.py:3957:16": (
+        "equivalent",
+        "One computed token puts no block outside a window of two or more.",
+    ),
+    "sched/scheduler.py:4034:11": (
         "policy",
-        "The prefill hold overlooks a request whose grammar is ready only until schedule() "
-        "reaches it and promotes it.",
+        "Reservations are summed afresh without HiSparse and kept with it, which changes only "
+        "when its loads are admitted.",
+    ),
+    "sched/scheduler.py:4133:11": (
+        "hole",
+        "The prefill hold sees no waiting request, and so holds with no deadline.",
     ),
     "sched/scheduler.py:4141:15": (
         "hole",
         "The prefill hold sees no waiting request and holds as if idle, with no deadline, so "
         "prefills wait past prefill_hold_max_wait.",
     ),
-    "single_type_kv_cache_manager.py:1127:15": (
+    "single_type_kv_cache_manager.py:1554:19": (
         "hole",
-        "With multi-module MTP, blocks still inside the window are freed, and the target reads "
-        "the null block.",
+        "The blocks that a DFlash drafter's window holds count against it, so a loaded request "
+        "may never fit a small pool.",
     ),
-    "single_type_kv_cache_manager.py:1300:24": (
-        "hole",
-        "A window's hit can end inside a larger full-attention block with partial hits off, which "
-        "breaks the alignment that callers assume.",
-    ),
-    "single_type_kv_cache_manager.py:1346:11": (
-        "hole",
-        "Offloading passes no alignment when full-attention groups differ in block size, and a "
-        "sliding-window group then raises TypeError.",
-    ),
-    "single_type_kv_cache_manager.py:2053:36": (
-        "hole",
-        "Dense retention holds a third state that start-up did not count, so under context "
-        "parallelism the smallest pool no longer fits a request.",
-    ),
-    "single_type_kv_cache_manager.py:2126:11": (
-        "hole",
-        "With partial hits off and hashes finer than the Mamba block, a lookup fails the "
-        "assertion that the hashes are a Sequence.",
-    ),
-    "single_type_kv_cache_manager.py:2225:22": (
+    "single_type_kv_cache_manager.py:2097:12": (
         "policy",
-        "Each step scans the retired entries again, which are null, so it only takes longer.",
+        "A superseded Mamba state keeps its place in the eviction order.",
     ),
-    "single_type_kv_cache_manager.py:2403:15": (
-        "policy",
-        "A request with no hit asks for one spare block per Mamba group, which the two states "
-        "that start-up counts still cover.",
+    "single_type_kv_cache_manager.py:2298:38": (
+        "hole",
+        "A chunk of two tokens that crosses a block's end leaves a mid-block state cached as that "
+        "of the whole block.",
     ),
-    "single_type_kv_cache_manager.py:2479:20": (
+    "single_type_kv_cache_manager.py:3090:62": (
         "equivalent",
-        "The sweep just before in remove_skipped_blocks has already freed any block that this "
-        "index could free.",
+        "Either number is more than the pool has.",
     ),
-    "single_type_kv_cache_manager.py:2830:11": (
-        "policy",
-        "Superseded Mamba states keep their place in the eviction order.",
-    ),
-    "single_type_kv_cache_manager.py:2894:11": (
-        "equivalent",
-        "Callers cache only tokens that the table covers, so the index never equals its length.",
-    ),
-    "single_type_kv_cache_manager.py:3077:12": (
+    "single_type_kv_cache_manager.py:3142:8": (
         "hole",
-        "HiSparse imports reserve no host pages for the rest of their prompts, so two partial "
-        "loads can wait for each other's pages for ever.",
-    ),
-    "single_type_kv_cache_manager.py:3128:12": (
-        "policy",
-        "An import keeps its reservation of host pages until it is freed, which only delays other "
-        "imports.",
-    ),
-    "single_type_kv_cache_manager.py:3392:21": (
-        "hole",
-        "A HiSparse import that ends at or one token before a page boundary gets the next device "
-        "page, and its own last page stays null.",
+        "HiSparse never caches a block, so no request hits.",
     ),
 }  # fmt: skip
 
