@@ -142,8 +142,8 @@ def test_diff_shows_the_first_step_that_differs_in_a_shrunk_trace(vllm, tmp_path
 @pytest.mark.parametrize(
     "release",
     [
-        *("0.24.0", "0.25.0", "0.35.0", "0.36.0"),
-        *(pytest.param(each, marks=pytest.mark.nightly) for each in ("0.32.0", "0.33.0")),
+        *("0.24.0", "0.25.0", "0.36.0"),
+        *(pytest.param(each, marks=pytest.mark.nightly) for each in ("0.32.0", "0.33.0", "0.35.0")),
     ],
 )
 def test_each_counterexample_fails_and_passes_where_it_says(vllm, root, release):
@@ -191,6 +191,7 @@ def test_faults_in_the_features_that_only_vllm_runs_are_caught(faulty_tree, edit
             assert symptom in found, features
 
 
+@pytest.mark.nightly
 def test_each_open_defect_is_confirmed_with_vllm_alone(root, tmp_path, plain_environment):
     folder = root / "counterexamples"
     defects = {

@@ -51,6 +51,7 @@ def test_each_test_has_a_planted_fault_or_an_open_defect(faults, root):
     assert {test.name for test in FAR} <= failing | {fault.kernel for fault in faults.values()}
 
 
+@pytest.mark.nightly
 def test_the_page_offset_of_decode_attention_wraps_in_0_24():
     names = "far-decode", "far-grouped-decode", "far-mla-decode"
     assert symptoms(find_tree("0.24.0"), [TESTS[name] for name in names]) == {

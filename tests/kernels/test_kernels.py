@@ -72,6 +72,7 @@ def test_the_quick_profile_holds_on_0_35(cli, faults, root, device):
     assert {kernel["name"] for kernel in kernels} | checks <= planted
 
 
+@pytest.mark.nightly
 def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root, tmp_path):
     samplers = [TESTS["rejection"], TESTS["v1-rejection"]]
     known = read_known_kernels(root / "counterexamples")
@@ -106,7 +107,8 @@ def test_a_placeholder_is_accepted_and_indexed_with_in_0_24_and_not_in_0_25(root
             assert broken == {path: trace.invariant for path, trace in fail.items()}
 
 
-@pytest.mark.parametrize("is_open", [True, pytest.param(False, marks=pytest.mark.nightly)])
+@pytest.mark.nightly
+@pytest.mark.parametrize("is_open", [True, False])
 def test_each_kernel_defect_is_confirmed_with_vllm_alone(
     root, plain_environment, tmp_path, is_open
 ):

@@ -113,7 +113,7 @@ def test_the_reference_calls_every_rule(root):
 # vLLM's own functions
 
 
-@pytest.mark.parametrize("release", ["0.35.0", "0.36.0"])
+@pytest.mark.parametrize("release", [pytest.param("0.35.0", marks=pytest.mark.nightly), "0.36.0"])
 def test_vllm_is_proved(vllm, release, tmp_path):
     report = prove_all(vllm(release), tmp_path, print)
     assert report.verdict == "holds"
@@ -137,6 +137,7 @@ def test_the_gate_proves_a_changed_function_again_and_searches_where_head_alone_
     assert label == "Refuted" and text.startswith("vllm.check_stop") and len(to_search) == 1
 
 
+@pytest.mark.nightly
 def test_each_theorem_about_vllm_is_refuted_by_an_edit_of_its_function(root):
     script = root / "tests" / "proofs" / "edit_vllm.py"
     command = sys.executable, script, find_tree("0.36.0").root
@@ -176,5 +177,5 @@ def test_the_docs_list_every_theorem(root, vllm):
     listed = re.findall(
         r"^\| `([a-z][\w-]*\.[\w.-]+)` \|", (root / "docs" / "proofs.md").read_text(), re.M
     )
-    of_vllm = [theorem.name for theorem, _ in vllm("0.35.0").submit(outlines).result()]
+    of_vllm = [theorem.name for theorem, _ in vllm("0.36.0").submit(outlines).result()]
     assert sorted(listed) == sorted([*THEOREMS, *of_vllm])

@@ -28,7 +28,7 @@ def test_the_reference_holds_in_every_state(name, states):
 
 @pytest.mark.parametrize(("name", "states"), [("async", 533), ("priority", 307)])
 def test_vllm_holds_in_every_state(vllm, name, states):
-    result = vllm("0.35.0").submit(explore, scope(name)).result()
+    result = vllm("0.36.0").submit(explore, scope(name)).result()
     assert (result.states, result.problem, result.findings) == (states, None, [])
 
 
@@ -61,6 +61,7 @@ def test_what_the_adapter_loses_midway_is_told_as_drift(monkeypatch):
     assert explore(Runner(Target()), scope("async")).problem.startswith(MOVED)
 
 
+@pytest.mark.nightly
 def test_merging_loses_no_behaviour(monkeypatch):
     def behaviours():
         """What each history comes to, by the simulator's own record and not by fingerprints."""

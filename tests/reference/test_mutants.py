@@ -21,13 +21,29 @@ from pagedcheck.spec.features import features_of
 from pagedcheck.spec.invariants import CATALOGUE
 
 LETHAL = [name for name, mutant in MUTANTS.items() if mutant.breaks in (HANG, DEATH)]
+SURVIVABLE = [name for name in MUTANTS if name not in LETHAL]
 
 
-def assert_no_theorem_holds_that_they_break(mutant, witnesses):
+def witnesses_of(name):
+    """Up to the batch that breaks the mutant's own invariant."""
+    mutant, runner = MUTANTS[name], Runner(Target(mutant=name))
+    witnesses = []
+    for start in range(0, 3000, 20):
+        witnesses += runner.search(Plan(0, mutant.features), range(start, start + 20)).witnesses
+        if any(each.cause.symptom[0] == mutant.breaks for each in witnesses):
+            return witnesses
+    pytest.fail(f"the search misses {name}")
+
+
+@pytest.mark.parametrize(
+    "mutant",
+    [n if n == "unclipped" else pytest.param(n, marks=pytest.mark.nightly) for n in SURVIVABLE],
+)
+def test_no_theorem_is_proved_of_a_mutant_that_breaks_it(mutant):
     theorems = {theorem.name: theorem for theorem in theorems_about(Target(mutant=mutant))}
     broken = {
         theorem.name
-        for each in witnesses
+        for each in witnesses_of(mutant)
         if (theorem := theorems.get(each.cause.symptom[0]))
         and set(features_of(each.scenario)) <= set(theorem.features)
     }
@@ -49,17 +65,10 @@ def test_each_invariant_that_has_a_theorem_has_a_mutant_within_its_scope():
         assert theorem.name not in CATALOGUE or theorem.name in {mutant.breaks for mutant in within}
 
 
-@pytest.mark.parametrize("name", [name for name in MUTANTS if name not in LETHAL])
-def test_the_search_catches_it_and_the_theorems_agree(name):
+@pytest.mark.parametrize("name", SURVIVABLE)
+def test_the_search_catches_it(name):
     mutant, runner = MUTANTS[name], Runner(Target(mutant=name))
-    plan = Plan(0, mutant.features)
-    witnesses = []
-    for start in range(0, 3000, 20):
-        witnesses += runner.search(plan, range(start, start + 20)).witnesses
-        if witness := next((w for w in witnesses if w.cause.symptom[0] == mutant.breaks), None):
-            break
-    assert_no_theorem_holds_that_they_break(name, witnesses)
-
+    witness = next(each for each in witnesses_of(name) if each.cause.symptom[0] == mutant.breaks)
     finding = runner.shrink(witness.scenario, witness.cause.symptom)
     assert len(finding.scenario.events) <= 10
     sound = Runner(Target()).play(finding.scenario)
