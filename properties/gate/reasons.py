@@ -25,6 +25,9 @@ def reasons_for(
     moment = departure(ours, theirs, violation) if violation else None
     if not theirs.journal:
         reasons = ["Base does not run this trace."]
+    elif theirs.violations:
+        other = theirs.violations[0].invariant
+        reasons = [f"Base breaks {other} on this trace instead, which may hide the same fault."]
     elif moment is None:
         reasons = ["Base makes the same decisions and passes, so the changed lines decide it."]
     else:

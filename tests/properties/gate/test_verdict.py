@@ -4,11 +4,13 @@ import pytest
 from pools import InProcess
 
 from pagedcheck.properties.gate.changes import Change
+from pagedcheck.properties.gate.reasons import reasons_for
 from pagedcheck.properties.gate.verdict import Gate
 from pagedcheck.properties.runner import Runner
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.target import Target
 from pagedcheck.reference.backend import ReferenceBackend
+from pagedcheck.reference.engine import ReferenceEngine
 from pagedcheck.spec.errors import ASSERTS, Unsupported
 
 FEATURES = ("prefix-cache", "chunked-prefill")
@@ -16,18 +18,30 @@ MUTANT = "revived-block-stays-listed"
 
 
 @pytest.fixture
-def gate(tmp_path):
+def gate_of(tmp_path, monkeypatch):
+    # No neighbour fails on the sound reference, however many are tried.
+    for name in ("NEAR", "REMOTE"):
+        monkeypatch.setattr(f"pagedcheck.properties.gate.findings.{name}", range(40))
     for name in ("base", "head"):
         (tmp_path / name).mkdir()
         (tmp_path / name / "plugin.py").write_text(f"NAME = {name!r}\n")
 
-    def run(head, search, base=None, jobs=1, cache=None):
+    def build(head, search, base=None, jobs=1, cache=None):
         base, head = (
             InProcess(base, tmp_path / "base", jobs),
             InProcess(head, tmp_path / "head", jobs),
         )
         change = Change(tmp_path / "base", tmp_path / "head", "")
-        return Gate(base, head, change, search, cache=cache).run(lambda *_: None), base.calls
+        return Gate(base, head, change, search, cache=cache)
+
+    return build
+
+
+@pytest.fixture
+def gate(gate_of):
+    def run(*arguments, **options):
+        built = gate_of(*arguments, **options)
+        return built.run(lambda *_: None), built.base.pool.calls
 
     return run
 
@@ -61,6 +75,25 @@ def test_the_result_is_the_same_at_any_jobs_cached_or_not(gate, tmp_path):
     file.write_bytes(file.read_bytes()[:-9])
     mended, calls = gate(None, search, mutant(), cache=cache)
     assert (findings(mended), calls["search"]) == (findings(cold), 5)
+
+
+@pytest.mark.parametrize(
+    ("crashes", "said"),
+    [(False, "passes"), (True, "Base breaks crash.no-exception on this trace instead")],
+)
+def test_the_evidence_says_what_base_does_with_the_trace(gate_of, crashes, said):
+    class Crashing(ReferenceEngine):
+        def schedule(self):
+            raise KeyError
+
+    base = Runner(Target())
+    if crashes:
+        base.backend = ReferenceBackend(Crashing)
+    gate = gate_of(mutant(), Search(20, features=FEATURES, fail_fast=True), base)
+    result = gate.run(lambda *_: None)
+    [new] = result.labelled
+    reasons = reasons_for(new, gate.base, gate.head, gate.change, result.watched)
+    assert new.finding.status == "new" and said in reasons[0]
 
 
 def test_a_start_up_that_only_head_fails_is_no_pass(gate):
