@@ -1,5 +1,6 @@
 """Imports one vLLM tree into this process, so that its scheduler runs on a CPU."""
 
+import gc
 import hashlib
 import importlib.machinery
 import importlib.metadata
@@ -89,6 +90,7 @@ def importing(
         _ENVIRONMENT, CUDA_VISIBLE_DEVICES=visible, VLLM_CACHE_ROOT=str(cache_dir() / "vllm")
     )
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # The other check would not survive a fork.
+    gc.set_threshold(100_000)  # The import makes a million objects, and none of them is garbage.
     logging.disable(logging.CRITICAL)
     warnings.simplefilter("ignore")
     RENAMED.update(declarations_in(tree.root).renamed)

@@ -1,6 +1,5 @@
 """The child process of exported tests. It imports vLLM once, and forks for each scenario."""
 
-import gc
 import json
 import os
 import signal
@@ -34,7 +33,6 @@ def serve(root: str) -> None:
     """Answers each line, an invariant and a scenario, with a list of what fails its test."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # vLLM may print.
-    gc.set_threshold(100_000)  # The import makes a million objects, and none of them is garbage.
     try:
         backend: Backend | Exception = load_backend(Tree("installed", Path(root)))
     except Exception as error:

@@ -32,6 +32,5 @@ def refuting_edit(theorem):
 
 if __name__ == "__main__":
     target = Target(Tree("edited", Path(sys.argv[1])))
-    gc.set_threshold(100_000)  # Or collections slow the import.
     Runner(target)
     print(json.dumps({theorem.name: refuting_edit(theorem) for theorem in theorems_about(target)}))
