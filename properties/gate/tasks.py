@@ -21,13 +21,20 @@ FIRST_EVENTS = 3
 """Enough to import what a configuration needs."""
 
 
-def files_loaded(runner: Runner, plan: Plan) -> set[str]:
-    """After an episode with each feature and option, since much is imported on first use."""
-    for index, name in enumerate((*plan.features, *OPTIONS)):
-        scenario = plan.episode(index, pairs=[(name, name)], pins=runner.pins)
+def loads_any(runner: Runner, plan: Plan, paths: Collection[str]) -> bool:
+    """Much is imported on first use. So each feature and option gets an episode with the simulated
+    worker, and then one with each of vLLM's own that the plan has.
+    """
+    names = (*plan.features, *OPTIONS)
+    real = [name for name in ("runner", "connector-workers") if name in plan.features]
+    pairs = [(name, name) for name in names] + [(name, own) for own in real for name in names]
+    for index, pair in enumerate(pairs):
+        scenario = plan.episode(index, pairs=[pair], pins=runner.pins)
         if first_problem(scenario) is None:
             runner.play(replace(scenario, events=scenario.events[:FIRST_EVENTS]), hasty=True)
-    return set(loaded_modules())
+        if not loaded_modules().keys().isdisjoint(paths):
+            return True
+    return False
 
 
 def branches_run(

@@ -20,7 +20,7 @@ from pagedcheck.properties.gate.findings import Findings, Labelled
 from pagedcheck.properties.gate.reach import Reach, reach_of
 from pagedcheck.properties.gate.refusals import Refusals
 from pagedcheck.properties.gate.side import Side
-from pagedcheck.properties.gate.tasks import branches_run, files_loaded
+from pagedcheck.properties.gate.tasks import branches_run, loads_any
 from pagedcheck.properties.runner import Runner, count_hangs
 from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Budget, Search
@@ -34,7 +34,7 @@ LOADED_LATE = (
     # The paths of single connectors, and not the one that they all share.
     *(path for path, kinds in CONNECTORS_IN.items() if len(kinds) < 3),
     "vllm/v1/core/",
-    "vllm/v1/worker/gpu/spec_decode/",
+    "vllm/v1/worker/gpu/",
 )
 """A rare episode may import a file of these that no earlier one did."""
 HEADS_SHARE = 0.6
@@ -107,12 +107,13 @@ class Gate:
     def _branches_to_watch(self) -> frozenset[Branch] | None:
         """None if the change can make no difference to any episode."""
         files, pool = self.change.files, self.head.pool
-        late = {name for name in files if name.startswith(LOADED_LATE) or pool.target.plugin_tree}
-        if late != files.keys():
-            loaded = pool.submit(files_loaded, self.plan).result()
-            late |= {name for name, file in files.items() if str(file.path) in loaded}
-        if late or self._needs_search_anyway():
-            return frozenset(site.branch for name in late for site in files[name].sites)
+        paths = {str(file.path) for file in files.values()}
+        if (
+            any(name.startswith(LOADED_LATE) or pool.target.plugin_tree for name in files)
+            or self._needs_search_anyway()
+            or (paths and pool.submit(loads_any, self.plan, paths).result())
+        ):
+            return frozenset(site.branch for file in files.values() for site in file.sites)
         return None
 
     def _needs_search_anyway(self) -> bool:

@@ -92,6 +92,7 @@ def test_report_export_fix_and_gate_again(cli, checkout, tmp_path, plain_environ
     assert {f["status"] for f in ran.json["findings"]} == {"existing"}
 
 
+@pytest.mark.nightly
 def test_an_api_that_the_adapter_cannot_follow_is_named(cli, checkout):
     for file in (checkout / "vllm").rglob("*.py"):
         file.write_bytes(file.read_bytes().replace(b"update_from_output", b"absorb"))
@@ -108,6 +109,14 @@ def test_a_change_that_is_never_loaded_is_not_said_to_hold(cli, checkout):
     assert "touches nothing we load" in ran.json["headline"]
     assert list(ran.json["unreached_lines"]) == ["vllm/entrypoints/llm.py"]
     assert "--min-reached" in ran.json["problem"]
+
+
+@pytest.mark.nightly
+def test_a_file_that_only_two_features_together_load_is_searched(cli, checkout):
+    with (checkout / "vllm/v1/attention/backends/mamba2_attn.py").open("a") as file:
+        file.write("ADDED = 1\n")
+    ran = cli(*GATE, "--episodes", 20, cwd=checkout)
+    assert (ran.json["episodes"], ran.json["reached_branches"]) == (20, 1), ran.json["headline"]
 
 
 def test_a_fault_behind_a_new_option_is_found_and_told_on_one_screen(cli, checkout):

@@ -2,12 +2,17 @@
 
 import importlib.util
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from pagedcheck.properties.branches.watch import BranchWatch
 from pagedcheck.properties.gate.changes import Change
 from pagedcheck.properties.gate.reach import reach_of
+from pagedcheck.properties.gate.tasks import loads_any
+from pagedcheck.properties.generate.pairs import features_for
+from pagedcheck.properties.generate.plan import Plan
+from pagedcheck.spec.features import FEATURES, features_of
 
 FILE = "vllm/late.py"
 
@@ -81,3 +86,13 @@ def test_branches_are_seen_behind_decorators_and_keep_their_values(reach):
 def test_a_rename_is_read_from_the_change(change):
     changed = change("def f(a):\n    return a.size\n", "def f(a):\n    return a.length\n")
     assert (changed.new_name("size"), changed.new_name("a")) == ("length", None)
+
+
+def test_no_file_is_called_unloaded_before_each_feature_has_met_each_real_worker():
+    played = []
+    runner = SimpleNamespace(play=lambda each, hasty: played.append(features_of(each)), pins=None)
+    assert not loads_any(runner, Plan(0, FEATURES), [FILE])
+    pairs = [{worker, name} for worker in ("runner", "connector-workers") for name in FEATURES]
+    legal = [pair for pair in pairs if features_for(pair) is not None]
+    assert len(legal) > 40
+    assert [pair for pair in legal if not any(map(pair.issubset, played))] == []
