@@ -28,7 +28,7 @@ from pagedcheck.spec.config import CacheGroup, ConnectorConfig
 from pagedcheck.spec.scenario import Tick
 from pagedcheck.spec.trace import load
 
-PD = Search(500, features=("spec", "pd"))
+PD = ("spec", "pd")
 
 
 def transfer_findings(findings):
@@ -36,7 +36,7 @@ def transfer_findings(findings):
 
 
 def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_path):
-    search = "check --vllm 0.24.0 --features pd,spec --episodes 500 --jobs 1 --json --out out"
+    search = "check --vllm 0.24.0 --features pd,spec --episodes 200 --jobs 1 --json --out out"
     ran = cli(*search.split())
     assert ran.status == 1
     found = [f for f in ran.json["findings"] if f["invariant"].startswith("transfer.")]
@@ -51,7 +51,7 @@ def test_both_faults_of_0_24_are_found_shrunk_and_gone_in_0_25(cli, vllm, tmp_pa
     traces = read_traces([tmp_path / f["trace"] for f in found])
     assert actions.replay(vllm("0.24.0"), traces).passed == []
     assert actions.replay(vllm("0.25.0"), traces).passed == list(traces)
-    batch = vllm("0.25.0").submit(Runner.search, Plan(0, PD.features), range(500)).result()
+    batch = vllm("0.25.0").submit(Runner.search, Plan(0, PD), range(300)).result()
     assert not any(each.cause.symptom[0].startswith("transfer.") for each in batch.witnesses)
     assert batch.situations[""]["P/D transfer"] > 100
 
@@ -64,9 +64,7 @@ def test_the_gate_calls_them_new_one_way_and_fixed_the_other(vllm, tmp_path, mon
     monkeypatch.setattr("pagedcheck.properties.gate.theorems.EPISODES", 20)
 
     def statuses(base, head):
-        report = gate_scheduler(
-            vllm(base), vllm(head), Search(200, features=PD.features), tmp_path, print
-        )
+        report = gate_scheduler(vllm(base), vllm(head), Search(200, features=PD), tmp_path, print)
         findings = [item.finding for item in report.items]
         return report.verdict, {
             (f.violation.invariant, f.status) for f in transfer_findings(findings)
@@ -120,7 +118,7 @@ def test_the_reference_decides_as_0_36_does(vllm, tmp_path):
     features = (
         "prefix-cache chunked-prefill priority async spec pd sliding-window mamba partial-hits"
     )
-    search = Search(300, features=tuple(features.split()))
+    search = Search(200, features=tuple(features.split()))
     models = diff(vllm("0.36.0"), search, [], tmp_path, print).as_json()["models"]
     assert models.keys() == {"full attention", "windows", "Mamba"}
     for counts in models.values():

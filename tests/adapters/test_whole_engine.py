@@ -16,7 +16,7 @@ from pagedcheck.properties.search.known import read_known
 from pagedcheck.spec.scenario import Arrive, Scenario
 
 
-@pytest.mark.parametrize("release", ["0.35.0", "0.36.0"])
+@pytest.mark.parametrize("release", [pytest.param("0.35.0", marks=pytest.mark.nightly), "0.36.0"])
 def test_the_real_runner_writes_the_slots_that_the_simulated_worker_writes(vllm, release):
     cases = [case for case in CASES if case.name in ("mamba, async", "eagle, async")]
     one_step = Scenario(CASES[0].scenario.config, (Arrive("a", (10,)),))

@@ -70,6 +70,7 @@ def test_an_operation_that_it_lacks_is_interpreted_and_told(ran):
     assert ran["interpreted"] == {"roots": "the operation math.new"}
 
 
+@pytest.mark.nightly
 def test_each_launch_of_the_suite_gives_what_the_interpreter_gives():
     compared = result_of(start("both_ways.py", "0.36.0"))
     assert compared["differ"] == []

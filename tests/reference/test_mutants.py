@@ -1,6 +1,7 @@
 """Every check can fail: the blind search catches each mutant."""
 
 import re
+from functools import cache
 
 import pytest
 from faults import CONNECTOR_FAULTS, RUNNER_FAULTS, VLLM_FAULTS
@@ -24,6 +25,7 @@ LETHAL = [name for name, mutant in MUTANTS.items() if mutant.breaks in (HANG, DE
 SURVIVABLE = [name for name in MUTANTS if name not in LETHAL]
 
 
+@cache
 def witnesses_of(name):
     """Up to the batch that breaks the mutant's own invariant."""
     mutant, runner = MUTANTS[name], Runner(Target(mutant=name))
