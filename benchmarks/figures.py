@@ -1,6 +1,6 @@
 """Prints each figure of speed and scale beside its limit. Exits with 1 if one is missed.
 
-python benchmarks/figures.py [start] [speed] [engine] [scaling] [jobs] [memory] [--minutes 30]
+python benchmarks/figures.py [start jobs speed engine connectors scaling memory tests] [--minutes N]
 
 Run it on an idle machine with two cores or more.
 """
@@ -20,7 +20,12 @@ from typing import NamedTuple
 import psutil
 from edits import edited_copy
 from scaling import cost_ratios
-from speed import milliseconds_with_real_workers, steps_a_second, steps_a_second_by_worker
+from speed import (
+    milliseconds_with_real_workers,
+    steps_a_second,
+    steps_a_second_by_worker,
+    timed_beside_the_bare_scheduler,
+)
 
 from pagedcheck.adapters.trees.releases import Tree, find_tree
 from pagedcheck.execution.pool import Pool
@@ -33,7 +38,8 @@ from pagedcheck.properties.target import Target
 from pagedcheck.spec.trace import Trace, dumps
 
 RELEASE = "0.36.0"
-KNOWN = Path(__file__).parent.parent / "counterexamples"
+ROOT = Path(__file__).parent.parent
+KNOWN = ROOT / "counterexamples"
 COMMAND = str(Path(sys.executable).with_name("pagedcheck"))
 
 
@@ -133,10 +139,15 @@ def memory(options: argparse.Namespace) -> Iterator[Figure]:
         yield Figure(f"memory of {name}, last fifth over second", growth, at_most=1.1)
 
 
+def tests(_: argparse.Namespace) -> Iterator[Figure]:
+    seconds, bare = timed_beside_the_bare_scheduler(runner(), ["make", "-C", str(ROOT), "test"])
+    name = f"minutes of make test, scaled ({seconds:.0f} s at {bare:,.0f} bare steps a second)"
+    yield Figure(name, seconds / 60 * bare / 5000, at_most=10)
+
+
 def main() -> None:
-    parts = {
-        part.__name__: part for part in (start, jobs, speed, engine, connectors, scaling, memory)
-    }
+    in_order = start, jobs, speed, engine, connectors, scaling, memory, tests
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts])
     parser.add_argument("--minutes", type=int, default=30)

@@ -7,8 +7,11 @@ calls on it, with its configs and the workers' outputs made beforehand.
 
 import copy
 import gc
+import os
+import subprocess
 import time
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from types import SimpleNamespace
@@ -38,6 +41,8 @@ CALLS = (
     "compile_grammar",
 )
 TAPS = ("get_num_new_matched_tokens", "update_state_after_alloc", "request_finished_all_groups")
+_ENVIRONMENT = dict(os.environ)
+"""As it is before the loader changes it."""
 
 
 def spy(owner: Any, method: str, note: Any) -> None:
@@ -128,27 +133,64 @@ def _simulated_only(runner: Runner) -> Plan:
     )
 
 
-def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
-    """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
+class Rate:
+    def __init__(self) -> None:
+        self.steps, self.seconds = 0, 0.0
+
+    def add(self, steps: int, since: float) -> None:
+        self.steps += steps
+        self.seconds += time.process_time() - since
+
+    def replay(self, tapes: list[Tape]) -> None:
+        for tape in tapes:
+            start = time.process_time()
+            with suppress(Diverged):
+                self.add(tape.replay(), start)
+
+    @property
+    def steps_a_second(self) -> float:
+        return self.steps / self.seconds
+
+
+def _taped_search(runner: Runner, episodes: int, rate: Rate) -> Iterator[list[Tape]]:
+    """The tapes of each batch."""
     plan = _simulated_only(runner)
     guide = Guide("0", features=plan.features)
     runner.search(Plan(1, plan.features), range(300))  # Lazy imports and first calls.
     gc.freeze()
-    steps, seconds = [0, 0], [0.0, 0.0]
     for numbers in Budget(Search(episodes)).ranges():
         start = time.process_time()
         guide.learn(batch := runner.search(plan, numbers, guide.hints.popleft()))
-        seconds[0] += time.process_time() - start
-        steps[0] += batch.steps
+        rate.add(batch.steps, start)
         # A varied scenario may come to need a connector's own workers, which no tape holds.
         taped = (each for each in batch.scenarios.values() if not each.config.has_real_workers)
-        tapes = [tape for scenario in taped for tape in record(runner.backend, scenario)]
-        for tape in tapes:
-            start = time.process_time()
-            with suppress(Diverged):
-                steps[1] += tape.replay()
-                seconds[1] += time.process_time() - start
-    return steps[0] / seconds[0], steps[1] / seconds[1]
+        yield [tape for scenario in taped for tape in record(runner.backend, scenario)]
+
+
+def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
+    """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
+    search, bare = Rate(), Rate()
+    for tapes in _taped_search(runner, episodes, search):
+        bare.replay(tapes)
+    return search.steps_a_second, bare.steps_a_second
+
+
+def timed_beside_the_bare_scheduler(runner: Runner, command: list[str]) -> tuple[float, float]:
+    """The command's seconds, and the bare scheduler's steps a second. A shared machine's speed
+    drifts within minutes, so one batch is replayed every twelve seconds while the command runs.
+    """
+    batches, bare = list(_taped_search(runner, 1000, Rate())), Rate()
+    gc.freeze()
+    start = time.monotonic()
+    with subprocess.Popen(command, env=_ENVIRONMENT) as process:
+        for tapes in batches:
+            if process.poll() is None:
+                bare.replay(tapes)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(12)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.monotonic() - start, bare.steps_a_second
 
 
 def milliseconds_with_real_workers(runner: Runner, episodes: int) -> dict[str, float]:
