@@ -36,6 +36,13 @@ def in_child(work: Callable[[], T]) -> T | Violation:
     return ProcessSurvives.ended_by(how)
 
 
+def did_not_repeat(episode: str, invariant: str) -> str:
+    """Only the alarm for a blocked call goes by the clock, and a starved process can miss it."""
+    starved = "The machine is overloaded, or the" if invariant == HANG else "The"
+    why = f"{starved} code under test is not deterministic."
+    return f"{episode} broke {invariant} once and not again. {why}"
+
+
 def end_if_gpu_faulted() -> None:
     """Or every later episode of this process would be blamed too."""
     from pagedcheck.kernels import gpu

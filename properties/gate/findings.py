@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pagedcheck.properties.gate.labelling import Label, Labeller
 from pagedcheck.properties.gate.side import Side
 from pagedcheck.properties.generate.neighbours import NEAR, REMOTE
+from pagedcheck.properties.isolation import did_not_repeat
 from pagedcheck.properties.search.batch import Witness
 from pagedcheck.properties.search.guide import SMALL_CONTEXT
 from pagedcheck.properties.search.known import Known
@@ -117,10 +118,7 @@ class Findings:
             )
             self.labelled.append(Labelled(finding, label, path))
         else:
-            self.problem = (
-                f"An episode broke {cause.symptom[0]} once and not again."
-                " The code under test is not deterministic."
-            )
+            self.problem = did_not_repeat("An episode", cause.symptom[0])
 
     def _status(self, label: Label) -> Status:
         if label.elsewhere is not None or label.defect:

@@ -9,7 +9,7 @@ from hypothesis.database import DirectoryBasedExampleDatabase
 from hypothesis.stateful import run_state_machine_as_test
 
 from pagedcheck.kernels.seeding import seed_alone
-from pagedcheck.properties.isolation import DEATH, HANG
+from pagedcheck.properties.isolation import DEATH, HANG, did_not_repeat
 from pagedcheck.properties.machines.episode import Violated
 from pagedcheck.properties.machines.rules import MACHINES, Trial
 from pagedcheck.properties.machines.tasks import MachineResult, MachineTask
@@ -39,10 +39,7 @@ def run_machine(runner: Runner, task: MachineTask) -> MachineResult:
         # Hypothesis shrinks its choices. Which features a fault needs takes our own moves too.
         small = runner.shrink(found.scenario, found.violation.symptom)
         if small is None:
-            result.problem = (
-                f"An example broke {found.violation.invariant} once and not again."
-                " The code under test is not deterministic."
-            )
+            result.problem = did_not_repeat("An example", found.violation.invariant)
             break
         result.findings.append(small)
         known += [small.cause, found.cause]

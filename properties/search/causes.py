@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 
 from msgspec.structs import replace
 
+from pagedcheck.properties.isolation import did_not_repeat
 from pagedcheck.properties.search.batch import Witness
 from pagedcheck.spec.finding import Cause, Finding, Symptom
 
@@ -71,10 +72,7 @@ class Causes:
 
     def _record(self, lane: _Lane, witness: Witness, finding: Finding | None) -> None:
         if finding is None:
-            self.problem = (
-                f"Episode {witness.episode} broke {witness.cause.symptom[0]} once and not again."
-                " The code under test is not deterministic."
-            )
+            self.problem = did_not_repeat(f"Episode {witness.episode}", witness.cause.symptom[0])
             return
         cause = finding.cause
         lane.explained += [cause, witness.cause]

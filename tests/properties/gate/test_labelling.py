@@ -22,6 +22,7 @@ from pagedcheck.simulator.journal import Entry, Line
 from pagedcheck.simulator.world import Outcome
 from pagedcheck.spec.errors import MOVED, REFUSES, Unsupported
 from pagedcheck.spec.finding import Finding, Violation
+from pagedcheck.spec.invariants.progress import CallReturns
 from pagedcheck.spec.protocols.state_changes import Frame, StateChange
 from pagedcheck.spec.scenario import Arrive
 from pagedcheck.spec.trace import Trace
@@ -116,10 +117,12 @@ def test_what_both_trees_fail_exists_and_is_not_shrunk():
     assert [(f.status, f.scenario) for f, _, _ in findings.reported()] == [("existing", TWO)]
 
 
-def test_a_failure_that_does_not_repeat_is_no_pass():
+@pytest.mark.parametrize("violation", [VIOLATION, CallReturns.blocked], ids=["fault", "block"])
+def test_a_failure_that_does_not_repeat_is_no_pass(violation):
     findings = Findings(side(never), side(never))
-    findings.add([WITNESS], 20, stop_at_first=False)
+    findings.add([Witness(0, Finding(TWO, violation).cause, TWO)], 20, stop_at_first=False)
     assert statuses(findings) == [] and "not deterministic" in findings.problem
+    assert ("machine is overloaded" in findings.problem) == (violation is CallReturns.blocked)
 
 
 @pytest.mark.parametrize(
