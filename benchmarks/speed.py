@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from pagedcheck.properties.generate.plan import Plan
 from pagedcheck.properties.runner import Runner
+from pagedcheck.properties.search.batch import Batch
 from pagedcheck.properties.search.budget import Budget, Search
 from pagedcheck.properties.search.coverage import Coverage
 from pagedcheck.properties.search.guide import Guide
@@ -141,8 +142,10 @@ class Rate:
         self.steps += steps
         self.seconds += time.process_time() - since
 
-    def replay(self, tapes: list[Tape]) -> None:
-        for tape in tapes:
+    def add_bare(self, backend: Any, batch: Batch) -> None:
+        # A varied scenario may come to need a connector's own workers, which no tape holds.
+        taped = (each for each in batch.scenarios.values() if not each.config.has_real_workers)
+        for tape in [tape for scenario in taped for tape in record(backend, scenario)]:
             start = time.process_time()
             with suppress(Diverged):
                 self.add(tape.replay(), start)
@@ -152,8 +155,7 @@ class Rate:
         return self.steps / self.seconds
 
 
-def _taped_search(runner: Runner, episodes: int, rate: Rate) -> Iterator[list[Tape]]:
-    """The tapes of each batch."""
+def _search(runner: Runner, episodes: int, rate: Rate) -> Iterator[Batch]:
     plan = _simulated_only(runner)
     guide = Guide("0", features=plan.features)
     runner.search(Plan(1, plan.features), range(300))  # Lazy imports and first calls.
@@ -162,16 +164,14 @@ def _taped_search(runner: Runner, episodes: int, rate: Rate) -> Iterator[list[Ta
         start = time.process_time()
         guide.learn(batch := runner.search(plan, numbers, guide.hints.popleft()))
         rate.add(batch.steps, start)
-        # A varied scenario may come to need a connector's own workers, which no tape holds.
-        taped = (each for each in batch.scenarios.values() if not each.config.has_real_workers)
-        yield [tape for scenario in taped for tape in record(runner.backend, scenario)]
+        yield batch
 
 
 def steps_a_second(runner: Runner, episodes: int) -> tuple[float, float]:
     """Of the search, and of the bare scheduler. They take turns, so a busy machine slows both."""
     search, bare = Rate(), Rate()
-    for tapes in _taped_search(runner, episodes, search):
-        bare.replay(tapes)
+    for batch in _search(runner, episodes, search):
+        bare.add_bare(runner.backend, batch)
     return search.steps_a_second, bare.steps_a_second
 
 
@@ -179,13 +179,13 @@ def timed_beside_the_bare_scheduler(runner: Runner, command: list[str]) -> tuple
     """The command's seconds, and the bare scheduler's steps a second. A shared machine's speed
     drifts within minutes, so one batch is replayed every twelve seconds while the command runs.
     """
-    batches, bare = list(_taped_search(runner, 1000, Rate())), Rate()
+    batches, bare = list(_search(runner, 1000, Rate())), Rate()
     gc.freeze()
     start = time.monotonic()
     with subprocess.Popen(command, env=_ENVIRONMENT) as process:
-        for tapes in batches:
+        for batch in batches:
             if process.poll() is None:
-                bare.replay(tapes)
+                bare.add_bare(runner.backend, batch)
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(12)
     if process.returncode:
