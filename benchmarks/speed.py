@@ -223,12 +223,10 @@ def steps_a_second_by_worker(runner: Runner, episodes: int) -> tuple[float, floa
     for plan in plans:
         runner.search(replace(plan, seed=1), range(100))  # Lazy imports and first calls.
     gc.freeze()
-    steps, seconds = [0, 0], [0.0, 0.0]
+    rates = Rate(), Rate()
     for first in range(0, episodes, 10):
-        for side, numbers in enumerate(
-            (range(first, first + 10), range(10 * first, 10 * first + 100))
-        ):
+        turns = range(first, first + 10), range(10 * first, 10 * first + 100)
+        for plan, numbers, rate in zip(plans, turns, rates, strict=True):
             start = time.process_time()
-            steps[side] += runner.search(plans[side], numbers).steps
-            seconds[side] += time.process_time() - start
-    return steps[0] / seconds[0], steps[1] / seconds[1]
+            rate.add(runner.search(plan, numbers).steps, start)
+    return rates[0].steps_a_second, rates[1].steps_a_second
