@@ -136,93 +136,93 @@ LABELS: dict[str, tuple[str, str]] = {
 
 # Of the model runner, under `vllm/v1/worker/gpu`.
 RUNNER_LABELS: dict[str, tuple[str, str]] = {
-    "async_utils.py:208:16": (
+    "async_utils.py:137:8": (
         "hole",
-        "A connector's transfers are not reported.",
+        "The sampler's tensors can be freed while the copy stream reads them.",
     ),
-    "block_table.py:64:35": (
+    "input_batch.py:176:33": (
         "equivalent",
-        "It is a default, and the only caller passes a value.",
+        "The next two lines overwrite the extra rows.",
     ),
-    "block_table.py:96:29": (
-        "equivalent",
-        "It is a first size, and the pool grows on demand.",
-    ),
-    "buffer_utils.py:216:41": (
-        "equivalent",
-        "It is a first size, and the pool grows on demand.",
-    ),
-    "input_batch.py:265:67": (
+    "lora_utils.py:54:12": (
         "hole",
-        "A dummy run gets a context at the limit too. Only profiling and context parallelism make"
-        " one.",
+        "A batch with and without adapters gets the graph for one adapter too few.",
     ),
-    "lora_utils.py:51:11": (
+    "mm/encoder_runner.py:164:8": (
+        "hole",
+        "Memory profiling does not check the encoder's outputs.",
+    ),
+    "model_runner.py:839:12": (
+        "hole",
+        "The drafter is not told of prefill context parallelism, which is not run.",
+    ),
+    "model_runner.py:1292:23": (
+        "hole",
+        "The logged time of the capture is the sum of two clock readings.",
+    ),
+    "model_runner.py:2674:11": (
+        "hole",
+        "Shutdown fails, or keeps an extensible KV cache mapped.",
+    ),
+    "model_states/mamba_hybrid.py:304:15": (
+        "hole",
+        "A Mamba model's decode rows lose their draft counts. The gate's rule for the files that "
+        "it searches was widened from this hole, so the score does not count it.",
+    ),
+    "sample/bad_words.py:150:27": (
+        "hole",
+        "A bad word of three tokens or more is not matched.",
+    ),
+    "sample/states.py:41:12": (
+        "hole",
+        "A scaled draft temperature, which is not drawn, overwrites the target's.",
+    ),
+    "spec_decode/autoregressive/speculator.py:287:12": (
+        "hole",
+        "A full graph reads old block tables where a kernel's blocks are smaller than the "
+        "manager's.",
+    ),
+    "spec_decode/dflash/speculator.py:64:56": (
+        "hole",
+        "It takes prefill context parallelism with expert load balancing, which is not run.",
+    ),
+    "spec_decode/dflash/speculator.py:271:13": (
+        "equivalent",
+        "Both branches act on an empty range.",
+    ),
+    "spec_decode/multi_module_mtp/speculator.py:139:8": (
         "policy",
-        "A batch gets the graph for one more adapter than it needs.",
+        "The drafter's graphs are not captured, so it runs eagerly.",
     ),
-    "model_runner.py:511:16": (
-        "hole",
-        "Batch-sharded sampling is never set up.",
-    ),
-    "model_runner.py:700:8": (
-        "hole",
-        "Encoder outputs outlive a reload of the weights.",
-    ),
-    "model_runner.py:1173:15": (
-        "hole",
-        "Memory profiling runs the pooler in place of the sampler.",
-    ),
-    "pool/pooling_runner.py:180:12": (
-        "hole",
-        "Memory profiling gives the pooler too few tokens.",
-    ),
-    "spec_decode/dflash/speculator.py:81:8": (
-        "hole",
-        "DFlash keeps the target's context parallelism.",
-    ),
-    "spec_decode/dflash/speculator.py:132:16": (
-        "policy",
-        "Hidden states are combined before the graph, and not in it.",
-    ),
-    "spec_decode/dflash/speculator.py:241:8": (
-        "hole",
-        "LiLiCorr, which is not run, gets no anchor under a full graph.",
-    ),
-    "spec_decode/dflash/speculator.py:720:12": (
-        "hole",
-        "LiLiCorr, which is not run, gets no anchor.",
-    ),
-    "spec_decode/dflash/speculator.py:1022:23": (
-        "hole",
-        "DFlash attends to too few tokens.",
-    ),
-    "spec_decode/multi_module_mtp/speculator.py:137:40": (
-        "hole",
-        "Breakable CUDA graphs replay the wrong module.",
-    ),
-    "spec_decode/multi_module_mtp/speculator.py:482:23": (
-        "hole",
-        "Multi-module MTP's later modules get no embeddings on a model with media.",
-    ),
-    "spec_decode/multi_module_mtp/speculator.py:1105:14": (
-        "hole",
-        "Multi-module MTP shifts embeddings into the wrong rows on a model with media.",
-    ),
-    "spec_decode/standalone_ar/speculator.py:535:12": (
-        "hole",
-        "Rows of padding keep old lengths in a draft model's pass.",
-    ),
-    "spec_decode/target_dependent_ar/speculator.py:649:7": (
+    "spec_decode/multi_module_mtp/speculator.py:836:64": (
         "equivalent",
-        "It prepares a pass that never comes. The kernel's reference leaves those buffers alone, "
-        "so the gate fails it.",
+        "It is the stride of a tensor that is absent.",
     ),
-    "spec_decode/utils.py:97:12": (
+    "spec_decode/multi_module_mtp/speculator.py:925:12": (
         "hole",
-        "The scheduler reads drafts before their copy has ended.",
+        "It takes a second block of the kernel's grid, and so a hidden size over 1,024.",
     ),
-}  # fmt: skip
+    "spec_decode/standalone_ar/speculator.py:162:42": (
+        "hole",
+        "A draft model that returns a tuple, as ours does not, is read at the wrong item.",
+    ),
+    "spec_decode/standalone_ar/speculator.py:230:48": (
+        "hole",
+        "A draft model's position can pass the end of the context.",
+    ),
+    "spec_decode/target_dependent_ar/speculator.py:177:12": (
+        "hole",
+        "A draft's prefill is not split under prefill context parallelism, which is not run.",
+    ),
+    "states.py:102:8": (
+        "equivalent",
+        "Nothing reads that map.",
+    ),
+    "structured_outputs.py:83:29": (
+        "hole",
+        "It takes a second block of the kernel's grid, and so a large vocabulary.",
+    ),
+}
 
 CONNECTOR_LABELS: dict[str, tuple[str, str]] = {
     "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2685:11": (
