@@ -38,7 +38,8 @@ LONG_WAIT = 600
 """Seconds. The longest of vLLM's timeouts for a peer is 540."""
 MAX_WAITS = 5
 """With no progress, before the engine counts as stalled. The clock jumps, so each timeout in a
-chain of them takes a wait of its own, and each fault may add one."""
+chain of them takes a wait of its own, and each fault may add a retry, which can wait for a
+timer on every node."""
 
 RUNNER_SLOWNESS = 3
 """A warm-up of the real runner takes as long as hundreds of simulated steps."""
@@ -281,6 +282,7 @@ class World:
         )
         last_busy = dict.fromkeys(nodes, 0)
         now = last_landing = last_progress = last_wait = num_waits = 0
+        max_waits = MAX_WAITS + self.num_faults * len(nodes)
         progress = sum(node.progress for node in nodes)
         while self.network.in_flight or not all(node.is_asleep for node in nodes):
             now += 1
@@ -296,7 +298,7 @@ class World:
                 last_progress, num_waits = now, 0
             quiet = now - max(last_landing, last_wait, *last_busy.values())
             stuck = now - max(last_progress, last_wait)
-            if self.hardware is not None and num_waits < MAX_WAITS + self.num_faults:
+            if self.hardware is not None and num_waits < max_waits:
                 if quiet >= IDLE_ROUNDS or stuck >= (IDLE_ROUNDS if num_waits else patience // 2):
                     self.apply(events.Wait(LONG_WAIT if num_waits else LEASE_SECONDS + 1))
                     last_wait, num_waits = now, num_waits + 1

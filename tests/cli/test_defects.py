@@ -5,12 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pagedcheck.adapters.trees.releases import find_tree
 from pagedcheck.cli.commands import actions, defects
 from pagedcheck.properties.cures import defect_behind
 from pagedcheck.properties.search.budget import Search
 from pagedcheck.properties.search.defects import SHIPPED, read_defects
 from pagedcheck.properties.search.known import read_known, remedies_for, still_open
+from pagedcheck.spec.scenario import Fault, Land, Tick
 from pagedcheck.spec.trace import load, trace_paths
 
 DEFECTS = read_defects(SHIPPED)
@@ -76,6 +79,16 @@ def test_each_patch_cures_its_defect_and_is_recognised_among_all(vllm):
     ]
     assert pool.submit(defect_behind, finding, unlike, True).result() == PREEMPTION
     assert pool.submit(defect_behind, finding, unlike[:1], True).result() is None
+
+
+def test_a_patch_that_waits_on_both_nodes_after_each_fault_is_no_stall(vllm):
+    path = SHIPPED / "push-load-never-times-out" / "lease-ran-out.json"
+    trace, pool = load(path), vllm("0.36.0")
+    events = (*trace.events, Land(), Tick(), *[Fault(kind="connection")] * 3)
+    known = still_open(pool, {path: replace(trace, events=events)})
+    [(finding, _)] = known
+    remedies = remedies_for(pool, known)
+    assert pool.submit(defect_behind, finding, remedies, False).result() == path.parent.name
 
 
 def test_a_new_route_to_a_defect_is_known_by_its_patch(vllm, tmp_path):
