@@ -152,6 +152,10 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
         "hole",
         "Memory profiling does not check the encoder's outputs.",
     ),
+    "mm/encoder_runner.py:218:8": (
+        "hole",
+        "The encoder's measured time includes earlier work on the device.",
+    ),
     "model_runner.py:839:12": (
         "hole",
         "The drafter is not told of prefill context parallelism, which is not run.",
