@@ -1,4 +1,4 @@
-"""From four ranks with two KV heads to one rank, Mooncake writes a head of all layers as one run."""
+"""From four ranks with two KV heads to one, Mooncake writes a head of all layers as one run."""
 
 import ctypes
 from collections import OrderedDict
