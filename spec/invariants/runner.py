@@ -87,11 +87,19 @@ class RightDraftsAreAccepted(_OfTheRunner):
     """
 
     name = "runner.drafts"
-    silent = "The request has ended by the time that the step retires, or its grammar fails."
+    silent = (
+        "The request has ended by the time that the step retires, or its grammar fails. A"
+        " preemption dropped the token before the step, so its grammar masks the wrong positions."
+    )
 
     def on_verified(self, chunk: Chunk, verified: Verified) -> None:
-        is_over = chunk.request.finished or chunk.sequence.arrive.grammar_failure != "none"
-        if verified.accepted < verified.right and not is_over:
+        request, arrive = chunk.request, chunk.sequence.arrive
+        if request.finished or arrive.grammar_failure != "none":
+            return
+        is_stale = chunk.epoch != request.epoch
+        if arrive.grammar and is_stale and request.known < chunk.computed - verified.accepted:
+            return  # This step's tokens are dropped as well.
+        if verified.accepted < verified.right:
             self.report(
                 f"The drafter of {verified.request!r} would have had {verified.right} drafts right,"
                 f" and {verified.accepted} are accepted. It got the wrong tokens, positions,"
