@@ -8,7 +8,7 @@ from pathlib import Path
 from traceback import FrameSummary, StackSummary
 from typing import Any, Literal, TypeVar
 
-from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash
+from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash, Hang
 
 T = TypeVar("T")
 
@@ -24,6 +24,11 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
     except _PassedThrough as ours:
         raise ours.args[0] from ours.args[0].__cause__
+    except Hang as hang:
+        frames = traceback.extract_tb(hang.__traceback__)
+        innermost = next((f.filename for f in reversed(frames) if "/vllm/" in f.filename), "")
+        hang.call, hang.culprit = name, _culprit(frames, innermost.rpartition("/vllm/")[2])
+        raise
     except MemoryError:
         raise  # The one that asked last need not be the one that took it all.
     except Exception as error:

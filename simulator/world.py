@@ -1,7 +1,7 @@
 """Plays a scenario on an engine and says what broke."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import cast
 
 from msgspec import Struct
@@ -69,14 +69,14 @@ def play(
     def run() -> World:
         world = World(scenario.config, backend, observers, record)
         journal = world.journal
-        with (
-            closing(world),
-            world.guarded(patience),
-            backend.watching(journal.state_change) if journal else nullcontext(),
-        ):
-            for event in scenario.events:
-                world.apply(event)
-            world.drain()
+        watching = backend.watching(journal.state_change) if journal else nullcontext()
+        try:
+            with world.guarded(patience), watching:
+                for event in scenario.events:
+                    world.apply(event)
+                world.drain()
+        finally:
+            world.close(patience)
         return world
 
     first = run()
@@ -118,7 +118,8 @@ class World:
             with self.hardware or nullcontext():
                 self.nodes = {name: self._start(name) for name in config.nodes}
         except BaseException:
-            self.close()
+            if self.hardware is not None:
+                self.hardware.close()
             raise
         self.main = self.active = self.nodes["main"]
         self.proxy = Proxy(self.nodes["prefill"], self.main) if config.prefill else None
@@ -129,9 +130,11 @@ class World:
             self.journal.watch(node.ledger, node.worker.memory)
         return node
 
-    def close(self) -> None:
+    def close(self, patience: float = PATIENCE_SECONDS) -> None:
+        """It shuts the connectors down, which is code under test too."""
         if self.hardware is not None:
-            self.hardware.close()
+            with self.guarded(patience):
+                self.hardware.close()
 
     def _turn_to(self, node: Node) -> Node:
         self.active = node
@@ -151,7 +154,7 @@ class World:
             if isinstance(end, EngineCrash):
                 self.active.tell("on_crash", end)
             elif isinstance(end, Hang):
-                self.active.tell("on_hang")
+                self.active.tell("on_hang", end)
         if self.log.unread and self.log.violations:
             self.log.violations.clear()
             raise Unsupported(self.log.unread)

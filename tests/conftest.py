@@ -113,7 +113,7 @@ def faulty_tree(edits, tmp_path_factory):
 def faulty_workers(edits, tmp_path_factory):
     """A server of 0.36.0 with faults in its model runner and in its connectors."""
     edit = [*faults.RUNNER_FAULTS.values(), *faults.CONNECTOR_FAULTS.values()]
-    edit += [faults.UNGUARDED, faults.SHORT_DRAFT_ATTENTION]
+    edit += [faults.UNGUARDED, faults.SHORT_DRAFT_ATTENTION, faults.ENDLESS_SHUTDOWN]
     root = edits.edited_copy(find_tree("0.36.0").root, edit, tmp_path_factory.mktemp("workers"))
     with Pool(Target(Tree("edited", root))) as pool:
         yield pool

@@ -112,7 +112,12 @@ CONNECTOR_FAULTS = {
 }  # fmt: skip
 
 UNGUARDED = ("worker/gpu/warmup.py", "null_block = True", "null_block = False")
-# It strikes only at a context length that no other test of the shared tree has.
+# Each strikes only at a context length that no other test of its code in the shared tree has.
+ENDLESS_SHUTDOWN = (
+    f"{CONNECTORS}/v1/offloading_connector.py",
+    r"(def shutdown\(self\) -> None:\n)",
+    r"\1        while self._vllm_config.model_config.max_model_len == 31: pass\n",
+)
 SHORT_DRAFT_ATTENTION = (
     "worker/gpu/spec_decode/dflash/speculator.py",
     r"(last_valid_pos \+ 1 \+ num_query_per_req)(, max_model_len)",

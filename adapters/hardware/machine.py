@@ -22,7 +22,6 @@ from pagedcheck.adapters.hardware.threads import Thread, Threads
 from pagedcheck.spec.config import Config, NodeName
 from pagedcheck.spec.errors import Unsupported
 from pagedcheck.spec.observations.log import EpisodeLog
-from pagedcheck.spec.protocols.engine import Hang
 from pagedcheck.spec.protocols.network import Network
 from pagedcheck.spec.protocols.worker import Pending
 from pagedcheck.spec.scenario import FaultKind
@@ -249,14 +248,17 @@ class Machine:
             for close in process.at_exit:
                 close()
         error = self.error
-        for process in processes:
-            # Only so that it closes its files. What it tells its peers goes nowhere.
-            for shut_down in process.at_shutdown:
-                with self.inside(process), suppress(Exception, Hang):
-                    shut_down()
-        self.threads.kill([each for each in self.threads.live if not each.context[0].is_alive])
-        self._cancel_those_of_the_dead()
-        self.error = error
+        try:
+            for process in processes:
+                # So that it closes its files. What it tells its peers goes nowhere, so it may
+                # raise, or wait for an answer in vain.
+                for shut_down in process.at_shutdown:
+                    with self.inside(process), suppress(Exception, threads.Deadlock):
+                        under_test("shutdown", shut_down)
+        finally:
+            self.threads.kill([each for each in self.threads.live if not each.context[0].is_alive])
+            self._cancel_those_of_the_dead()
+            self.error = error
 
     def _cancel_those_of_the_dead(self) -> None:
         for pending in [each for each, (_, owner) in self.in_flight.items() if not owner.is_alive]:
@@ -264,9 +266,12 @@ class Machine:
 
     def close(self) -> None:
         with self, self.on_close:
+            self.on_close.callback(self._let_go)  # Even if a connector's shutdown hangs.
             self._end([each for each in self.processes if each.is_alive])
-            self.restore((None, queue.current))
-            self.threads.close()
+
+    def _let_go(self) -> None:
+        self.restore((None, queue.current))
+        self.threads.close()
         # Libraries keep threads and servers for good, and these would keep the whole episode.
         for process in self.processes:
             process.own, process.at_shutdown, process.at_exit = [], [], []

@@ -29,6 +29,10 @@ class Killed(BaseException):
     """Its process has ended."""
 
 
+class Deadlock(Hang):
+    """The main thread waits for what nothing will do."""
+
+
 class Owner(Protocol):
     """What the threads need of the machine."""
 
@@ -140,7 +144,7 @@ class Threads:
                 self.run(next(iter(self.runnable)))
             elif not self.owner.land_something():
                 if step > FOR_EVER:
-                    raise Hang
+                    raise Deadlock
                 self.advance(min(step, max(deadline - self.now, 1e-6)))
                 step *= 2
         return bool(until())

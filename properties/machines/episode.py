@@ -57,6 +57,7 @@ class Episode:
         if not self.is_over:
             with self._guarded():
                 self.world.drain()
+            self.world.close()
         return self.world.outcome()
 
     @contextmanager

@@ -12,7 +12,7 @@ from pagedcheck.spec.observations import worker
 from pagedcheck.spec.observations.ledger import Chunk, InFlightStep, Ledger, RequestRecord
 from pagedcheck.spec.observations.log import EpisodeLog, EpisodeOver
 from pagedcheck.spec.oracle import Oracle
-from pagedcheck.spec.protocols.engine import EngineCrash, EngineView, Output, Step
+from pagedcheck.spec.protocols.engine import EngineCrash, EngineView, Hang, Output, Step
 from pagedcheck.spec.protocols.reports import MediaEvent
 from pagedcheck.spec.protocols.transfers import ConnectorCall
 
@@ -117,7 +117,7 @@ class Observer:
 
     def on_crash(self, crash: EngineCrash) -> None: ...
 
-    def on_hang(self) -> None: ...
+    def on_hang(self, hang: Hang) -> None: ...
 
     def on_stall(self, steps_run: bool) -> None:
         """Nothing is left to arrive or land, and no request advances any more."""

@@ -6,7 +6,7 @@ import re
 from pagedcheck.spec.finding import Violation
 from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
-from pagedcheck.spec.protocols.engine import EngineCrash
+from pagedcheck.spec.protocols.engine import EngineCrash, Hang
 from pagedcheck.spec.protocols.transfers import Store
 
 # The further along a stuck request is, the likelier that it holds up the others.
@@ -82,14 +82,16 @@ class PreemptionFrees(Invariant):
 
 
 class CallReturns(Invariant):
-    """Every call into the scheduler returns."""
+    """Every call into the scheduler, a connector or the worker returns."""
 
     name = "progress.call-returns"
     blocked = Violation(name, "", "A call into the scheduler blocks for ever.")
     """Only another process can see that."""
 
-    def on_hang(self) -> None:
-        self.report("A call into the scheduler spins and does not return.")
+    def on_hang(self, hang: Hang) -> None:
+        call = f"The call of {hang.call}" if hang.call else "A call into the scheduler"
+        message = f"{call} spins and does not return."
+        self.report(message, culprit=hang.culprit)
 
 
 class NoException(Invariant):

@@ -277,6 +277,9 @@ class EngineCrash(Exception):
 class Hang(BaseException):
     """Not an `Exception`, so that the code under test does not swallow it."""
 
+    call: str = ""
+    culprit: Literal["scheduler", "connector", "worker"] = "scheduler"
+
 
 class DeviceFault(Exception):
     """What the code under test gave a kernel would stop a GPU, or corrupt its memory."""

@@ -191,3 +191,13 @@ def test_a_fault_in_a_worker_half_is_caught(faulty_workers, fault):
     shows, hides = (play(faulty_workers, each).violations for each in SHOWN_BY[fault])
     assert [(v.invariant, v.culprit) for v in shows] == [(fault.split()[0], "connector")]
     assert hides == []
+
+
+@pytest.mark.xdist_group("faulty 0.36.0")
+@pytest.mark.parametrize("lags", [pytest.param(False, marks=pytest.mark.nightly), True])
+def test_a_shutdown_that_spins_blames_the_connector_and_hides_no_other_fault(faulty_workers, lags):
+    episode = _stored_beside_a_queued_step(lags).with_config(max_model_len=31)
+    *others, hang = play(faulty_workers, episode).violations
+    assert [each.invariant for each in others] == ["content.target-kv"] * lags
+    assert (hang.invariant, hang.culprit) == ("progress.call-returns", "connector")
+    assert hang.message == "The call of shutdown spins and does not return."
