@@ -229,171 +229,141 @@ RUNNER_LABELS: dict[str, tuple[str, str]] = {
 }
 
 CONNECTOR_LABELS: dict[str, tuple[str, str]] = {
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2685:11": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2004:46": (
         "hole",
-        "Only the finalizer shuts Mooncake's worker down, so its threads, sockets and bootstrap "
-        "server are never stopped.",
+        "With `mamba_checkpoint_backoff`, which is not drawn, prefill may be cut at a checkpoint "
+        "too late.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3722:39": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2765:25": (
         "hole",
-        "A line of the start-up log reports twice as many collapsed views as there are.",
+        "A layerwise worker that was shut down is shut down again by its finalizer.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3865:11": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3867:8": (
         "hole",
         "The cache is not registered again after a sleep, so every later transfer fails.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:4457:11": (
-        "policy",
-        "A consumer wakes its receiver each step to send no heartbeats, and a producer never has "
-        "any.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/coordinator.py:143:42": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:4993:8": (
         "hole",
-        "The store allows partial hits where the scheduler does not, so with unequal block sizes "
-        "a lookup can end off the scheduler's block or fail an assertion.",
+        "A layerwise prefill never sends. The search showed that, and the labelling took it for "
+        "old defects.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/coordinator.py:320:63": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:5164:16": (
+        "hole",
+        "A decode rank that waits for a request which prefill never gets has no deadline.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/coordinator.py:276:40": (
         "equivalent",
-        "A manager returns one list of blocks for each group that it is asked about.",
+        "The mask is false throughout, and its reader takes what lies past its end as false too.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:694:8": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:112:12": (
         "hole",
-        "A tail that is stored at finish has its Mamba state and no attention blocks, so it never "
-        "hits unless an earlier save had them.",
+        "The attention blocks of a partial tail are never stored, so it never hits.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:1229:20": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:571:16": (
         "hole",
-        "A put with failed keys counts as saved, so its blocks are never tried again and the "
-        "back-off from a full store ends at once.",
+        "The store's events lack the drafter's lookahead tokens.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:1001:12": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:618:34": (
         "hole",
-        "NIXL's pull connector refuses to start in any configuration.",
+        "At its finish a request's decoded blocks are stored when the setting says not to, and "
+        "not when it says to.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:1759:12": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:1121:44": (
         "hole",
-        "The cache stays registered with NIXL while a sleep releases its memory, and is "
-        "registered twice afterwards.",
+        "With a store's groups, which are not drawn, keys of different blocks share a group.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:3239:15": (
-        "policy",
-        "A peer's back-off is forgotten at the very instant of the limit, and not just after it.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:3277:20": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:1915:11": (
         "hole",
-        "The address of a released peer is kept for ever, so the map grows with each peer that "
-        "has had an address of its own.",
+        "A store that is shared between tensor-parallel sizes, which is not drawn, gets the plain "
+        "layout.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:875:20": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:224:43": (
         "hole",
-        "The chunk before a partial tail is not looked up, so the request waits for it to be seen "
-        "as readable, or loses its whole hit if it is missing.",
+        "A range of one layer in `store_pp_size`, which is not drawn, is refused.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:151:45": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:2593:16": (
         "hole",
-        "At finish the first chunk of a window that is yet to be stored can be taken for stored, "
-        "and the hits that need it are lost.",
+        "The sender keeps its books on every finished request for good.",
     ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:387:40": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:292:7": (
         "hole",
-        "A finished request counts as no longer than its prompt, so the chunks of output that are "
-        "left to its finish are never stored.",
+        "A store that is shared between tensor-parallel sizes, which is not drawn, refuses every "
+        "attention group.",
     ),
-    "kv_offload/cpu/manager.py:104:48": (
+    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:503:12": (
         "hole",
-        "One chunk too many counts as evictable, so the usage gauge is wrong and a store that "
-        "would fit in part can be refused whole.",
+        "A line of the log reports no failed keys.",
     ),
-    "kv_offload/cpu/manager.py:396:52": (
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:1509:11": (
         "hole",
-        "The count of evictable chunks grows with each load, so the usage gauge goes negative and "
-        "a store that would fit in part can be refused whole.",
+        "NIXL refuses every host buffer, and that is taken for a configuration which vLLM does "
+        "not support.",
     ),
-    "kv_offload/cpu/manager.py:830:8": (
+    "../distributed/kv_transfer/kv_connector/v1/nixl/base_worker.py:2003:8": (
         "hole",
-        "The gauge of retained chunks is never reported.",
+        "With blocks of unequal size that must be split, which is not drawn, the peer's size "
+        "stays unsplit.",
     ),
-    "kv_offload/tiering/manager.py:430:8": (
+    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:1270:12": (
+        "hole",
+        "The metrics give every hit an unspecified tier.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/state.py:389:11": (
+        "hole",
+        "A key whose position was not recorded has none, in events and in the order of stores.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:108:11": (
+        "hole",
+        "The window at the end of a prompt or a request is not stored.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:387:84": (
+        "hole",
+        "A chunk that ends at a request's last committed token is not stored.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/candidates.py:405:11": (
+        "hole",
+        "A sliding window's last tail is not offered again at the finish.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/on_compute.py:180:15": (
+        "hole",
+        "A finished request is forgotten before its last chunks are offered, so they are never "
+        "stored.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/store_triggers/on_compute.py:227:12": (
+        "hole",
+        "A finished request's last Mamba state is never stored.",
+    ),
+    "../distributed/kv_transfer/kv_connector/v1/offloading/worker.py:415:8": (
         "equivalent",
-        "Both callers of a tier's serve_external_requests have already marked the step as polled, "
-        "so the call does nothing.",
+        "Nothing reads the list after a shutdown.",
     ),
-    "kv_offload/tiering/manager.py:1403:8": (
+    "kv_offload/cpu/manager.py:389:12": (
+        "hole",
+        "A chunk that was loaded once can never be evicted.",
+    ),
+    "kv_offload/cpu/manager.py:726:41": (
+        "hole",
+        "After a reset the gauge of pending writes is one too high.",
+    ),
+    "kv_offload/cpu/manager.py:729:37": (
+        "hole",
+        "After a reset one chunk of the host's pool is never used again.",
+    ),
+    "kv_offload/tiering/manager.py:2070:11": (
+        "hole",
+        "A clean shutdown raises before the primary tier is closed, and a failed one does not "
+        "raise.",
+    ),
+    "kv_offload/tiering/manager.py:867:16": (
+        "hole",
+        "Chunks whose release a tier defers, which no drawn tier does, are never freed.",
+    ),
+    "simple_kv_offload/manager.py:352:11": (
+        "hole",
+        "A request whose local hit ends on a block gets no hit from the host.",
+    ),
+    "simple_kv_offload/manager.py:780:79": (
         "equivalent",
-        "The new context differs only in its token counts, which no tier reads before "
-        "on_request_finished has recorded the final ones.",
-    ),
-    "kv_offload/tiering/manager.py:1835:8": (
-        "policy",
-        "A request whose promotion found no room gets no second try after a preemption, and "
-        "recomputes chunks that others can still hit.",
-    ),
-    "simple_kv_offload/manager.py:1467:20": (
-        "equivalent",
-        "Both callers clean up only a request with no store events, so the loop never runs.",
-    ),
-    "simple_kv_offload/manager.py:741:58": (
-        "hole",
-        "Each stored boundary state takes two CPU blocks and never frees the second, so the pool drains and an allocation can raise.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/worker.py:291:75": (
-        "hole",
-        "A store that the worker refused is reported as done, so a later hit loads a CPU chunk that was never written.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:902:70": (
-        "hole",
-        "With group semantics on, boundary keys are grouped by the field before their hash, so unrelated prefixes share one lifecycle group and each is split from its own chunk's.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:1313:12": (
-        "hole",
-        "When the core drops a committed hit, the tiering manager keeps its chunks pinned for as long as the request runs, so they cannot be evicted for other stores.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:2705:16": (
-        "hole",
-        "Shutdown leaves the producer's bootstrap server running with its port bound.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/offloading/scheduler.py:528:20": (
-        "hole",
-        "Ready chunks count down and never fill a window, so sliding-window and Mamba models lose their offloaded hits.",
-    ),
-    "kv_offload/cpu/worker.py:467:22": (
-        "hole",
-        "A fatal copy error is never recorded, so the direction keeps taking work and shutdown releases memory that a copy may still write.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:674:23": (
-        "equivalent",
-        "Only Mamba groups hand off a tail at finish, and every Mamba group is one of the store's boundary-state groups, so the line is never reached.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:327:29": (
-        "hole",
-        "Without save_decode_cache a producer stores nothing after a request's first prefill chunk and no boundary state that is handed off while it runs.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/push_worker.py:195:12": (
-        "hole",
-        "A replicated PCP rank above 0 never reports its sends as done, so the prefiller never frees those requests' blocks.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3678:57": (
-        "equivalent",
-        "It differs only for an attention cache of one block, which is the null block, so no request could run or be transferred.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/worker.py:3018:67": (
-        "policy",
-        "With async lookups, one lookup at a time starts by default when its request arrives, which is a supported setting and only moves the lookup earlier.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3548:19": (
-        "hole",
-        "The transfer time in Mooncake's metrics and logs is the sum of two clock readings.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:3870:32": (
-        "hole",
-        "After the first wake the cache still counts as unregistered, so the next sleep releases its memory while Mooncake has it registered, and it is registered twice afterwards.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/mooncake_store/scheduler.py:662:11": (
-        "equivalent",
-        "A Mamba tail ends at a reusable prefix or a junction, both at least one token short of the end of the prefill, so the two are never equal.",
-    ),
-    "../distributed/kv_transfer/kv_connector/v1/nixl/push_worker.py:847:8": (
-        "hole",
-        "The checksums that came with a push never reach the scheduler.",
+        "Every request that the loop meets was scheduled, so the default is never taken.",
     ),
 }
