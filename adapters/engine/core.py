@@ -15,6 +15,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from pagedcheck.adapters.connectors.base import NoConnector
 from pagedcheck.adapters.crashes import calling_back, under_test
 from pagedcheck.adapters.engine.device.memory import races
+from pagedcheck.adapters.engine.device.streams import queue
 from pagedcheck.adapters.engine.model import loader, sampling
 from pagedcheck.adapters.engine.worker import RunnerWorker
 from pagedcheck.adapters.planner import start_up
@@ -77,7 +78,10 @@ class WholeEngine(VllmEngine):
             # The sampler verifies the device's own drafts, so no output shows garbage in these.
             drafts = take_drafts()
             if drafts and any(CORRUPT_TOKEN in ids for ids in drafts.draft_token_ids):
-                races.append(Race("drafts"))
+                # A real draft can be that token too, and then it stays when every copy has landed.
+                queue.wait_for_device()
+                if take_drafts() != drafts:
+                    races.append(Race("drafts"))
             return drafts
 
         runner.prepare_inputs, runner.take_draft_token_ids = prepare_inputs, take_draft_token_ids
