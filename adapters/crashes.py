@@ -3,7 +3,7 @@
 import re
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from traceback import FrameSummary, StackSummary
 from typing import Any, Literal, TypeVar
@@ -11,8 +11,10 @@ from typing import Any, Literal, TypeVar
 from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash, Hang
 
 T = TypeVar("T")
+Part = Literal["scheduler", "connector", "worker"]
 
-_OURS = tuple(str(Path(__file__).parent.with_name(name)) for name in ("adapters", "kernels"))
+_PACKAGE = Path(__file__).parents[1]
+_OURS = tuple(str(_PACKAGE / name) for name in ("adapters", "kernels"))
 _HARDWARE = ("/torch/cuda/", "/torch/accelerator/", "/torch/_ops.py", "/triton/runtime/")
 _CONNECTORS = re.compile("kv_connector|kv_offload")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
@@ -25,9 +27,7 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
     except _PassedThrough as ours:
         raise ours.args[0] from ours.args[0].__cause__
     except Hang as hang:
-        frames = traceback.extract_tb(hang.__traceback__)
-        innermost = next((f.filename for f in reversed(frames) if "/vllm/" in f.filename), "")
-        hang.call, hang.culprit = name, _culprit(frames, innermost.rpartition("/vllm/")[2])
+        hang.call, (_, hang.culprit) = name, blame(traceback.extract_tb(hang.__traceback__))
         raise
     except MemoryError:
         raise  # The one that asked last need not be the one that took it all.
@@ -40,21 +40,41 @@ def under_test(name: str, function: Callable[..., T], *arguments: Any) -> T:
         if not isinstance(error, DeviceFault) and (is_ours or _wants_hardware(error, last)):
             raise
         frame = _frame_to_blame(frames, error)
-        path = frame.filename.rpartition("/vllm/")[2]
+        path = _path_in_vllm(frame) or frame.filename
         place, culprit = f"{path}:{frame.lineno}", _culprit(frames, path)
         raise EngineCrash(name, error, place, frame.line or "", culprit) from error
+
+
+def blame(frames: Sequence[FrameSummary]) -> tuple[str, Part]:
+    """Of a call that never came back: its innermost line in vLLM or a plugin, and whose it is."""
+    place = in_vllm = ""
+    for frame in frames:
+        if path := _path_in_vllm(frame):
+            place = in_vllm = f"{path}:{frame.lineno}"
+        elif not frame.filename.startswith((str(_PACKAGE), *_LIBRARIES)):
+            place = f"{frame.filename}:{frame.lineno}"
+    return place, _culprit(frames, in_vllm)
+
+
+def _path_in_vllm(frame: FrameSummary) -> str:
+    """Empty for any other file. An environment often lies in a folder that is named vllm too."""
+    file = frame.filename
+    for folder in (str(_PACKAGE), *_LIBRARIES):
+        file = file.removeprefix(folder)
+    _, found, path = file.rpartition("/vllm/")
+    return path if found else ""
 
 
 def _frame_to_blame(frames: StackSummary, error: Exception) -> FrameSummary:
     """The innermost of vLLM's or a plugin's. An installed plugin is among the libraries."""
     theirs = [f for f in frames if not f.filename.startswith(_OURS)] or frames
-    own = [f for f in theirs if "/vllm/" in f.filename or not f.filename.startswith(_LIBRARIES)]
+    own = [f for f in theirs if _path_in_vllm(f) or not f.filename.startswith(_LIBRARIES)]
     # Under a device's fault are also the simulator's frames.
-    of_vllm = [f for f in own if "/vllm/" in f.filename] if isinstance(error, DeviceFault) else ()
+    of_vllm = [f for f in own if _path_in_vllm(f)] if isinstance(error, DeviceFault) else ()
     return (of_vllm or own or theirs)[-1]
 
 
-def _culprit(frames: StackSummary, path: str) -> Literal["scheduler", "connector", "worker"]:
+def _culprit(frames: Sequence[FrameSummary], path: str) -> Part:
     """`path` is the file that raised. The `tapped_*` functions are in `connectors.base`."""
     if any(f.name.startswith("tapped_") for f in frames) or _CONNECTORS.search(path):
         return "connector"

@@ -3,7 +3,7 @@
 import keyword
 import re
 
-from pagedcheck.spec.finding import Violation
+from pagedcheck.spec.finding import Culprit, Violation
 from pagedcheck.spec.invariants.base import Invariant
 from pagedcheck.spec.observations.ledger import InFlightStep, RequestRecord
 from pagedcheck.spec.protocols.engine import EngineCrash, Hang
@@ -85,8 +85,12 @@ class CallReturns(Invariant):
     """Every call into the scheduler, a connector or the worker returns."""
 
     name = "progress.call-returns"
-    blocked = Violation(name, "", "A call into the scheduler blocks for ever.")
-    """Only another process can see that."""
+
+    @classmethod
+    def blocked(cls, place: str = "", culprit: Culprit = "scheduler") -> Violation:
+        """Only another process can see that."""
+        message = f"A call into the {culprit} blocks for ever{_at(place)}."
+        return Violation(cls.name, "", message, culprit)
 
     def on_hang(self, hang: Hang) -> None:
         call = f"The call of {hang.call}" if hang.call else "A call into the scheduler"
@@ -121,7 +125,7 @@ def _shape(statement: str) -> str:
 
 
 class ProcessSurvives(Invariant):
-    """The scheduler does not kill its process."""
+    """The scheduler, a connector or the worker does not kill its process."""
 
     name = "crash.process-survives"
     gpu_fault = Violation(
@@ -133,6 +137,11 @@ class ProcessSurvives(Invariant):
     )
 
     @classmethod
-    def ended_by(cls, cause: str) -> Violation:
+    def ended_by(cls, cause: str, place: str, culprit: Culprit) -> Violation:
         """No hook could see that, so the process that waits for the episode asks."""
-        return Violation(cls.name, cause, f"The scheduler ends its process with {cause}.")
+        message = f"The {culprit} ends its process with {cause}{_at(place)}."
+        return Violation(cls.name, cause, message, culprit)
+
+
+def _at(place: str) -> str:
+    return f" at {place}" if place else ""

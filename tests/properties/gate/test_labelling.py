@@ -117,12 +117,12 @@ def test_what_both_trees_fail_exists_and_is_not_shrunk():
     assert [(f.status, f.scenario) for f, _, _ in findings.reported()] == [("existing", TWO)]
 
 
-@pytest.mark.parametrize("violation", [VIOLATION, CallReturns.blocked], ids=["fault", "block"])
+@pytest.mark.parametrize("violation", [VIOLATION, CallReturns.blocked()], ids=["fault", "block"])
 def test_a_failure_that_does_not_repeat_is_no_pass(violation):
     findings = Findings(side(never), side(never))
     findings.add([Witness(0, Finding(TWO, violation).cause, TWO)], 20, stop_at_first=False)
     assert statuses(findings) == [] and "not deterministic" in findings.problem
-    assert ("machine is overloaded" in findings.problem) == (violation is CallReturns.blocked)
+    assert ("machine is overloaded" in findings.problem) == (violation is not VIOLATION)
 
 
 @pytest.mark.parametrize(
