@@ -45,7 +45,9 @@ def main() -> None:
     print(f"{len(defects)} patches. Traces left: {[(each.name, each.result) for each in left]}")
     scripts = [path for defect in defects for path in defect.folder.glob("confirm*.py")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, (root, SHIPPED)))}
-    subprocess.run([sys.executable, "-c", _RUN_EACH, *scripts], env=environment, check=True)
+    # Not from our root, whose folder `kernels` would shadow a package that vLLM imports.
+    command = [sys.executable, "-c", _RUN_EACH, *scripts]
+    subprocess.run(command, env=environment, cwd=root, check=True)
 
 
 if __name__ == "__main__":
