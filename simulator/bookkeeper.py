@@ -100,7 +100,7 @@ class Bookkeeper(Ledger):
             step.async_loads.append(request)
         self.keep_only(request, call.tables)
         request.end = request.settled = request.hit + request.external
-        request.loading = True
+        request.loading, request.load_is_stalled = True, False
         self.parked.add(request.name)
         self.note_started_loads(step)
 

@@ -128,6 +128,8 @@ class Node:
             if self.engine.traits.resets_store and is_idle:  # A load in flight still reads it.
                 self.worker.clear_store()
         for request in self.ledger.requests.values():
+            # A reset that fails, because blocks are held, wipes the store all the same.
+            request.source_is_lost |= connector and self.engine.traits.resets_store
             if reset.preempt and request.running:
                 self._evict(request)
         if succeeded:

@@ -2,6 +2,7 @@
 
 from pagedcheck.simulator.node import Node
 from pagedcheck.spec.layout import NULL_BLOCK
+from pagedcheck.spec.observations.ledger import RequestRecord
 from pagedcheck.spec.observations.worker import Pulled
 from pagedcheck.spec.protocols.engine import Output
 from pagedcheck.spec.protocols.worker import Pending
@@ -65,7 +66,7 @@ class Proxy:
     def _abort_on(self, node: Node, request: str) -> None:
         def abort() -> None:
             if node is self.prefill:
-                self.decode.ledger.requests[request].lost_on_prefill = True
+                self.decode.ledger.requests[request].source_is_lost = True
             node.abort(request)
 
         node.host.send(Pending(f"proxy aborts {request!r}", abort))
@@ -73,7 +74,7 @@ class Proxy:
     def _give_up(self, request: str) -> None:
         self.aborted.add(request)
         if record := self.decode.ledger.requests.get(request):
-            record.lost_on_prefill = True
+            record.source_is_lost = True
             self._abort_on(self.decode, request)
 
     def note_wait(self, seconds: int) -> None:
@@ -82,6 +83,11 @@ class Proxy:
             is_wanted = theirs is not None and (theirs.loading or not theirs.finished)
             goes_on = request.sending and not is_wanted
             request.unwanted_seconds = request.unwanted_seconds + seconds if goes_on else 0
+
+    def loads_that_are_ready(self) -> list[RequestRecord]:
+        """The decode node's requests that wait for KV which the prefill node has on offer."""
+        offered = {name for name, each in self.prefill.ledger.requests.items() if each.sending}
+        return [r for r in self.decode.ledger.requests.values() if r.loading and r.name in offered]
 
     def is_abandoned(self, request: str) -> bool:
         record = self.decode.ledger.requests.get(request)

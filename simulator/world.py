@@ -36,6 +36,8 @@ IDLE_ROUNDS = 6
 """With real workers, time passes after so many such rounds."""
 LONG_WAIT = 600
 """Seconds. The longest of vLLM's timeouts for a peer is 540."""
+GRACE_SECONDS = 5
+"""For which a load may stand still. It is well within a lease."""
 MAX_WAITS = 5
 """With no progress, before the engine counts as stalled. The clock jumps, so each timeout in a
 chain of them takes a wait of its own, and each fault may add a retry, which can wait for a
@@ -303,6 +305,7 @@ class World:
             stuck = now - max(last_progress, last_wait)
             if self.hardware is not None and num_waits < max_waits:
                 if quiet >= IDLE_ROUNDS or stuck >= (IDLE_ROUNDS if num_waits else patience // 2):
+                    self._note_stalled_loads()
                     self.apply(events.Wait(LONG_WAIT if num_waits else LEASE_SECONDS + 1))
                     last_wait, num_waits = now, num_waits + 1
             elif quiet >= EMPTY_ROUNDS or stuck >= patience:
@@ -313,6 +316,16 @@ class World:
                 node.tell("on_stall", now - last_busy[node] < EMPTY_ROUNDS)
         for node in nodes:
             self._turn_to(node).tell("on_idle")
+
+    def _note_stalled_loads(self) -> None:
+        """Time is about to pass only because nothing moves. That can't excuse a load that fails."""
+        if self.proxy is None or self.log.is_disturbed:
+            return
+        stalled = self.proxy.loads_that_are_ready()
+        if stalled:  # A connector may wait a moment on purpose, and a long jump ends its lease.
+            self.apply(events.Wait(1, times=GRACE_SECONDS))
+        for request in self.proxy.loads_that_are_ready():
+            request.load_is_stalled = request in stalled
 
     def outcome(self) -> Outcome:
         if self.journal is not None:

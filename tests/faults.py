@@ -105,6 +105,8 @@ CONNECTOR_FAULTS = {
         f"{CONNECTORS}/v1/nixl/base_worker.py", r"in self\._reqs_to_send\.items\(\)\n", "in list(self._reqs_to_send.items())[:1]\n"),
     "transfer.succeeds": (
         f"{CONNECTORS}/v1/mooncake/transfer/te.py", r"\[region\.length for", "[region.length // 2 for"),
+    "transfer.succeeds timed out": (
+        f"{CONNECTORS}/v1/mooncake/mooncake_connector.py", r"prefilling_transfer_ids = ids\n", "prefilling_transfer_ids = ()\n"),
     "content.target-kv heads": (
         f"{CONNECTORS}/v1/nixl/push_worker.py", r"stage\.xfer_side_handles\[remote_rank\]", "stage.xfer_side_handles[max(stage.xfer_side_handles) + min(stage.xfer_side_handles) - remote_rank]"),
     "content.target-kv stream": (

@@ -14,12 +14,22 @@ class Succeeds(Invariant):
 
     name, _only_with = "transfer.succeeds", ("config.has_real_workers",)
     silent = (
-        "The episode has had a fault, or time has passed, in which a lease may run out. Or the"
-        " request has failed or been aborted on the prefill node."
+        "The episode has had a fault, or time has passed before the load stalled, in which a lease"
+        " may run out. Or the request has failed or been aborted on the prefill node, or the store"
+        " was wiped after it arrived."
     )
 
     def on_failed_load(self, request: RequestRecord) -> None:
-        if not (self._episode.is_disturbed or request.finished or request.lost_on_prefill):
+        if request.finished or request.source_is_lost:
+            return
+        if request.load_is_stalled:
+            self.fail(
+                f"The load of {request.name!r} stands still until it times out, though its KV is"
+                " ready on the prefill node and no transfer has failed or been late.",
+                "timed out",
+                culprit="connector",
+            )
+        if not self._episode.is_disturbed:
             what = f"The load of {request.name!r} is reported as failed"
             logged = self._episode.first_error
             self.fail(

@@ -64,9 +64,11 @@ class RequestRecord:
         self.rank = 0
         """How many admissions the node had made before its latest."""
         self.running = self.loading = self.sending = self.finished = False
-        self.lost_on_prefill = False
-        """It failed or was aborted there, and this decode node was sent it at the same time. There
-        is then nothing to load."""
+        self.source_is_lost = False
+        """There may be nothing to load: it failed or was aborted on a prefill node that was sent it
+        at the same time as this one, or the store was wiped after it arrived."""
+        self.load_is_stalled = False
+        """P/D: its KV was ready and nothing had gone wrong, yet its load stood still."""
         self.load_failed = False
         """The scheduler has heard that its async load failed."""
         self.ran_on_failed_load = False

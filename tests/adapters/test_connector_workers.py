@@ -169,6 +169,12 @@ def _two_leases(second):
     return pair("nixl-pull", *waits)
 
 
+def _by_layer(*events):
+    request = arrive("a", 10, disaggregated=True)
+    options = {"layerwise": True, "concurrent_proxy": True, "recompute_failures": True}
+    return pair("mooncake", request, *events, **options)
+
+
 def _stored_beside_a_queued_step(lags):
     episode = store("offloading", async_steps=1, eager_copies=True)
     events = (arrive("z", 9, max_tokens=9, salt="x"), *episode.events)
@@ -180,6 +186,7 @@ def _stored_beside_a_queued_step(lags):
 SHOWN_BY = {
     "progress.lease-ends": (_two_leases(3), _two_leases(1)),
     "transfer.succeeds": (pair("mooncake"), pair("nixl-pull")),
+    "transfer.succeeds timed out": (_by_layer(), _by_layer(Tick(2, "prefill"), Wait(600))),
     "content.target-kv heads": (pair("nixl-push", ranks=(1, 2)), pair("nixl-push", ranks=(2, 2))),
     "content.target-kv stream": tuple(map(_stored_beside_a_queued_step, (True, False))),
 }
