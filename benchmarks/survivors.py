@@ -244,8 +244,8 @@ CONNECTOR_LABELS: dict[str, tuple[str, str]] = {
     ),
     "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:4993:8": (
         "hole",
-        "A layerwise prefill never sends. The search showed that, and the labelling took it for "
-        "old defects.",
+        "A layerwise prefill never sends, and its loads time out. The check that catches it came "
+        "from this mutant.",
     ),
     "../distributed/kv_transfer/kv_connector/v1/mooncake/mooncake_connector.py:5164:16": (
         "hole",
