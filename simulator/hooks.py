@@ -54,7 +54,10 @@ def start_observers(kinds: Iterable[Any], **attributes: object) -> Hooks:
         vars(observer).update(attributes)
         for name in _clashing_attributes(kind):
             delattr(observer, name)
-        _call_user_hook(observer.__init__) if is_users else observer.__init__()
+        if is_users:
+            _call_user_hook(observer.__init__)
+        else:
+            observer.__init__()
         # These two are promised to users, whatever their own class or `__init__` has put there.
         observer.config, observer.node = attributes["config"], attributes["node"]
         for name in _hooks_of(kind):
