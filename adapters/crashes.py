@@ -6,12 +6,11 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from traceback import FrameSummary, StackSummary
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash, Hang
+from pagedcheck.spec.protocols.engine import DeviceFault, EngineCrash, Hang, Part
 
 T = TypeVar("T")
-Part = Literal["scheduler", "connector", "worker"]
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS = tuple(str(_PACKAGE / name) for name in ("adapters", "kernels"))

@@ -263,6 +263,10 @@ class WorkerTables(Struct):
 WarmUpGuard = Callable[[WorkerTables], AbstractContextManager[None]]
 
 
+Part = Literal["scheduler", "connector", "worker"]
+"""Of the code under test."""
+
+
 @dataclass
 class EngineCrash(Exception):
     """The code under test raised. Any other exception is pagedcheck's own fault."""
@@ -271,14 +275,14 @@ class EngineCrash(Exception):
     error: Exception
     place: str = ""
     statement: str = ""
-    culprit: Literal["scheduler", "connector", "worker"] = "scheduler"
+    culprit: Part = "scheduler"
 
 
 class Hang(BaseException):
     """Not an `Exception`, so that the code under test does not swallow it."""
 
     call: str = ""
-    culprit: Literal["scheduler", "connector", "worker"] = "scheduler"
+    culprit: Part = "scheduler"
 
 
 class DeviceFault(Exception):
